@@ -88,6 +88,15 @@ pub fn is_commit_prefix(sha: &str) -> bool {
     (SHORT_COMMIT..=40).contains(&sha.len()) && sha.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+/// Whether Kubernetes would take it as an object's name. Other text would name something else in a URL or a selector.
+pub fn is_object_name(text: &str) -> bool {
+    let is_label = |label: &str| {
+        let fits = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        !label.is_empty() && !label.starts_with('-') && !label.ends_with('-') && label.bytes().all(fits)
+    };
+    text.len() <= 253 && text.split('.').all(is_label)
+}
+
 impl Digest {
     pub fn from_sha256(hash: [u8; 32]) -> Self {
         Self(format!("{DIGEST_PREFIX}{}", hex::encode(hash)))

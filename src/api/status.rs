@@ -101,6 +101,13 @@ impl ConfigMapSetStatus {
         std::iter::once(main).chain(self.versions.iter().cloned()).collect()
     }
 
+    /// What to compare `revision` with: one that was stable if there is any, as most pods never ran a rejected one.
+    pub fn replaced_by(&self, revision: Option<&RevisionName>) -> Option<&RevisionName> {
+        let kept = self.history.iter().filter(|entry| entry.outcome == Outcome::Stable);
+        let mut earlier = self.stable_revision.iter().chain(kept.chain(&self.history).map(|entry| &entry.revision));
+        earlier.find(|earlier| Some(*earlier) != revision)
+    }
+
     pub fn rejection(&self, revision: &RevisionName) -> Option<&Rejection> {
         self.rejected.iter().find(|rejection| rejection.revision == *revision)
     }

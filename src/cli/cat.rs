@@ -6,7 +6,7 @@ use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use super::cluster::SetArgs;
+use super::flags::SetArgs;
 use super::names;
 use super::terminal::{self, plain, printable_lines, table, warn};
 use crate::api::RevisionName;

@@ -3,11 +3,10 @@
 use anyhow::Context;
 use serde_json::json;
 
-use super::cluster::SetArgs;
+use super::flags::SetArgs;
 use super::names;
 use super::terminal::{self, Style};
 use crate::revision::diff::{self, FileDiff, Hidden};
-use crate::ui::replaced_by;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +26,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let to = names::revision(&args.to, remote, &status).await?;
         let from = match &args.from {
             Some(text) => names::revision(text, remote, &status).await?,
-            None => replaced_by(Some(&to), &status).cloned().with_context(|| {
+            None => status.replaced_by(Some(&to)).cloned().with_context(|| {
                 format!("{0} has had only one revision; `cmset cat {0}` lists its files", remote.name)
             })?,
         };

@@ -6,9 +6,10 @@ use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::cluster::{Remote, SetArgs};
+use super::cluster::Remote;
+use super::flags::SetArgs;
 use super::terminal::{self, steers, warn};
-use crate::api::ConfigMapSet;
+use crate::api::{ConfigMapSet, is_object_name};
 use crate::revision::Files;
 
 /// The API server's limit on the values of one ConfigMap.
@@ -16,7 +17,6 @@ const MAX_SIZE: usize = 1 << 20;
 /// A client-side `kubectl apply` copies the object into an annotation, and those hold 256 KiB.
 const MAX_APPLY: usize = 250 << 10;
 const MAX_KEY: usize = 253;
-const MAX_NAME: usize = 253;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,11 +28,7 @@ pub struct Args {
 }
 
 fn config_map_name(text: &str) -> Result<String, &'static str> {
-    let is_label = |label: &str| {
-        let fits = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        !label.is_empty() && !label.starts_with('-') && !label.ends_with('-') && label.bytes().all(fits)
-    };
-    match text.len() <= MAX_NAME && text.split('.').all(is_label) {
+    match is_object_name(text) {
         true => Ok(text.to_owned()),
         false => Err("a ConfigMap's name is up to 253 lowercase letters and digits, with - and . between them"),
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::cluster::SetArgs;
+use super::flags::SetArgs;
 use super::terminal::{self, Row, Style, ago, plain, table};
 use crate::api::{ConfigMapSetStatus, HistoryEntry, Outcome};
 use crate::revision::one_line;

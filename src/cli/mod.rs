@@ -8,6 +8,7 @@ mod controller;
 mod crds;
 mod diff;
 mod export;
+mod flags;
 mod help;
 mod history;
 mod names;
@@ -40,7 +41,7 @@ enum Command {
     /// Show which commit each pod runs, and what a rollout is waiting for
     Status(status::Args),
     /// List the commits that changed a set
-    History(cluster::SetArgs),
+    History(flags::SetArgs),
     /// Show what changed between two commits or revisions
     Diff(diff::Args),
     /// Print a file of a revision
@@ -50,7 +51,7 @@ enum Command {
     /// Hold a set at one commit
     Pin(pin::Args),
     /// Let a set follow its branch or tag again
-    Unpin(cluster::ChangeArgs),
+    Unpin(flags::ChangeArgs),
     /// In a clone: make one commit that takes a set's files back
     Revert(revert::Args),
     /// Reject the target and go back now, even with git down
@@ -88,7 +89,7 @@ enum Command {
 /// Runs `cmset` with the arguments of this process.
 pub fn main() -> ExitCode {
     let program = || help::with_examples(Cli::command(), help::program_name());
-    let matches = program().get_matches_from(cluster::command_first(std::env::args_os().collect()));
+    let matches = program().get_matches_from(flags::command_first(std::env::args_os().collect()));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match cli.command {
         Command::Status(args) => status::run(&args),

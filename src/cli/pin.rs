@@ -3,7 +3,8 @@
 use anyhow::{Context, bail};
 use serde_json::json;
 
-use super::cluster::{ChangeArgs, Remote};
+use super::cluster::Remote;
+use super::flags::ChangeArgs;
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, SourceReason, is_commit_prefix};
 
 #[derive(clap::Args)]

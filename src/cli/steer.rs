@@ -4,7 +4,8 @@ use anyhow::{Context, bail};
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::cluster::{ChangeArgs, Remote};
+use super::cluster::Remote;
+use super::flags::ChangeArgs;
 use super::names;
 use crate::api::{Action, ConfigMapSet, ConfigMapSetStatus, Request, RevisionName, keys};
 

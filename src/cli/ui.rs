@@ -8,7 +8,8 @@ use kube::api::ListParams;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::cluster::{Cluster, ClusterArgs, block_on, set_name};
+use super::cluster::{Cluster, block_on};
+use super::flags::{ClusterArgs, set_name};
 use super::terminal;
 use crate::api::ConfigMapSet;
 use crate::store::has_code;

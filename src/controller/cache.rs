@@ -10,7 +10,6 @@ use futures::StreamExt;
 use kube::api::{ObjectMeta, PartialObjectMeta};
 use kube::core::DeserializeGuard;
 use kube::core::error_boundary::InvalidObject;
-
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Resource};
 use parking_lot::{Mutex, RwLock};

@@ -9,6 +9,7 @@ mod sidecar;
 #[cfg(test)]
 mod tests;
 mod throwaway;
+mod view;
 
 pub use patch::inject;
 pub use predownload::predownload_pod;
@@ -17,6 +18,7 @@ pub use scope::{selects, webhooks};
 pub use shape::Shape;
 pub use sidecar::Sidecar;
 pub use throwaway::throwaway_pod;
+pub use view::{PodView, View};
 
 /// The sidecar's container.
 pub const RELOADER: &str = "cmset-reloader";

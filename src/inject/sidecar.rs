@@ -80,7 +80,6 @@ impl Sidecar {
             "command": [PROGRAM, "run"],
             "args": args,
             "restartPolicy": "Always",
-
             "resources": self.resources(Tier::of(pod), volumes.len()),
             "securityContext": self.security_context(signal_uid, pod_uid),
             "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -19,7 +19,6 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Context;
-
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 

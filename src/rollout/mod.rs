@@ -23,6 +23,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod text;
+mod track;
 mod trial;
 pub mod upgrade;
 

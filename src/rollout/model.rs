@@ -1,7 +1,6 @@
 //! What the planner is told, and what it answers.
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::sync::Arc;
 
 use jiff::Timestamp;

@@ -6,10 +6,11 @@ use kube::ResourceExt;
 
 use super::clock::{after, whole_seconds};
 use super::health::refusal;
-use super::ledger::{MAIN, Track};
+use super::ledger::MAIN;
 use super::scene::Scene;
 use super::seating::{Role, Seat};
 use super::text::{clip, count, named, pods};
+use super::track::Track;
 use crate::api::{ConfigMapSetStatus, Duration, RevisionName, Strategy};
 
 const MAX_DETAIL: usize = 512;

@@ -91,18 +91,11 @@ impl Detail {
             commands: commands::suggest(set, &status, flags),
             rollouts: rollouts(set, &status),
             revisions: revisions(&status, records),
-            previous: replaced_by(status.target_revision.as_ref(), &status).cloned(),
+            previous: status.replaced_by(status.target_revision.as_ref()).cloned(),
             history: status.history.iter().map(entry).collect(),
             summary,
         }
     }
-}
-
-/// What to compare `revision` with: one that was stable if there is any, as most pods never ran a rejected one.
-pub fn replaced_by<'a>(revision: Option<&RevisionName>, status: &'a ConfigMapSetStatus) -> Option<&'a RevisionName> {
-    let kept = status.history.iter().filter(|entry| entry.outcome == Outcome::Stable);
-    let mut earlier = status.stable_revision.iter().chain(kept.chain(&status.history).map(|entry| &entry.revision));
-    earlier.find(|earlier| Some(*earlier) != revision)
 }
 
 fn facts(set: &ConfigMapSet, status: &ConfigMapSetStatus) -> Vec<(&'static str, String)> {

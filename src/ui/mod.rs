@@ -12,7 +12,6 @@ mod watch;
 
 use kube::{Api, Client, Resource};
 
-pub use detail::replaced_by;
 pub use routes::serve;
 
 /// The cluster that is shown.

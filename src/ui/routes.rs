@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::{Cluster, diff, guard, live};
-use crate::api::RevisionName;
+use crate::api::{RevisionName, is_object_name};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const STYLE: &str = "text/css; charset=utf-8";
@@ -86,9 +86,6 @@ async fn compare(
     diff::between(&server.cluster, &namespace, from.as_ref(), &to).await.map(Json)
 }
 
-/// A name goes into a URL or a selector, where other characters would name something else.
 fn check_name(name: &str) -> Result<(), String> {
-    let fits = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-' | '.');
-    let valid = name.len() <= 253 && name.starts_with(char::is_alphanumeric) && name.chars().all(fits);
-    valid.then_some(()).ok_or_else(|| format!("the address is wrong: {name:?} is not a Kubernetes name"))
+    is_object_name(name).then_some(()).ok_or_else(|| format!("the address is wrong: {name:?} is not a Kubernetes name"))
 }

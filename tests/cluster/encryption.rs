@@ -5,7 +5,7 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::support::node::{Process, Signal};
+use crate::support::node::Signal;
 use crate::support::objects::{LIVE, credential, set, with};
 use crate::support::*;
 
@@ -160,16 +160,9 @@ fn pod_whose_checkpoint_is_damaged_keeps_its_plaintext() {
     // With another strategy a pod that got the encrypted files would be switched back too soon to be seen.
     let plaintext = start_decrypting(&scene, json!({"load": {"strategy": "OnCreate"}}));
     let (pod, revision) = (scene.pods("web").remove(0), text(&scene.status("web")["stableRevision"]));
-    let (reloader, state) = (Process::of(&pod, "cmset-reloader"), node::state_volume(&pod).join("web"));
-    let checkpoint = state.join("checkpoint.json");
+    let checkpoint = node::state_volume(&pod).join("web/checkpoint.json");
 
-    // Stopped first, or it might write a good one again.
-    reloader.signal(Signal::STOP);
-    let blobs = std::fs::read_dir(state.join("files")).unwrap().map(|blob| blob.unwrap().path());
-    for file in blobs.chain([checkpoint.clone()]) {
-        std::fs::write(file, "{\"damaged").unwrap();
-    }
-    reloader.signal(Signal::KILL);
+    node::stop_reloader_and_damage_checkpoint(&pod, "web").signal(Signal::KILL);
 
     eventually_eq("that the checkpoint is written again", true, || {
         assert_eq!(pod.answer(PASSWORD), plaintext);

@@ -2,7 +2,6 @@
 
 mod render;
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
@@ -10,12 +9,13 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::cluster::{Cluster, Flags, block_on, set_name};
+use super::cluster::{Cluster, block_on};
+use super::flags::{Flags, set_name};
 use super::terminal::{self, is_screen};
-use crate::api::{ConfigMapSet, ConfigMapSetStatus, RevisionName, keys};
-use crate::inject::{Shape, selects};
+use crate::api::{ConfigMapSet, ConfigMapSetStatus};
+use crate::inject::PodView;
 use crate::rollout::{Advice, advise, shell_word};
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -65,18 +65,6 @@ struct Found {
     next: Advice,
     #[serde(skip)]
     set: ConfigMapSet,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct PodView {
-    name: String,
-    ready: bool,
-    injected: bool,
-    assigned: Option<RevisionName>,
-    active: Option<RevisionName>,
-    last_known_good: Option<RevisionName>,
-    error: Option<String>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -178,23 +166,6 @@ async fn sets(args: &Args, cluster: &Cluster, is_one_of_many: bool) -> anyhow::R
 }
 
 async fn pods(cluster: &Cluster, set: &ConfigMapSet) -> anyhow::Result<Vec<PodView>> {
-    let (api, name) =
-        (Api::<Pod>::namespaced(cluster.client.clone(), &set.namespace().unwrap_or_default()), set.name_any());
-    let view = |pod: Pod| {
-        let status = pod.status.as_ref()?;
-        let gone = pod.metadata.deletion_timestamp.is_some()
-            || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-        if gone || !selects(set, pod.labels()) || pod.labels().contains_key(keys::VALIDATES) {
-            return None;
-        }
-        let written = pod.annotations().get(keys::POD_STATUS).and_then(|text| serde_json::from_str(text).ok());
-        let reported = written.and_then(|mut views: BTreeMap<String, PodView>| views.remove(&name));
-        Some(PodView {
-            name: pod.name_any(),
-            ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
-            injected: pod.spec.as_ref().is_some_and(|spec| Shape::of(spec).carries(&name)),
-            ..reported.unwrap_or_default()
-        })
-    };
-    cluster.list(&api, &set.spec.selector.to_string(), view).await
+    let api = Api::<Pod>::namespaced(cluster.client.clone(), &set.namespace().unwrap_or_default());
+    cluster.list(&api, &set.spec.selector.to_string(), |pod| PodView::of(&pod, set)).await
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Args, Found, PodView, Survey};
+use super::{Args, Found, Survey};
 use crate::api::{ConfigMapSetStatus, RevisionName};
 use crate::cli::names;
 use crate::cli::terminal::{Row, Style, ago, plain, printable, table};
+use crate::inject::PodView;
 use crate::revision::one_line;
 
 const PODS_SHOWN: usize = 20;
@@ -163,7 +164,7 @@ fn revisions(found: &Found, now: Timestamp) -> Vec<Row> {
         .pods
         .iter()
         .flatten()
-        .filter_map(|pod| pod.active.as_ref())
+        .filter_map(|pod| pod.view.active.as_ref())
         .for_each(|it| *running.entry(it).or_default() += 1);
 
     let mut listed = Vec::new();
@@ -191,10 +192,10 @@ fn revisions(found: &Found, now: Timestamp) -> Vec<Row> {
 }
 
 fn note(pod: &PodView) -> String {
-    match (&pod.error, &pod.assigned) {
+    match (&pod.view.error, &pod.view.assigned) {
         _ if !pod.injected => "not injected; recreate it".into(),
         (Some(error), _) => one_line(error, 160),
-        (None, Some(assigned)) if pod.assigned != pod.active => format!("loading {}", assigned.digits()),
+        (None, Some(assigned)) if pod.view.assigned != pod.view.active => format!("loading {}", assigned.digits()),
         (None, None) => "has not reported".into(),
         (None, Some(_)) => String::new(),
     }
@@ -203,17 +204,18 @@ fn note(pod: &PodView) -> String {
 /// Pods in trouble come first, then those on the rarest revision, so that a canary is never cut off the list.
 fn pod_table(status: &ConfigMapSetStatus, pods: &[PodView], all: bool) -> String {
     let mut peers = BTreeMap::<_, usize>::new();
-    pods.iter().for_each(|pod| *peers.entry(&pod.active).or_default() += 1);
+    pods.iter().for_each(|pod| *peers.entry(&pod.view.active).or_default() += 1);
     let mut sorted: Vec<_> = pods.iter().collect();
-    sorted
-        .sort_by_cached_key(|pod| (pod.ready && note(pod).is_empty(), peers.get(&pod.active), &pod.active, &pod.name));
+    sorted.sort_by_cached_key(|pod| {
+        (pod.ready && note(pod).is_empty(), peers.get(&pod.view.active), &pod.view.active, &pod.name)
+    });
     let shown = if all { pods.len() } else { pods.len().min(PODS_SHOWN) };
     let row = |pod: &&PodView| -> Row {
         vec![
             plain(&pod.name),
             if pod.ready { plain("yes") } else { (Style::Red, "no".into()) },
-            plain(commit_of(status, pod.active.as_ref())),
-            plain(pod.active.as_ref().map_or("", RevisionName::digits)),
+            plain(commit_of(status, pod.view.active.as_ref())),
+            plain(pod.view.active.as_ref().map_or("", RevisionName::digits)),
             (Style::Yellow, note(pod)),
         ]
     };

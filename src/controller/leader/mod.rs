@@ -7,15 +7,16 @@ mod departures;
 mod housekeeping;
 mod orders;
 mod peers;
+mod registry;
 mod repository;
 mod restarts;
 mod rollout;
 mod scope;
 mod source;
+mod supervisor;
 mod turns;
 mod views;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,11 +25,12 @@ pub use peers::{Instruction, Seat};
 pub use repository::clear_repository_cache;
 pub use source::Check;
 use tokio::sync::watch;
-use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
+use self::registry::Registry;
+use self::supervisor::supervise;
 use self::turns::Turns;
-use super::cache::{Cache, Key};
+use super::cache::Key;
 use super::context::Context;
 use super::pod::PodInfo;
 use crate::revision::FileHash;
@@ -107,42 +109,6 @@ fn fingerprint(value: &impl serde::Serialize) -> String {
     FileHash::of(&serde_json::to_vec(value).unwrap_or_default()).to_string()[..12].to_owned()
 }
 
-/// Things that one task offers to others for as long as it holds their `Registration`.
-pub struct Registry<T>(Mutex<HashMap<Key, Arc<T>>>);
-
-pub struct Registration<'a, T> {
-    registry: &'a Registry<T>,
-    key: Key,
-    value: Arc<T>,
-}
-
-impl<T> Default for Registry<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<T> Registry<T> {
-    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
-        self.0.lock().get(key).cloned()
-    }
-
-    fn register(&self, key: Key, value: Arc<T>) -> Registration<'_, T> {
-        self.0.lock().insert(key.clone(), value.clone());
-        Registration { registry: self, key, value }
-    }
-}
-
-impl<T> Drop for Registration<'_, T> {
-    fn drop(&mut self) {
-        let mut all = self.registry.0.lock();
-        // The task for a recreated object may already have taken the key.
-        if all.get(&self.key).is_some_and(|value| Arc::ptr_eq(value, &self.value)) {
-            all.remove(&self.key);
-        }
-    }
-}
-
 /// Runs for ever; dropping it stops every task of the term.
 pub async fn lead(term: Arc<Term>) {
     let context = &term.context;
@@ -185,42 +151,4 @@ async fn gather(term: &Term, gathered: &watch::Sender<bool>) {
         tokio::time::sleep(RETRY / 2).await;
     }
     gathered.send_replace(true);
-}
-
-/// Keeps one task for each wanted object, so that a slow or failing one holds up no other.
-async fn supervise<V, Work>(cache: &Cache<V>, is_wanted: impl Fn(&V) -> bool, start: impl Fn(Key) -> Work)
-where
-    Work: Future<Output = ()> + Send + 'static,
-{
-    let changes = cache.changes();
-    let mut tasks: JoinSet<()> = JoinSet::new();
-    let mut running: HashMap<Key, (String, AbortHandle)> = HashMap::new();
-    loop {
-        let keys = tokio::select! {
-            keys = changes.take() => keys,
-            Some(ended) = tasks.join_next_with_id() => {
-                // A task ends when it misses its object, which may since have come back; or on a bug.
-                let id = ended.as_ref().map_or_else(|error| error.id(), |(id, ())| *id);
-                if ended.as_ref().is_err_and(|error| error.is_cancelled()) {
-                    continue;
-                }
-                if ended.is_err() {
-                    tokio::time::sleep(RETRY).await;
-                }
-                running.extract_if(|_, (_, task)| task.id() == id).map(|(key, _)| key).collect()
-            }
-        };
-        for key in keys {
-            let uid = cache.uid(&key).filter(|_| cache.get(&key).is_some_and(|object| is_wanted(&object)));
-            if running.get(&key).map(|(uid, _)| uid) == uid.as_ref() {
-                continue;
-            }
-            if let Some((_, task)) = running.remove(&key) {
-                task.abort();
-            }
-            if let Some(uid) = uid {
-                running.insert(key.clone(), (uid, tasks.spawn(start(key))));
-            }
-        }
-    }
 }

@@ -11,7 +11,6 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::departures::Departures;
-
 use super::source::Resolved;
 use super::{RETRY, ROLL_CALL, Term, housekeeping, orders};
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, RevisionName};
@@ -32,14 +31,13 @@ pub async fn drive(term: &Term, key: &Key, resolved: watch::Receiver<Resolved>) 
     let budget = Arc::new(tokio::sync::Mutex::new(()));
     let _registration = term.budgets.register(key.clone(), budget.clone());
     let mut departures = Departures::default();
-    while let Some(set) = context.sets.get(key) {
-        orders::secrets(&set).for_each(|secret| listener.add(Topic::Secret(key.sibling(secret))));
-        listener.add(Topic::Class(set.spec.reloader_class_name.clone()));
+    loop {
         // A trial must not pass on pods as they were before an outage.
         context.pods.current().await;
         let spending = budget.lock().await;
-        // Newer, after those waits.
         let Some(set) = context.sets.get(key) else { return };
+        orders::secrets(&set).for_each(|secret| listener.add(Topic::Secret(key.sibling(secret))));
+        listener.add(Topic::Class(set.spec.reloader_class_name.clone()));
         let began = Instant::now();
         let sources = resolved.borrow().of(&set);
         let patience = Box::pin(turn(term, set, &sources, &mut departures)).await.unwrap_or_else(|error| {

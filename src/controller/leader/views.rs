@@ -6,9 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use parking_lot::Mutex;
-use serde::Serialize;
 use serde_json::{Map, Value, json};
-
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
@@ -17,6 +15,7 @@ use crate::api::{RevisionName, keys};
 use crate::controller::cache::{Key, version_of};
 use crate::controller::pod::PodInfo;
 use crate::controller::signals::Topic;
+use crate::inject::View;
 use crate::store::{InTime, has_code};
 
 /// Reports that follow one another this closely become one write.
@@ -56,19 +55,6 @@ impl Pace {
         }
         turn
     }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct View<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    assigned: Option<&'a RevisionName>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    active: Option<&'a RevisionName>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    last_known_good: Option<&'a RevisionName>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<&'a str>,
 }
 
 pub async fn write_behind(term: &Term, key: &Key) {
@@ -115,10 +101,10 @@ fn patch(term: &Term, pod: &PodInfo) -> Option<Value> {
     for (set, account) in accounts.iter().filter(|(_, account)| account.report != Default::default()) {
         let report = &account.report;
         let view = View {
-            assigned: report.assigned.as_ref().map(|assigned| &assigned.revision),
-            active: report.active.as_ref(),
-            last_known_good: report.last_known_good.as_ref(),
-            error: report.error.as_deref(),
+            assigned: report.assigned.as_ref().map(|assigned| assigned.revision.clone()),
+            active: report.active.clone(),
+            last_known_good: report.last_known_good.clone(),
+            error: report.error.clone(),
         };
         views.insert(set, view);
         let (label, digits) = (keys::revision_label(set), report.active.as_ref().map(RevisionName::digits));
@@ -126,7 +112,7 @@ fn patch(term: &Term, pod: &PodInfo) -> Option<Value> {
             labels.insert(label, json!(digits));
         }
     }
-    let annotation = serde_json::to_string(&views).ok().filter(|_| !views.is_empty())?;
+    let annotation = (!views.is_empty()).then(|| View::annotation(&views))?;
     let lags = !labels.is_empty() || pod.view.as_ref() != Some(&annotation);
     lags.then(|| json!({"metadata": {"uid": pod.uid, "labels": labels, "annotations": {keys::POD_STATUS: annotation}}}))
 }

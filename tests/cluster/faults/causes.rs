@@ -64,13 +64,7 @@ pub fn kill_container(bed: &Bed, pod: &Pod, container: &str) {
 }
 
 pub fn damage_checkpoint(bed: &Bed, pod: &Pod) {
-    // Stopped first, or it might write a good one again.
-    Process::of(pod, RELOADER).signal(Signal::STOP);
-    let state = node::state_volume(pod).join("web");
-    let blobs = std::fs::read_dir(state.join("files")).unwrap().map(|blob| blob.unwrap().path());
-    for file in blobs.chain([state.join("checkpoint.json")]) {
-        std::fs::write(file, "{\"damaged").unwrap();
-    }
+    node::stop_reloader_and_damage_checkpoint(pod, "web");
     kill_container(bed, pod, RELOADER);
 }
 

@@ -82,3 +82,14 @@ impl Process {
         port(rows.find(|row| port(row[2]) == Some(remote_port) && row[3] == ESTABLISHED)?[1])
     }
 }
+
+/// A reloader that ran on might write a good checkpoint again.
+pub fn stop_reloader_and_damage_checkpoint(pod: &Pod, set: &str) -> Process {
+    let (reloader, state) = (Process::of(pod, "cmset-reloader"), state_volume(pod).join(set));
+    reloader.signal(Signal::STOP);
+    let blobs = std::fs::read_dir(state.join("files")).unwrap().map(|blob| blob.unwrap().path());
+    for file in blobs.chain([state.join("checkpoint.json")]) {
+        std::fs::write(file, "{\"damaged").unwrap();
+    }
+    reloader
+}

@@ -73,7 +73,8 @@ pub async fn build(
         failure
     };
     context.metrics.builds.inc();
-    let (packed, content, footprint, turn) = prepare(term, set, origin).await.map_err(|error| blame(error.into()))?;
+    let Prepared { packed, content, footprint, turn } =
+        prepare(term, set, origin).await.map_err(|error| blame(error.into()))?;
     let revision = RevisionName::new(&key.name, &packed.digest);
 
     let commands: Vec<&Validator> = set.spec.validate.iter().filter(|validator| validator.command.is_some()).collect();
@@ -121,8 +122,14 @@ async fn off_thread<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(internal)?
 }
 
-/// The revision as it is stored, as pods receive it, and where it came from.
-type Prepared = (Packed, Arc<Content>, Option<Footprint>, Turn);
+struct Prepared {
+    /// The revision as it is stored.
+    packed: Packed,
+    /// As pods receive it.
+    content: Arc<Content>,
+    footprint: Option<Footprint>,
+    turn: Turn,
+}
 
 async fn prepare(term: &Term, set: &ConfigMapSet, origin: Origin<'_>) -> Result<Prepared, SourceError> {
     let limits = term.context.settings.limits;
@@ -173,7 +180,7 @@ async fn prepare(term: &Term, set: &ConfigMapSet, origin: Origin<'_>) -> Result<
             Some(plain) => Content::new(packed.digest.clone(), &plain.files, Manifest::of(&plain.files)),
             None => Content::new(packed.digest.clone(), &built.files, manifest),
         };
-        Ok((packed, Arc::new(content.map_err(internal)?), built.footprint, turn))
+        Ok(Prepared { packed, content: Arc::new(content.map_err(internal)?), footprint: built.footprint, turn })
     })
     .await
 }

@@ -1,90 +1,27 @@
 //! `cmset sync`: keeps a folder at a repository's files, with no cluster.
 
-use std::collections::BTreeMap;
+mod args;
+mod group;
+
+use std::fs;
 use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
-use std::{env, fs};
 
 use anyhow::{Context, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::args::Args;
+use self::args::{make_cache, read_credentials};
+use self::group::Group;
 use super::terminal;
-use crate::api::{CommitId, Digest, Duration, GitRef, SourceError, SourceReason};
-use crate::git::{CommitInfo, Credentials, Remote, Worker, user};
-use crate::revision::{FileHash, Files, Limits, Manifest, Selection};
+use crate::api::{CommitId, Digest, GitRef, SourceError, SourceReason};
+use crate::git::{CommitInfo, Remote, Worker, user};
+use crate::revision::{Files, Manifest, Selection};
 use crate::volume::Volume;
 
 /// In `--to`, so that it lasts exactly as long as the files. No revision has a name that starts with `..`.
 const EXEC_DUE: &str = "..exec-due";
-/// Between SIGTERM and SIGKILL for `--exec`; within the 10s that Docker gives this process.
-const GRACE: std::time::Duration = std::time::Duration::from_secs(5);
-const GRACE_POLL: std::time::Duration = std::time::Duration::from_millis(20);
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// An https, http, ssh or git URL, user@host:path, or a local path
-    url: String,
-    /// The folder to keep up to date; made if missing. Files of others in it are never touched
-    #[arg(long, value_name = "DIR")]
-    to: PathBuf,
-    /// The repository's folder, or one file [default: its root]
-    #[arg(long)]
-    path: Option<String>,
-    /// A folder to lay over --path, whole file by whole file; may repeat
-    #[arg(long, value_name = "PATH")]
-    overlay: Vec<String>,
-    /// Follow this branch [default: the remote's HEAD]
-    #[arg(long, group = "follow")]
-    branch: Option<String>,
-    /// Follow this tag
-    #[arg(long, group = "follow")]
-    tag: Option<String>,
-    /// Follow the highest tag in this range, such as 1.x
-    #[arg(long, group = "follow", value_name = "RANGE")]
-    semver: Option<String>,
-    /// Pin this commit, by 7 or more hex digits; wins over --branch, --tag and --semver
-    #[arg(long, value_name = "SHA")]
-    commit: Option<String>,
-    /// Take only files that match, as in .gitignore; may repeat
-    #[arg(long, value_name = "GLOB")]
-    include: Vec<String>,
-    /// Leave out files that match; may repeat
-    #[arg(long, value_name = "GLOB")]
-    exclude: Vec<String>,
-    /// Accept a revision with no files
-    #[arg(long)]
-    allow_empty: bool,
-    /// Sync once, print the digest, and exit
-    #[arg(long)]
-    once: bool,
-    /// How often to look for new commits; SIGHUP looks at once
-    #[arg(long, default_value = "30s", value_parser = positive_duration, conflicts_with = "once")]
-    interval: Duration,
-    /// The longest that a fetch, or the --exec command, may take
-    #[arg(long, default_value = "60s", value_parser = positive_duration)]
-    timeout: Duration,
-    /// A shell command to run after each change, with CMSET_DIR, CMSET_COMMIT and CMSET_DIGEST set; retried if it fails
-    #[arg(long, value_name = "COMMAND")]
-    exec: Option<String>,
-    /// A folder with a file for each credential, like a mounted Secret: username, password, bearerToken, identity,
-    /// known_hosts, ca.crt [default: your SSH agent and git credential helper]
-    #[arg(long, value_name = "DIR")]
-    credentials: Option<PathBuf>,
-    /// Refuse other hosts than these, redirects included: host or *.domain, with an optional :port
-    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
-    allowed_git_hosts: Vec<String>,
-    /// Where to keep what was fetched [default: ~/.cache/cmset]
-    #[arg(long, value_name = "DIR")]
-    cache_dir: Option<PathBuf>,
-    #[command(flatten)]
-    limits: Limits,
-}
-
-fn positive_duration(text: &str) -> Result<Duration, String> {
-    text.parse().and_then(|time: Duration| if time.0.is_zero() { Err("must be above zero".into()) } else { Ok(time) })
-}
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: &Args) -> anyhow::Result<()> {
@@ -166,18 +103,15 @@ impl<'a> Syncer<'a> {
     async fn exec(&mut self, command: &str, commit: &CommitId, digest: &Digest) -> anyhow::Result<()> {
         let Args { to, timeout, .. } = self.args;
         self.progress("Running the --exec command");
-        let shell = tokio::process::Command::new("/bin/sh")
+        let mut shell = tokio::process::Command::new("/bin/sh");
+        shell
             .args(["-c", command])
             .env("CMSET_DIR", std::path::absolute(to)?)
             .envs([("CMSET_COMMIT", commit.as_str()), ("CMSET_DIGEST", digest.as_str())])
             .stdin(Stdio::null())
             // Standard output is for the digest alone.
-            .stdout(std::io::stderr())
-            .process_group(0)
-            .spawn()
-            .context("cannot run the --exec command")?;
-        let leader = shell.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let group = self.command.insert(Group { shell, leader });
+            .stdout(std::io::stderr());
+        let group = self.command.insert(Group::start(&mut shell).context("cannot run the --exec command")?);
         let Ok(status) = tokio::time::timeout(timeout.0, group.shell.wait()).await else {
             self.stop_command().await;
             bail!("the files are in place, but the --exec command was killed after {timeout}; raise --timeout");
@@ -306,62 +240,4 @@ fn with_reason(error: SourceError) -> anyhow::Error {
 /// A closed log must not stop the syncing.
 fn say(message: &str) {
     writeln!(std::io::stderr(), "{:.0} {message}", jiff::Timestamp::now()).ok();
-}
-
-/// A folder for this destination alone. With no home to keep it in, it lasts as long as the process.
-fn make_cache(args: &Args) -> anyhow::Result<(PathBuf, Option<tempfile::TempDir>)> {
-    use std::os::unix::fs::DirBuilderExt;
-
-    let name = format!("sync-{:.16}", FileHash::of(args.to.canonicalize()?.as_os_str().as_encoded_bytes()).to_string());
-    let make_in = |parent: &Path| {
-        let cache = parent.join(&name);
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&cache).map(|()| cache)
-    };
-    if let Some(parent) = &args.cache_dir {
-        return Ok((make_in(parent).with_context(|| format!("cannot use --cache-dir {parent:?}"))?, None));
-    }
-    let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let caches = configured.or_else(|| Some(env::home_dir()?.join(".cache")));
-    if let Some(cache) = caches.and_then(|caches| make_in(&caches.join("cmset")).ok()) {
-        return Ok((cache, None));
-    }
-    let temporary = tempfile::tempdir().context("cannot make a cache; give --cache-dir")?;
-    Ok((make_in(temporary.path())?, Some(temporary)))
-}
-
-fn read_credentials(folder: &Path) -> anyhow::Result<Credentials> {
-    ensure!(folder.is_dir(), "--credentials must name a folder, with a file for each credential");
-    let mut data = BTreeMap::new();
-    for key in Credentials::KEYS {
-        match fs::read(folder.join(key)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            read => {
-                drop(data.insert(key.to_owned(), read.with_context(|| format!("cannot read {:?}", folder.join(key)))?))
-            }
-        }
-    }
-    Credentials::from_secret(&data).map_err(with_reason)
-}
-
-/// A command and all that it started.
-struct Group {
-    shell: tokio::process::Child,
-    leader: Option<Pid>,
-}
-
-impl Group {
-    async fn stop(&mut self) {
-        let Some(leader) = self.leader else { return };
-        kill_process_group(leader, Signal::TERM).ok();
-        let gone = async {
-            self.shell.wait().await.ok();
-            // A shell dies at once, while what it started may still be cleaning up.
-            while test_kill_process_group(leader).is_ok() {
-                tokio::time::sleep(GRACE_POLL).await;
-            }
-        };
-        if tokio::time::timeout(GRACE, gone).await.is_err() {
-            kill_process_group(leader, Signal::KILL).ok();
-        }
-    }
 }

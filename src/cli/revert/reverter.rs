@@ -1,137 +1,19 @@
-//! `cmset revert`: one commit that takes a set's files back and touches nothing else.
+//! Finds the files to go back to, and makes the commit that restores them.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use serde_json::json;
 
-use super::check::read_sets;
-use super::clone::{commit, git, is_ancestor};
-use super::cluster::{SetArgs, block_on};
-use super::terminal::{progress, warn};
-use crate::api::{ConfigMapSet, Digest, GitRef, RevisionName, SourceError, SourceReason};
+use crate::api::{ConfigMapSet, Digest, RevisionName, SourceError, SourceReason};
+use crate::cli::clone::{commit, git};
 use crate::git::{Checkout, Worker};
 use crate::revision::{Globs, Kind, Limits, Manifest, Selection, decrypt};
 
 /// How many commits of the set's folders are searched for other content.
 const SEARCH: &str = "--max-count=200";
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    target: SetArgs,
-    /// Go back to the files of this commit [default: the stable revision's, or else those before the last change]
-    #[arg(long, value_name = "SHA")]
-    to: Option<String>,
-    /// Push the commit to the branch's upstream; never by force
-    #[arg(long)]
-    push: bool,
-    /// Read the set from this manifest instead of a cluster
-    #[arg(short, long, value_name = "SET.yaml")]
-    filename: Option<PathBuf>,
-    #[command(flatten)]
-    limits: Limits,
-}
-
-pub fn run(args: &Args) -> anyhow::Result<()> {
-    let name = &args.target.set;
-    let checkout = Checkout::find()?;
-    let set = match &args.filename {
-        None => args.target.run(async |remote| remote.get().await)?,
-        Some(path) => {
-            let found = read_sets(path)?.into_iter().find(|(written, _)| written == name);
-            ConfigMapSet::new(name, found.with_context(|| format!("{path:?} holds no set {name} with a git source"))?.1)
-        }
-    };
-    let Some(source) = &set.spec.source.git else {
-        bail!("{name} takes its files from a ConfigMap, which has no commits; `cmset rollback` takes it back");
-    };
-    let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-    block_on(async {
-        let (selection, limits) = (Selection::of(&set.spec.source), args.limits);
-        let worker = Worker::new(scratch.path().to_owned(), limits);
-        let mut reverter = Reverter { checkout, selection, limits, worker, set: &set, name };
-        let head = commit("HEAD").await?;
-        let upstream = if args.push { Some(Upstream::level_with(&head, &source.reference).await?) } else { None };
-        if let Some(deployed) = set.status.as_ref().and_then(|status| status.commit.as_ref()) {
-            let known = source.reference.commit.is_some() || is_ancestor(deployed.as_str(), &head).await == Some(true);
-            ensure!(known, "{name} is at commit {}, which HEAD lacks; switch to its branch and pull", deployed.short());
-        }
-        let to = match &args.to {
-            Some(to) => commit(to).await?,
-            None => reverter.default_destination(&head).await?,
-        };
-        let (made, paths) = reverter.commit(&head, &to).await?;
-        // This moves the branch and updates just those files, or refuses if one of them has uncommitted changes.
-        let careful = ["--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures"];
-        git(&[&["merge", "--quiet"], &careful[..], &[&made]].concat()).bytes().await.context("nothing was reverted")?;
-        if let Some(upstream) = &upstream {
-            upstream.push(&made).await?;
-        }
-        if source.reference.commit.is_some() {
-            warn(&format!("{name} is pinned, and takes no new commit until `cmset unpin {name}`"));
-        } else if source.reference.tag.is_some() || source.reference.semver.is_some() {
-            warn(&format!("{name} follows tags, and takes the commit only once it is tagged"));
-        }
-        let state = if args.push { "it is pushed" } else { "`git push` sends it" };
-        let message = format!("commit {made:.7} takes {name} back to the files of {to:.7}; {state}");
-        args.target.report(&message, json!({"commit": made, "to": to, "paths": paths, "pushed": args.push}))
-    })
-}
-
-struct Upstream {
-    remote: String,
-    reference: String,
-}
-
-impl Upstream {
-    /// The push is to send the revert and nothing else, to the branch that the set follows.
-    async fn level_with(head: &str, followed: &GitRef) -> anyhow::Result<Self> {
-        let branch = git(&["symbolic-ref", "--quiet", "--short", "HEAD"]).text().await.ok();
-        let branch = branch.context("--push needs a branch, and HEAD is detached; `git switch` to the set's branch")?;
-        let setting = async |key: &str| {
-            let value = git(&["config", "--get", &format!("branch.{branch}.{key}")]).text().await.ok();
-            value.with_context(|| format!("{branch} has no upstream; set one with `git branch --set-upstream-to`"))
-        };
-        let (remote, reference) = (setting("remote").await?, setting("merge").await?);
-        let pushed = reference.trim_start_matches("refs/heads/");
-        progress(&format!("Fetching {pushed}"));
-        let wanted = match followed {
-            GitRef { branch: None, tag: None, semver: None, .. } => default_branch(&remote).await?,
-            _ => followed.branch.clone(),
-        };
-        if let Some(wanted) = wanted.as_ref().map(|it| it.trim_start_matches("refs/heads/")).filter(|it| *it != pushed)
-        {
-            bail!("the set follows the branch {wanted}, and {branch} pushes to {pushed}; `git switch {wanted}` first");
-        }
-        git(&["fetch", "--quiet", "--", &remote, &reference]).bytes().await.context("nothing was reverted")?;
-        let theirs = commit("FETCH_HEAD").await?;
-        ensure!(is_ancestor(&theirs, head).await == Some(true), "{branch} is behind {remote}; `git pull` first");
-        ensure!(
-            theirs == head,
-            "{branch} has commits that are not pushed, and --push would send them too; leave it out"
-        );
-        Ok(Self { remote, reference })
-    }
-
-    async fn push(&self, made: &str) -> anyhow::Result<()> {
-        progress(&format!("Pushing {made:.7}"));
-        let refspec = format!("{made}:{}", self.reference);
-        let pushed = git(&["push", "--quiet", "--no-follow-tags", "--", &self.remote, &refspec]).bytes().await;
-        pushed
-            .map(drop)
-            .with_context(|| format!("commit {made:.7} is made but not pushed; `cmset rollback` needs no git"))
-    }
-}
-
-/// The branch that the remote's HEAD names now; the clone's own `origin/HEAD` may be missing or stale.
-async fn default_branch(remote: &str) -> anyhow::Result<Option<String>> {
-    let listing = git(&["ls-remote", "--symref", "--", remote, "HEAD"]).text().await.context("nothing was reverted")?;
-    Ok(listing.lines().find_map(|line| Some(line.strip_prefix("ref: ")?.strip_suffix("\tHEAD")?.to_owned())))
-}
-
-struct Reverter<'a> {
+pub struct Reverter<'a> {
     checkout: Checkout,
     selection: Selection,
     limits: Limits,
@@ -140,7 +22,13 @@ struct Reverter<'a> {
     name: &'a str,
 }
 
-impl Reverter<'_> {
+impl<'a> Reverter<'a> {
+    /// `scratch` is an empty folder for the validators' process.
+    pub fn new(checkout: Checkout, set: &'a ConfigMapSet, limits: Limits, scratch: &Path) -> Self {
+        let (name, worker) = (set.metadata.name.as_deref().unwrap_or_default(), Worker::new(scratch.into(), limits));
+        Self { checkout, selection: Selection::of(&set.spec.source), limits, worker, set, name }
+    }
+
     fn digest(&self, commit: &str) -> Result<Digest, SourceError> {
         let built = self.checkout.build(Some(commit), &self.selection, &[], &self.limits)?;
         Ok(Manifest::of(&built.files).digest())
@@ -171,7 +59,7 @@ impl Reverter<'_> {
         std::iter::once(&self.selection.path).chain(&self.selection.overlays).map(tidy)
     }
 
-    async fn default_destination(&mut self, head: &str) -> anyhow::Result<String> {
+    pub async fn default_destination(&mut self, head: &str) -> anyhow::Result<String> {
         let (name, present) = (self.name, self.digest(head));
         let status = self.set.status.clone().unwrap_or_default();
         let revision = |digest: &Digest| RevisionName::new(name, digest);
@@ -207,7 +95,7 @@ impl Reverter<'_> {
     }
 
     /// Makes the commit, on no branch yet, and gives it with the paths that it changes.
-    async fn commit(&mut self, head: &str, to: &str) -> anyhow::Result<(String, Vec<String>)> {
+    pub async fn commit(&mut self, head: &str, to: &str) -> anyhow::Result<(String, Vec<String>)> {
         let name = self.name;
         let wanted = self.digest(to).with_context(|| format!("commit {to:.7} gives {name} no revision"))?;
         ensure!(self.digest(head).ok().as_ref() != Some(&wanted), "nothing to revert: {name} has the files of {to:.7}");

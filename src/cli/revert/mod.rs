@@ -1,0 +1,81 @@
+//! `cmset revert`: one commit that takes a set's files back and touches nothing else.
+
+mod reverter;
+mod upstream;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use serde_json::json;
+
+use self::reverter::Reverter;
+use self::upstream::Upstream;
+use super::check::read_sets;
+use super::clone::{commit, git, is_ancestor};
+use super::cluster::block_on;
+use super::flags::SetArgs;
+use super::terminal::warn;
+use crate::api::ConfigMapSet;
+use crate::git::Checkout;
+use crate::revision::Limits;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: SetArgs,
+    /// Go back to the files of this commit [default: the stable revision's, or else those before the last change]
+    #[arg(long, value_name = "SHA")]
+    to: Option<String>,
+    /// Push the commit to the branch's upstream; never by force
+    #[arg(long)]
+    push: bool,
+    /// Read the set from this manifest instead of a cluster
+    #[arg(short, long, value_name = "SET.yaml")]
+    filename: Option<PathBuf>,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let name = &args.target.set;
+    let checkout = Checkout::find()?;
+    let set = match &args.filename {
+        None => args.target.run(async |remote| remote.get().await)?,
+        Some(path) => {
+            let found = read_sets(path)?.into_iter().find(|(written, _)| written == name);
+            ConfigMapSet::new(name, found.with_context(|| format!("{path:?} holds no set {name} with a git source"))?.1)
+        }
+    };
+    let Some(source) = &set.spec.source.git else {
+        bail!("{name} takes its files from a ConfigMap, which has no commits; `cmset rollback` takes it back");
+    };
+    let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+    block_on(async {
+        let mut reverter = Reverter::new(checkout, &set, args.limits, scratch.path());
+        let head = commit("HEAD").await?;
+        let upstream = if args.push { Some(Upstream::level_with(&head, &source.reference).await?) } else { None };
+        if let Some(deployed) = set.status.as_ref().and_then(|status| status.commit.as_ref()) {
+            let known = source.reference.commit.is_some() || is_ancestor(deployed.as_str(), &head).await == Some(true);
+            ensure!(known, "{name} is at commit {}, which HEAD lacks; switch to its branch and pull", deployed.short());
+        }
+        let to = match &args.to {
+            Some(to) => commit(to).await?,
+            None => reverter.default_destination(&head).await?,
+        };
+        let (made, paths) = reverter.commit(&head, &to).await?;
+        // This moves the branch and updates just those files, or refuses if one of them has uncommitted changes.
+        let careful = ["--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures"];
+        git(&[&["merge", "--quiet"], &careful[..], &[&made]].concat()).bytes().await.context("nothing was reverted")?;
+        if let Some(upstream) = &upstream {
+            upstream.push(&made).await?;
+        }
+        if source.reference.commit.is_some() {
+            warn(&format!("{name} is pinned, and takes no new commit until `cmset unpin {name}`"));
+        } else if source.reference.tag.is_some() || source.reference.semver.is_some() {
+            warn(&format!("{name} follows tags, and takes the commit only once it is tagged"));
+        }
+        let state = if args.push { "it is pushed" } else { "`git push` sends it" };
+        let message = format!("commit {made:.7} takes {name} back to the files of {to:.7}; {state}");
+        args.target.report(&message, json!({"commit": made, "to": to, "paths": paths, "pushed": args.push}))
+    })
+}
