@@ -103,10 +103,10 @@ pub fn run(report: &mut Report, scene: &Scene, replicas: &Replicas) {
     report.compare("1,000 sets, a commit changes one", "ms", &times, ("its only set", &alone), Goal::Within(3.0));
     report.figure("sets built for it", "", &builds, Goal::AtMost(1.0));
     report.figure("until the other 999 show its sha", "s", &catching_up, Goal::None);
-    admission(report, scene, &sets);
+    admission(report, scene, &sets, replicas);
 }
 
-fn admission(report: &mut Report, scene: &Scene, sets: &[String]) {
+fn admission(report: &mut Report, scene: &Scene, sets: &[String], replicas: &Replicas) {
     let pods = scene.objects("Pod");
     // With no label, a pod has to pass the match conditions.
     let admit = |index: usize, label: Option<&str>| {
@@ -118,10 +118,14 @@ fn admission(report: &mut Report, scene: &Scene, sets: &[String]) {
         let is_wanted = |labels: &str| labels.contains("pods.cmset.dev") && labels.contains(&format!("le=\"{bound}\""));
         metric(&api_metrics(), "apiserver_admission_webhook_admission_duration_seconds_bucket", is_wanted)
     };
-    let (quick, all) = (calls("0.005"), calls("+Inf"));
+    let answers = |bound: &str| replicas.bucket("cmset_admission_duration_seconds", bound);
+    let counts = || [calls("0.005"), calls("+Inf"), answers("0.005"), answers("+Inf")];
+    let before = counts();
     let (own, plain): (Vec<f64>, Vec<f64>) =
         (0..ADMISSIONS).map(|at| (admit(at, None), admit(at, Some("false")))).unzip();
-    let share = 100.0 * (calls("0.005") - quick) / (calls("+Inf") - all);
-    report.figure("admission with 1,000 sets: webhook calls within 5 ms", "%", &[share], Goal::AtLeast(99.0));
+    let after = counts();
+    let [called, answered] = [0, 2].map(|at| 100.0 * (after[at] - before[at]) / (after[at + 1] - before[at + 1]));
+    report.figure("admission with 1,000 sets: webhook calls within 5 ms", "%", &[called], Goal::AtLeast(99.0));
+    report.figure("the controller's part of them within 5 ms", "%", &[answered], Goal::None);
     report.compare("the whole request, match conditions included", "ms", &own, ("without cmset", &plain), Goal::None);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::delivery::{Delivery, all_at_once, apply_repository};
+use crate::delivery::{Delivery, all_at_once, apply_repository, call_hook, hook_url};
 use crate::measure::{bytes_received, growth, millis, resident, until, wake_ups};
 use crate::peers::{ConfigMapPods, GitSyncs};
 use crate::report::{Goal, Report};
@@ -124,12 +124,13 @@ fn start_up(report: &mut Report, scene: &Scene) {
     let (own, plain): (Vec<f64>, Vec<f64>) = (0..11).map(|_| (time("true", None), time("false", None))).unzip();
     report.compare("a new pod is Ready", "ms", &own, ("without cmset", &plain), Goal::Excess(1500.0));
     let commit = text(&scene.status("web")["commit"]);
-    let pinned = [(); 5].map(|()| time("true", Some(&commit)));
-    report.compare(
-        "one that pins a commit, and so has a probe",
-        "ms",
-        &pinned,
-        ("without cmset", &plain),
-        Goal::Excess(1500.0),
-    );
+    let built = [(); 11].map(|()| time("true", Some(&commit)));
+    report.compare("one that pins a commit", "ms", &built, ("without cmset", &plain), Goal::Excess(1500.0));
+
+    let commits = [(); 6].map(|()| scene.repo.greet(&random_word()));
+    call_hook(&hook_url(scene));
+    scene.rolled_out("web", &commits[5]);
+    let skipped: Vec<f64> = commits[..5].iter().map(|commit| time("true", Some(commit))).collect();
+    let work = "the first to pin a commit that was never built";
+    report.compare(work, "ms", &skipped, ("without cmset", &plain), Goal::Excess(1500.0));
 }

@@ -35,13 +35,23 @@ pub fn service_ip(name: &str) -> String {
     text(&api::objects(controller::NAMESPACE, "Service").get(name)["spec"]["clusterIP"])
 }
 
+/// The reloaders share one address, so one would be handed another's port, and with it the route to a dead replica.
+fn forget_unanswered_connections() {
+    // It fails if there are none.
+    Command::new("conntrack").args(["--delete", "--proto=tcp", "--state=SYN_SENT"]).output().unwrap();
+}
+
 impl Replica {
     pub fn pid(&self) -> u32 {
         self.process.0.id()
     }
 
+    fn scrape(&self) -> String {
+        eventually("a scrape", || http::get(&format!("http://{}:8081/metrics", self.ip)))
+    }
+
     pub fn metric(&self, name: &str) -> f64 {
-        metric(&eventually("a scrape", || http::get(&format!("http://{}:8081/metrics", self.ip))), name, |_| true)
+        metric(&self.scrape(), name, |_| true)
     }
 }
 
@@ -103,6 +113,12 @@ impl Replicas {
         eventually("a leader", || self.running.iter().find(|it| it.metric("cmset_leader") == 1.0).ok_or("none"))
     }
 
+    /// How many of a histogram's values were at most `bound`, in all replicas.
+    pub fn bucket(&self, histogram: &str, bound: &str) -> f64 {
+        let (name, label) = (format!("{histogram}_bucket"), format!("le=\"{bound}\""));
+        self.running.iter().map(|replica| metric(&replica.scrape(), &name, |labels| labels.contains(&label))).sum()
+    }
+
     /// Kills the leader, and gives the time until its successor has as many streams.
     pub fn fail_over(&mut self) -> f64 {
         let (pid, streams) = (self.leader().pid(), self.leader().metric("cmset_streams"));
@@ -110,6 +126,7 @@ impl Replicas {
             self.running.retain(|replica| replica.pid() != pid);
             std::thread::sleep(ENDPOINT_LAG);
             self.route();
+            forget_unanswered_connections();
             // A scrape looks at every pod and set, so more of them would slow what they measure.
             let (successor, pause) = (&self.running[0], Duration::from_secs(1));
             until(pause, || successor.metric("cmset_leader") == 1.0);

@@ -21,10 +21,12 @@ use super::events::Events;
 use super::lease::Leadership;
 use super::metrics::Metrics;
 use super::pod::PodInfo;
+use super::selectors::Selectors;
 use super::signals::{Signals, Topic};
 use super::{NAME, STREAM_PORT, Settings};
 use crate::api::{
-    ConfigMapSet, ConfigRepository, ConfigRevision, DEFAULT_CLASS, ReloaderClass, ReloaderClassSpec, UpdateKind, keys,
+    ConfigMapSet, ConfigRepository, ConfigRevision, DEFAULT_CLASS, Labels, ReloaderClass, ReloaderClassSpec,
+    UpdateKind, keys,
 };
 use crate::inject::{Sidecar, TRUST, selects};
 use crate::store::Store;
@@ -64,6 +66,7 @@ pub struct Context {
     pub trusts: Cache<ConfigMap>,
     pub webhooks: Cache<MutatingWebhookConfiguration>,
     credentials: Cache<Credential>,
+    selectors: Selectors,
     serving: AtomicBool,
 }
 
@@ -102,6 +105,7 @@ impl Context {
             trusts: Cache::default(),
             webhooks: Cache::default(),
             credentials: Cache::default(),
+            selectors: Selectors::default(),
             serving: AtomicBool::new(false),
         });
         tasks.spawn(publisher);
@@ -129,8 +133,8 @@ impl Context {
             if before.zip(after).is_some_and(|(before, after)| after.has_only_new_views(before)) {
                 return;
             }
-            let is_concerned = |set: &ConfigMapSet| before.iter().chain(&after).any(|pod| selects(set, &pod.labels));
-            for set in self.sets.in_namespace(&key.namespace, is_concerned) {
+            let relabelled = before.filter(|before| after.is_none_or(|after| after.labels != before.labels));
+            for set in after.iter().chain(&relabelled).flat_map(|pod| self.selecting(&key.namespace, &pod.labels)) {
                 let name = set.name_any();
                 let [before, after] = [before, after].map(|pod| pod.filter(|pod| selects(&set, &pod.labels)));
                 self.signals.raise(&Topic::PodsOf(key.sibling(&name)));
@@ -145,6 +149,7 @@ impl Context {
     async fn follow_the_rest(self: Arc<Self>) {
         let raise = |topic: Topic| self.signals.raise(&topic);
         let set_changed = |key: &Key, before: Option<&ConfigMapSet>, after: Option<&ConfigMapSet>| {
+            self.selectors.replace(key, before.map(|set| &set.spec.selector), after.map(|set| &set.spec.selector));
             raise(Topic::Set(key.clone()));
             let scope = |set: &ConfigMapSet| (set.uid(), set.spec.reloader_class_name.clone());
             if before.map(scope) != after.map(scope) {
@@ -221,6 +226,12 @@ impl Context {
                 keys::CREDENTIAL
             )
         })
+    }
+
+    /// The sets that serve a pod with these labels, by name.
+    pub fn selecting(&self, namespace: &str, labels: &Labels) -> Vec<Arc<ConfigMapSet>> {
+        let names = self.selectors.candidates(namespace, labels).into_iter();
+        names.filter_map(|name| self.sets.get(&Key::new(namespace, &name))).filter(|set| selects(set, labels)).collect()
     }
 
     /// The reloader for a new pod of these sets.

@@ -12,6 +12,7 @@ mod lease;
 mod metrics;
 mod patience;
 mod pod;
+mod selectors;
 mod signals;
 mod stream;
 mod webhook;
@@ -25,7 +26,7 @@ use anyhow::Context as _;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
@@ -38,6 +39,8 @@ const WEBHOOK_PORT: u16 = 9443;
 const STREAM_PORT: u16 = 9444;
 const HOOKS_PORT: u16 = 8080;
 const HEALTH_PORT: u16 = 8081;
+/// Every reloader returns to a new leader at once. One that the kernel drops waits out a timeout and its back-off.
+const BACKLOG: u32 = 2048;
 /// Longer than a watch lasts, so it ends only one that has gone silent.
 const READ_TIMEOUT: Duration = Duration::from_secs(310);
 
@@ -83,10 +86,17 @@ impl Settings {
         format!("{NAME}.{}.svc", self.namespace)
     }
 
-    async fn listen(&self, port: u16) -> anyhow::Result<TcpListener> {
-        let any: IpAddr =
-            if self.pod_ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        TcpListener::bind(SocketAddr::new(any, port)).await.with_context(|| format!("cannot listen on port {port}"))
+    fn listen(&self, port: u16) -> anyhow::Result<TcpListener> {
+        let bind = || {
+            let (socket, any) = match self.pod_ip {
+                IpAddr::V4(_) => (TcpSocket::new_v4()?, IpAddr::from(Ipv4Addr::UNSPECIFIED)),
+                IpAddr::V6(_) => (TcpSocket::new_v6()?, IpAddr::from(Ipv6Addr::UNSPECIFIED)),
+            };
+            socket.set_reuseaddr(true)?;
+            socket.bind(SocketAddr::new(any, port))?;
+            socket.listen(BACKLOG)
+        };
+        bind().with_context(|| format!("cannot listen on port {port}"))
     }
 }
 
@@ -105,22 +115,22 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     let (mut tasks, closing) = (JoinSet::new(), http::Closing::default());
     let context = Context::start(config.try_into()?, settings, &mut tasks);
     let settings = &context.settings;
-    tasks.spawn(http::serve(settings.listen(HEALTH_PORT).await?, health(context.clone()), None, closing.clone()));
+    tasks.spawn(http::serve(settings.listen(HEALTH_PORT)?, health(context.clone()), None, closing.clone()));
     tasks.spawn(release_memory());
     let serve = async {
         context.warmed_up().await;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving");
         let tls = context.certificates.acceptor()?;
         tasks.spawn(http::serve(
-            settings.listen(WEBHOOK_PORT).await?,
+            settings.listen(WEBHOOK_PORT)?,
             webhook::routes(context.clone()),
             Some(tls.clone()),
             closing.clone(),
         ));
         let (hooks, relay) = hooks::routes(context.clone());
         tasks.spawn(relay);
-        tasks.spawn(http::serve(settings.listen(HOOKS_PORT).await?, hooks, None, closing.clone()));
-        tasks.spawn(stream::serve(settings.listen(STREAM_PORT).await?, context.clone(), tls));
+        tasks.spawn(http::serve(settings.listen(HOOKS_PORT)?, hooks, None, closing.clone()));
+        tasks.spawn(stream::serve(settings.listen(STREAM_PORT)?, context.clone(), tls));
         context.mark_serving();
         tokio::select! {
             () = lease::contend(&context) => anyhow::bail!("the election ended"),

@@ -10,7 +10,9 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview
 use kube::core::{DeserializeGuard, DynamicObject};
 use kube::{Api, ResourceExt};
 
+use super::cache::Key;
 use super::context::Context;
+use super::leader::remembered;
 use crate::api::{ConfigMapSet, Labels, is_commit_prefix, keys};
 use crate::inject::{Sidecar, inject, selects};
 use crate::rollout;
@@ -59,14 +61,24 @@ async fn admit(context: &Context, request: &AdmissionRequest<DynamicObject>) -> 
     }
     let before = serde_json::to_value(pod).map_err(|error| error.to_string())?;
     let sets: Vec<&ConfigMapSet> = sets.iter().map(Arc::as_ref).collect();
-    let is_pinned = |set: &ConfigMapSet| pod.annotations().contains_key(&keys::commit_pin(&set.name_any()));
-    let expects_files = sets.iter().all(|set| !is_pinned(set) && rollout::serves_new_pods(set));
+    let expects_files = sets.iter().all(|set| match pod.annotations().get(&keys::commit_pin(&set.name_any())) {
+        Some(sha) => is_built(context, set, sha),
+        None => rollout::serves_new_pods(set),
+    });
     let after = inject(&before, &sets, &Sidecar { expects_files, ..context.sidecar_for(&sets)? })?;
     AdmissionResponse::from(request).with_patch(json_patch::diff(&before, &after)).map_err(|error| error.to_string())
 }
 
+/// Whether the commit's revision is stored, so that a pod that pins it waits for no fetch and no validator.
+fn is_built(context: &Context, set: &ConfigMapSet, sha: &str) -> bool {
+    let mut pins = set.status.iter().flat_map(|status| &status.pins);
+    let pinned = pins.find(|pin| pin.sha == sha).and_then(|pin| pin.revision.clone());
+    let revision = pinned.or_else(|| Some(remembered(set, sha)?.revision));
+    revision.is_some_and(|revision| context.revisions.get(&Key::of(&set.metadata).sibling(revision.as_str())).is_some())
+}
+
 async fn selecting(context: &Context, namespace: &str, labels: &Labels) -> Result<Vec<Arc<ConfigMapSet>>, String> {
-    let sets = context.sets.in_namespace(namespace, |set| selects(set, labels));
+    let sets = context.selecting(namespace, labels);
     if !sets.is_empty() {
         return Ok(sets);
     }

@@ -22,7 +22,8 @@ const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 /// The pod as it should be created, or the clash that prevents it. A second call changes nothing.
 pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<Value, String> {
     let mut pod = pod.clone();
-    let shape = Shape::of(&read_spec(&pod)?);
+    let mut original = read_spec(&pod)?;
+    let shape = Shape::of(&original);
     forget_another_pods_state(&mut pod);
     if shape.sets().count() == sets.len() && sets.iter().all(|set| shape.misfit(&set.name_any(), &set.spec).is_none()) {
         return Ok(pod);
@@ -30,8 +31,10 @@ pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<
     if sets.len() > MAX_SETS {
         return Err(format!("{} ConfigMapSets select this pod, and at most {MAX_SETS} may; merge some", sets.len()));
     }
-    remove_injection(&mut pod["spec"], &shape);
-    let original = read_spec(&pod)?;
+    if shape.is_injected() {
+        remove_injection(&mut pod["spec"], &shape);
+        original = read_spec(&pod)?;
+    }
     check_pod(&original)?;
 
     let mut volumes: Vec<(&str, String)> = Vec::new();

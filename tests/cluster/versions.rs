@@ -1,6 +1,6 @@
 //! Versions side by side, and a workload's own pin.
 
-use crate::support::objects::{AT_START, LIVE, app, set, template, with, workload};
+use crate::support::objects::{AT_START, LIVE, app, object, set, template, with, workload};
 use crate::support::*;
 
 #[test]
@@ -84,4 +84,25 @@ fn rollout_undo_brings_back_image_and_config_together() {
 
     scene.kubectl(&["rollout", "undo", "deployment/web"]).succeed();
     assert_runs("local.test/busybox:1", "one");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn pin_gets_the_quick_gate_only_if_its_commit_is_built() {
+    let scene = Scene::new();
+    let [skipped, earlier] = ["skipped", "one"].map(|word| scene.repo.greet(word));
+    scene.apply_repository(json!({}));
+    scene.apply_set(set("web", json!({})));
+    let head = scene.repo.greet("two");
+    scene.rolled_out("web", &head);
+    let has_probe = |sha: &str| {
+        let pinned =
+            with(template("web", json!({})), json!({"metadata": {"annotations": {"commit.cmset.dev/web": sha}}}));
+        let pod = scene.objects("Pod").dry_run(object("Pod", "pinned", pinned)).unwrap();
+        pod["spec"]["initContainers"][0]["startupProbe"].is_object()
+    };
+
+    eventually_eq("which pins get a probe", [false, false, true, true], || {
+        [&head, &earlier[..7], &skipped, "0000000"].map(has_probe)
+    });
 }

@@ -8,7 +8,7 @@ use anyhow::Context as _;
 use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::CertifiedKey;
@@ -49,6 +49,11 @@ pub enum Advance {
     NotBefore(Timestamp),
 }
 
+/// Not rcgen's default, P-384: its handshakes cost many times as much, and a new leader has one with every pod.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
+}
+
 fn params(common_name: &str, expires: Timestamp) -> anyhow::Result<CertificateParams> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
@@ -68,7 +73,7 @@ impl Root {
     }
 
     fn generate(lifetime: Duration, now: Timestamp) -> anyhow::Result<Self> {
-        let (key, expires) = (KeyPair::generate()?, now.checked_add(lifetime)?);
+        let (key, expires) = (new_key()?, now.checked_add(lifetime)?);
         Ok(Self { certificate: Self::params(expires)?.self_signed(&key)?.pem(), key: key.serialize_pem(), expires })
     }
 
@@ -120,7 +125,7 @@ impl Authority {
         let mut params = params("cmset controller", self.expires())?;
         params.subject_alt_names = vec![rcgen::SanType::DnsName(host.try_into()?)];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let chain = vec![params.signed_by(&key, &issuer)?.der().clone()];
         Ok(CertifiedKey::from_der(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()), &crypto())?)
     }
@@ -201,6 +206,19 @@ mod tests {
             current = following;
         }
         assert!(!trusts(&current, &first) && !trusts(&first, &current));
+    }
+
+    #[test]
+    fn new_keys_are_p256_and_a_stored_p384_root_still_signs() {
+        let mut authority = Authority::generate(ROTATION, Timestamp::now()).unwrap();
+        assert_eq!(KeyPair::from_pem(&authority.signing.key).unwrap().algorithm(), &PKCS_ECDSA_P256_SHA256);
+        let serving = authority.issue("cmset.test").unwrap().key;
+        assert!(serving.choose_scheme(&[rustls::SignatureScheme::ECDSA_NISTP256_SHA256]).is_some());
+
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
+        authority.signing.certificate = Root::params(authority.expires()).unwrap().self_signed(&key).unwrap().pem();
+        authority.signing.key = key.serialize_pem();
+        assert!(trusts(&authority, &authority));
     }
 
     #[test]

@@ -23,7 +23,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 pub use peers::{Instruction, Seat};
 pub use repository::clear_repository_cache;
-pub use source::Check;
+pub use source::{Check, remembered};
 use tokio::sync::watch;
 use tokio::time::Instant;
 

@@ -15,17 +15,20 @@ pub fn secrets(set: &ConfigMapSet) -> impl Iterator<Item = &str> {
     headers.filter_map(|header| Some(header.value_from.as_ref()?.secret_key_ref.name.as_str()))
 }
 
-pub fn send(term: &Term, set: &ConfigMapSet, roster: &Roster, plan: &Plan) {
+/// Returns how many connected pods have yet to put their revision in place.
+pub fn send(term: &Term, set: &ConfigMapSet, roster: &Roster, plan: &Plan) -> u32 {
     let name = set.name_any();
     let hook = hook(term, set);
     let decrypts = set.spec.decryption.is_some();
     let switching = next_to_switch(set, roster);
+    let mut changing = 0;
     for member in &roster.members {
         let pod = &member.state;
         if let Some(reason) = plan.waiting.get(&pod.name) {
             term.instruct(member, &name, Instruction::Wait(reason.clone()));
         } else if let Some(assignment) = plan.assignments.get(&pod.name).or(pod.assignment.as_ref()) {
             let is_moved = pod.report.as_ref().and_then(|report| report.active.as_ref()) != Some(&assignment.revision);
+            changing += u32::from(is_moved && pod.connected);
             // A reloader that lost its checkpoint no longer knows whether its files were decrypted.
             let follows_spec = is_moved || pod.assignment.is_none() || switching == Some(&pod.name);
             let decrypted = if follows_spec { decrypts } else { member.decrypted };
@@ -38,6 +41,7 @@ pub fn send(term: &Term, set: &ConfigMapSet, roster: &Roster, plan: &Plan) {
             );
         }
     }
+    changing
 }
 
 /// Turning decryption on or off changes the files and not the revision, so no rollout paces it. Pods follow one at

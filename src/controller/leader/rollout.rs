@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::departures::Departures;
 use super::source::Resolved;
 use super::{RETRY, ROLL_CALL, Term, housekeeping, orders};
-use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, RevisionName};
+use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, RevisionName, keys};
 use crate::controller::cache::Key;
 use crate::controller::pod::PodInfo;
 use crate::controller::signals::{Listener, Topic, until};
@@ -21,9 +21,12 @@ use crate::rollout::{self, Input, Sources};
 use crate::store::{InTime, has_code};
 
 const LONGEST_REST: Duration = Duration::from_millis(200);
+/// About what the leader itself needs for one pod's order and report.
+const DELIVERY: Duration = Duration::from_micros(250);
+const LONGEST_DELIVERY: Duration = Duration::from_millis(1500);
 const TIMER_TICK: Duration = Duration::from_millis(1);
 
-pub async fn drive(term: &Term, key: &Key, resolved: watch::Receiver<Resolved>) {
+pub async fn drive(term: &Term, key: &Key, mut resolved: watch::Receiver<Resolved>) {
     let context = &term.context;
     let topics = [Topic::Set, Topic::PodsOf, Topic::RevisionsOf, Topic::SourcesOf, Topic::CoverageOf];
     let mut listener = context.signals.listen(topics.map(|topic| topic(key.clone())));
@@ -39,34 +42,50 @@ pub async fn drive(term: &Term, key: &Key, resolved: watch::Receiver<Resolved>) 
         orders::secrets(&set).for_each(|secret| listener.add(Topic::Secret(key.sibling(secret))));
         listener.add(Topic::Class(set.spec.reloader_class_name.clone()));
         let began = Instant::now();
-        let sources = resolved.borrow().of(&set);
-        let patience = Box::pin(turn(term, set, &sources, &mut departures)).await.unwrap_or_else(|error| {
+        let sources = resolved.borrow_and_update().of(&set);
+        let outcome = Box::pin(turn(term, set.clone(), &sources, &mut departures)).await;
+        let Outlook { patience, changing } = outcome.unwrap_or_else(|error| {
             // A conflict means that a newer object is on its way from the watch.
             if !has_code(&error, 409) {
                 tracing::warn!(%error, "cannot write the status of ConfigMapSet {key}");
             }
-            Some(RETRY)
+            Outlook { patience: Some(RETRY), changing: 0 }
         });
         drop(spending);
         let due = patience.map(|patience| Instant::now() + patience);
-        rest(began.elapsed()).await;
+        tokio::select! {
+            () = rest(began.elapsed(), changing) => {}
+            () = steered(term, key, &set) => {}
+            Ok(()) = resolved.changed() => {}
+        }
         listener.wait_at_most(due.map(|due| due.saturating_duration_since(Instant::now()))).await;
     }
 }
 
 /// Each report calls for a plan, and each plan looks at every pod. Resting in proportion gathers a burst of reports
 /// into a few plans and status writes, and leaves the time to their delivery.
-async fn rest(worked: Duration) {
-    match (worked * 3).min(LONGEST_REST) {
+async fn rest(worked: Duration, changing: u32) {
+    match (worked * 3).min(LONGEST_REST).max((DELIVERY * changing).min(LONGEST_DELIVERY)) {
         rest if rest < TIMER_TICK => tokio::task::yield_now().await,
         rest => tokio::time::sleep(rest).await,
     }
 }
 
+/// Returns when someone has changed the set's spec or made a request.
+async fn steered(term: &Term, key: &Key, planned: &ConfigMapSet) {
+    let listener = term.context.signals.listen([Topic::Set(key.clone())]);
+    let wishes = |set: &ConfigMapSet| (set.metadata.generation, set.annotations().get(keys::REQUEST).cloned());
+    while term.context.sets.get(key).is_some_and(|set| wishes(&set) == wishes(planned)) {
+        listener.wait().await;
+    }
+}
+
+/// A new leader would otherwise report every set as unready, only because it has not looked yet.
 async fn roll_call(term: &Term, key: &Key, listener: &Listener) {
     let is_awaited = |pod: &Arc<PodInfo>| pod.reloader_runs() && !term.is_connected(pod);
+    let is_early = |set: Arc<ConfigMapSet>| !term.coverage.is_known() || term.pods_of(&set).iter().any(is_awaited);
     let wait = async {
-        while term.context.sets.get(key).is_some_and(|set| term.pods_of(&set).iter().any(is_awaited)) {
+        while term.context.sets.get(key).is_some_and(is_early) {
             tokio::time::sleep(ROLL_CALL / 200).await;
             listener.wait().await;
         }
@@ -74,13 +93,20 @@ async fn roll_call(term: &Term, key: &Key, listener: &Listener) {
     drop(tokio::time::timeout_at(term.began + ROLL_CALL, wait).await);
 }
 
-/// Returns how long the plan holds if nothing changes.
+#[derive(Default)]
+struct Outlook {
+    /// How long the plan holds if nothing changes.
+    patience: Option<Duration>,
+    /// How many reloaders have a revision to put in place.
+    changing: u32,
+}
+
 async fn turn(
     term: &Term,
     cached: Arc<ConfigMapSet>,
     sources: &Sources,
     departures: &mut Departures,
-) -> Result<Option<Duration>, kube::Error> {
+) -> Result<Outlook, kube::Error> {
     let context = &term.context;
     let key = Key::of(&cached.metadata);
     let revisions = context.revisions_of(&key);
@@ -106,12 +132,12 @@ async fn turn(
         now: Timestamp::now(),
     });
     if !term.is_current() {
-        return Ok(None);
+        return Ok(Outlook::default());
     }
     if cached.status.as_ref() != Some(&plan.status) {
         let turn = term.writes.take(&key.namespace).await;
         if !term.is_current() {
-            return Ok(None);
+            return Ok(Outlook::default());
         }
         write_status(term, &cached, plan.status.clone()).await?;
         drop(turn);
@@ -123,9 +149,9 @@ async fn turn(
             context.events.emit(set.object_ref(&()), notice.warning, &notice.reason, &notice.message);
         }
     }
-    orders::send(term, &set, &roster, &plan);
+    let changing = orders::send(term, &set, &roster, &plan);
     let retry = departures.replace(term, &roster, &plan.replacements).await;
-    Ok([plan.look_again.map(until), retry].into_iter().flatten().min())
+    Ok(Outlook { patience: [plan.look_again.map(until), retry].into_iter().flatten().min(), changing })
 }
 
 /// A compare-and-swap, since the object carries the resourceVersion that the plan was made from.

@@ -23,14 +23,18 @@ use crate::store::{InTime, has_code};
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const LOOKUP_EVERY: Duration = Duration::from_secs(30);
 
-/// By each set's uid, whether its new pods are injected, or why not.
+/// By each set's uid, whether its new pods are injected, or why not. Absent until this leader has looked.
 #[derive(Default)]
-pub struct Coverage(Mutex<HashMap<String, Result<(), String>>>);
+pub struct Coverage(Mutex<Option<HashMap<String, Result<(), String>>>>);
 
 impl Coverage {
+    pub fn is_known(&self) -> bool {
+        self.0.lock().is_some()
+    }
+
     /// Why the set's new pods would not be injected, if so.
     pub fn gap(&self, set: &ConfigMapSet) -> Option<String> {
-        let known = self.0.lock().get(set.metadata.uid.as_deref().unwrap_or_default()).cloned();
+        let known = self.0.lock().as_ref().and_then(|sets| sets.get(set.metadata.uid.as_ref()?).cloned());
         known.unwrap_or_else(|| Err("the webhook does not cover this set yet".into())).err()
     }
 }
@@ -63,7 +67,7 @@ pub async fn maintain(term: &Term) {
         let coverage: HashMap<String, Result<(), String>> =
             sets.iter().map(|set| (set.uid().unwrap_or_default(), outcome(set))).collect();
         let failed = scoped.is_err() || coverage.values().any(Result::is_err);
-        let before = std::mem::replace(&mut *term.coverage.0.lock(), coverage.clone());
+        let before = term.coverage.0.lock().replace(coverage.clone()).unwrap_or_default();
         for set in sets.iter().filter(|set| set.uid().is_some_and(|uid| before.get(&uid) != coverage.get(&uid))) {
             context.signals.raise(&Topic::CoverageOf(Key::of(&set.metadata)));
         }

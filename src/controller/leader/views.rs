@@ -60,15 +60,15 @@ impl Pace {
 pub async fn write_behind(term: &Term, key: &Key) {
     let context = &term.context;
     let listener = context.signals.listen([Topic::Pod(key.clone()), Topic::Accounts(key.clone())]);
-    let lagging = || context.pods.get(key).and_then(|pod| patch(term, &pod)).filter(|_| term.is_current());
     loop {
-        if lagging().is_none() {
+        tokio::time::sleep(COALESCE).await;
+        // Even the comparison waits for its turn, since a burst brings one for each pod.
+        let turn = term.views.turn().await;
+        let Some(patch) = context.pods.get(key).and_then(|pod| patch(term, &pod)).filter(|_| term.is_current()) else {
+            drop(turn);
             listener.wait().await;
             continue;
-        }
-        tokio::time::sleep(COALESCE).await;
-        let turn = term.views.turn().await;
-        let Some(patch) = lagging() else { continue };
+        };
         let api = context.api::<Pod>(&key.namespace);
         let (patch, params) = (Patch::Merge(patch), PatchParams::default());
         // Boxed, or each pod's task would have room for a request all its life.

@@ -7,7 +7,7 @@ use super::bed::Bed;
 use super::causes::{RELOADER, kill_container, kill_leader};
 use crate::support::installation::Installation;
 use crate::support::node::Process;
-use crate::support::objects::{AT_START, BUSYBOX, object, shell};
+use crate::support::objects::{AT_START, BUSYBOX, object, set, shell};
 use crate::support::*;
 
 #[test]
@@ -55,6 +55,9 @@ fn upgrade_during_a_scale_up_fails_no_pod_and_passes_the_lease_within_two_second
     let scene = Scene::alone();
     let installation = Installation::note();
     let bed = Bed::rereading(&scene, 1);
+    scene.apply_set(set("idle", json!({"source": {"git": {"path": "web"}}})));
+    let ready_since = || scene.condition("idle", "Ready")["lastTransitionTime"].clone();
+    let before = ready_since();
     let (admissions, leadership) = (bed.admissions(), watch_leadership());
     let (deployments, mut replicas) = (scene.objects("Deployment"), 1);
     let scaling = Repeater::start(1000, move || {
@@ -74,7 +77,8 @@ fn upgrade_during_a_scale_up_fails_no_pod_and_passes_the_lease_within_two_second
     assert!(vacancy < Duration::from_secs(2), "nobody led for {vacancy:?}");
     println!("the Lease passed within {vacancy:?}");
     assert!(!scene.objects("Event").list("").iter().any(|event| event["reason"] == "FailedCreate"));
-    bed.push("two");
+    scene.rolled_out("idle", &bed.push("two"));
+    assert_eq!(ready_since(), before, "the new leader took a settled set for unready");
     bed.finish();
 }
 

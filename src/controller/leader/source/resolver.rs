@@ -294,7 +294,7 @@ fn anonymous(set: &ConfigMapSet, revision: RevisionName, subject: String, time: 
 }
 
 /// What the status remembers of a commit that was built with today's source settings, so that git is not needed.
-fn remembered(set: &ConfigMapSet, sha: &str) -> Option<Candidate> {
+pub fn remembered(set: &ConfigMapSet, sha: &str) -> Option<Candidate> {
     let status = set.status.as_ref()?;
     let settings = settings(set);
     let sha = expanded(set, sha);
