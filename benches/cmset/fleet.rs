@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::delivery::{all_at_once, apply_repository};
 use crate::load::Load;
 use crate::measure::{
-    api_writes, await_text, growth, in_parallel, millis, peak_resident, resident_with_children, settled_resident, until,
+    api_writes, await_text, forget_peak, growth, in_parallel, millis, peak_resident, resident_with_children,
+    settled_resident, until,
 };
 use crate::monorepo::SETS;
 use crate::replicas::Replicas;
@@ -33,9 +34,8 @@ pub fn one_pod(report: &mut Report, scene: &Scene, replicas: &Replicas) {
     let [(tenth_times, tenth_memory), (times, memory)] = [1000, 10_000].map(|files| {
         let sample = |_| {
             (3..files).for_each(|at| scene.repo.write(&format!("web/{}/{at}", at % 32), random_word().repeat(16)));
-            let mut time = 0.0;
-            let memory = peak_resident(leader, || time = load.delivery.time());
-            (time, memory - before)
+            forget_peak(leader);
+            (load.delivery.time(), peak_resident(leader) - before)
         };
         (0..SAMPLES).map(sample).unzip::<f64, f64, Vec<f64>, Vec<f64>>()
     });
@@ -96,9 +96,8 @@ pub fn many_pods(report: &mut Report, scene: &Scene, replicas: &mut Replicas) {
         Goal::Within(12.0),
     );
 
-    let mut memory = Vec::new();
     let to_the_end_of_a_trial = || {
-        memory.push(peak_resident(leader, || drop(load.delivery.times(1))));
+        load.delivery.time();
         load.delivery.set_trial_period("1s");
         load.delivery.begin_long_trials();
     };
@@ -113,11 +112,12 @@ pub fn many_pods(report: &mut Report, scene: &Scene, replicas: &mut Replicas) {
     let writes = growth(|| api_writes(|labels| !labels.contains(r#"resource="leases""#)), idle);
     report.figure("API writes in 35 idle seconds with 3 polls, Leases aside", "", &[writes], Goal::AtMost(0.0));
 
+    let mut memory = vec![peak_resident(leader)];
     let failovers = [(); SAMPLES].map(|()| {
         let time = replicas.fail_over() / 1e3;
         let leader = replicas.leader();
-        let all_are_built = || until(Duration::from_secs(1), || leader.metric("cmset_builds_total") > SETS as f64);
-        memory.push(peak_resident(leader.pid(), all_are_built));
+        until(Duration::from_secs(1), || leader.metric("cmset_builds_total") > SETS as f64);
+        memory.push(peak_resident(leader.pid()));
         time
     });
     report.figure("5,000 pods attached again, the leader killed", "s", &failovers, Goal::AtMost(45.0));

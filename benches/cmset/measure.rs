@@ -81,10 +81,12 @@ pub fn settled_resident(pid: u32) -> f64 {
     resident_with_children(pid)
 }
 
-/// The most that the process had resident during `work`, and what its children have after it, in MiB.
-pub fn peak_resident(pid: u32, work: impl FnOnce()) -> f64 {
+pub fn forget_peak(pid: u32) {
     std::fs::write(format!("/proc/{pid}/clear_refs"), "5").unwrap();
-    work();
+}
+
+/// The most that the process has had resident, and what its children have now, in MiB.
+pub fn peak_resident(pid: u32) -> f64 {
     let children = resident_with_children(pid) - resident(pid);
     children + status_number(&read_to_string(format!("/proc/{pid}/status")).unwrap(), "VmHWM") / 1024.0
 }

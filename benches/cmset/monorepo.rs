@@ -103,6 +103,9 @@ pub fn run(report: &mut Report, scene: &Scene, replicas: &Replicas) {
     report.compare("1,000 sets, a commit changes one", "ms", &times, ("its only set", &alone), Goal::Within(3.0));
     report.figure("sets built for it", "", &builds, Goal::AtMost(1.0));
     report.figure("until the other 999 show its sha", "s", &catching_up, Goal::None);
+    let following = load.delivery.times(6).split_off(1);
+    report.compare("a commit that comes meanwhile", "ms", &following, ("its only set", &alone), Goal::Within(3.0));
+    await_sets(scene, &sets);
     admission(report, scene, &sets, replicas);
 }
 
@@ -126,6 +129,6 @@ fn admission(report: &mut Report, scene: &Scene, sets: &[String], replicas: &Rep
     let after = counts();
     let [called, answered] = [0, 2].map(|at| 100.0 * (after[at] - before[at]) / (after[at + 1] - before[at + 1]));
     report.figure("admission with 1,000 sets: webhook calls within 5 ms", "%", &[called], Goal::AtLeast(99.0));
-    report.figure("the controller's part of them within 5 ms", "%", &[answered], Goal::None);
+    report.figure("the handler alone, without TLS and JSON, within 5 ms", "%", &[answered], Goal::None);
     report.compare("the whole request, match conditions included", "ms", &own, ("without cmset", &plain), Goal::None);
 }

@@ -37,8 +37,9 @@ pub fn service_ip(name: &str) -> String {
 
 /// The reloaders share one address, so one would be handed another's port, and with it the route to a dead replica.
 fn forget_unanswered_connections() {
-    // It fails if there are none.
-    Command::new("conntrack").args(["--delete", "--proto=tcp", "--state=SYN_SENT"]).output().unwrap();
+    let output = Command::new("conntrack").args(["--delete", "--proto=tcp", "--state=SYN_SENT"]).output().unwrap();
+    // Its status is also a failure if there were none.
+    assert_mentions(&String::from_utf8_lossy(&output.stderr), &["have been deleted"]);
 }
 
 impl Replica {

@@ -12,8 +12,7 @@ use kube::{Api, ResourceExt};
 
 use super::cache::Key;
 use super::context::Context;
-use super::leader::remembered;
-use crate::api::{ConfigMapSet, Labels, is_commit_prefix, keys};
+use crate::api::{ConfigMapSet, Labels, RevisionName, is_commit_prefix, keys};
 use crate::inject::{Sidecar, inject, selects};
 use crate::rollout;
 use crate::store::InTime;
@@ -42,7 +41,8 @@ async fn review(
 
 async fn admit(context: &Context, request: &AdmissionRequest<DynamicObject>) -> Result<AdmissionResponse, String> {
     let pod = request.object.as_ref().ok_or("the review holds no pod")?;
-    let sets = selecting(context, request.namespace.as_deref().unwrap_or_default(), pod.labels()).await?;
+    let namespace = request.namespace.as_deref().unwrap_or_default();
+    let sets = selecting(context, namespace, pod.labels()).await?;
     if sets.is_empty() {
         return match pod.labels().get(keys::INJECT).map(String::as_str) {
             Some("true") => Err(format!(
@@ -61,20 +61,13 @@ async fn admit(context: &Context, request: &AdmissionRequest<DynamicObject>) -> 
     }
     let before = serde_json::to_value(pod).map_err(|error| error.to_string())?;
     let sets: Vec<&ConfigMapSet> = sets.iter().map(Arc::as_ref).collect();
+    let is_stored = |name: RevisionName| context.revisions.get(&Key::new(namespace, name.as_str())).is_some();
     let expects_files = sets.iter().all(|set| match pod.annotations().get(&keys::commit_pin(&set.name_any())) {
-        Some(sha) => is_built(context, set, sha),
+        Some(sha) => rollout::known_pin(set, sha).is_some_and(is_stored),
         None => rollout::serves_new_pods(set),
     });
     let after = inject(&before, &sets, &Sidecar { expects_files, ..context.sidecar_for(&sets)? })?;
     AdmissionResponse::from(request).with_patch(json_patch::diff(&before, &after)).map_err(|error| error.to_string())
-}
-
-/// Whether the commit's revision is stored, so that a pod that pins it waits for no fetch and no validator.
-fn is_built(context: &Context, set: &ConfigMapSet, sha: &str) -> bool {
-    let mut pins = set.status.iter().flat_map(|status| &status.pins);
-    let pinned = pins.find(|pin| pin.sha == sha).and_then(|pin| pin.revision.clone());
-    let revision = pinned.or_else(|| Some(remembered(set, sha)?.revision));
-    revision.is_some_and(|revision| context.revisions.get(&Key::of(&set.metadata).sibling(revision.as_str())).is_some())
 }
 
 async fn selecting(context: &Context, namespace: &str, labels: &Labels) -> Result<Vec<Arc<ConfigMapSet>>, String> {

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Shape, selects};
 use crate::api::{ConfigMapSet, RevisionName, keys};
@@ -23,9 +22,20 @@ pub struct View {
 impl View {
     /// From each set's view. What is absent is left out.
     pub fn annotation(views: &BTreeMap<&String, Self>) -> String {
-        let mut annotation = json!({});
-        json_patch::merge(&mut annotation, &json!(views));
-        annotation.to_string()
+        let views: BTreeMap<_, _> = views.iter().map(|(set, view)| (set, Sparse(view))).collect();
+        serde_json::to_string(&views).unwrap_or_default()
+    }
+}
+
+/// Annotations are compared as text, so another order would write every pod again.
+struct Sparse<'a>(&'a View);
+
+impl Serialize for Sparse<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let View { assigned, active, last_known_good, error } = self.0;
+        let revisions = [("assigned", assigned), ("active", active), ("lastKnownGood", last_known_good)];
+        let revisions = revisions.into_iter().filter_map(|(key, name)| Some((key, name.as_ref()?.as_str())));
+        out.collect_map(revisions.chain(error.as_deref().map(|error| ("error", error))))
     }
 }
 
@@ -66,5 +76,12 @@ mod tests {
     fn the_annotation_leaves_out_what_is_absent() {
         let (set, view) = ("web".to_owned(), View { active: "web-0b1c2d3e4f5a".parse().ok(), ..View::default() });
         assert_eq!(View::annotation(&[(&set, view)].into()), r#"{"web":{"active":"web-0b1c2d3e4f5a"}}"#);
+    }
+
+    #[test]
+    fn a_released_annotation_is_written_again_as_it_was() {
+        let released = r#"{"web":{"assigned":"web-111111111111","active":"web-222222222222","lastKnownGood":"web-333333333333","error":"full"}}"#;
+        let views: BTreeMap<String, View> = serde_json::from_str(released).unwrap();
+        assert_eq!(View::annotation(&views.iter().map(|(set, view)| (set, view.clone())).collect()), released);
     }
 }

@@ -22,6 +22,11 @@ pub fn one_line(text: &str, max_letters: usize) -> String {
     line
 }
 
+/// Twelve hex digits that change when `value` does.
+pub fn fingerprint(value: &impl serde::Serialize) -> String {
+    FileHash::of(&serde_json::to_vec(value).unwrap_or_default()).to_string()[..12].to_owned()
+}
+
 /// Plain files from `(path, text)` pairs.
 #[cfg(test)]
 pub fn text_files(files: &[(&str, &str)]) -> Files {

@@ -14,6 +14,7 @@ use crate::api::{ConfigMapSetStatus, SourceReason};
 const TRUE: &str = "True";
 const FALSE: &str = "False";
 const UNKNOWN: &str = "Unknown";
+const INJECTION_PENDING: &str = "InjectionPending";
 /// Only another commit or spec cures these. The other faults of a source are waited out.
 const LASTING: [SourceReason; 5] = [
     SourceReason::PathNotFound,
@@ -39,7 +40,7 @@ pub fn update(scene: &Scene, waiting: &BTreeMap<String, String>, status: &mut Co
     if source_state != TRUE && !outage {
         obstacles.push(source.clone());
     }
-    obstacles.extend(input.injection_pending.map(|why| Finding::new("InjectionPending", why)));
+    obstacles.extend(input.injection_pending.map(|why| Finding::new(INJECTION_PENDING, why)));
     obstacles.extend(scene.obstacles(waiting));
     let stall = obstacles.iter().find(|finding| finding.stalled);
     let headline = obstacles.first().cloned().unwrap_or_else(|| scene.all_well());
@@ -87,6 +88,12 @@ pub fn update(scene: &Scene, waiting: &BTreeMap<String, String>, status: &mut Co
         stalled,
     ];
     notices
+}
+
+/// Whether the status proves that the set's new pods were being injected. A fault of the source would hide that.
+pub fn shows_injection(status: &ConfigMapSetStatus) -> bool {
+    let conditions = status.condition("Ready").zip(status.condition("SourceReady"));
+    conditions.is_some_and(|(ready, source)| ready.reason != INJECTION_PENDING && ready.reason != source.reason)
 }
 
 fn source(input: &Input, status: &ConfigMapSetStatus) -> (&'static str, Finding) {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::ledger::{Ledger, MAIN};
 use super::model::{Assignment, PodState};
-use super::pins::Pins;
+use super::pins::{Pins, known_pin};
 use super::seating::selected_by;
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, RevisionName};
 
@@ -14,7 +14,7 @@ pub fn without_leader(set: &ConfigMapSet, pod: &PodState, now: Timestamp) -> Res
     let status = set.status.clone().unwrap_or_default();
     let ledger = Ledger::open(set, &status, now);
     let (revision, version) = match &pod.pin {
-        Some(sha) => (pinned(&status, sha)?, None),
+        Some(sha) => (known_pin(set, sha).map_or_else(|| pinned(&status, sha), Ok)?, None),
         None => {
             let index = selected_by(&set.spec, pod).unwrap_or(MAIN);
             (safest(&ledger, index)?.clone(), ledger.tracks[index].name.clone())

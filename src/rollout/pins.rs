@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::model::Input;
+use super::recall::remembered;
 use super::text::clip;
-use crate::api::{ConfigMapSetStatus, PinStatus, RevisionName, is_commit_prefix};
+use crate::api::{ConfigMapSet, ConfigMapSetStatus, PinStatus, RevisionName, is_commit_prefix};
 
 const MAX_LISTED: usize = 64;
 const MAX_ERROR: usize = 512;
@@ -41,13 +42,21 @@ impl Pins {
     }
 }
 
+/// The revision of a pinned commit, if the status alone tells. Any replica can then serve it at once.
+pub fn known_pin(set: &ConfigMapSet, sha: &str) -> Option<RevisionName> {
+    let recorded = set.status.as_ref()?.pins.iter().find(|pin| pin.sha == sha);
+    recorded.and_then(|pin| pin.revision.clone()).or_else(|| Some(remembered(set, sha)?.revision))
+}
+
 fn look_up(input: &Input, status: &ConfigMapSetStatus, sha: &str) -> PinStatus {
     let known = status.pins.iter().find(|pin| pin.sha == sha).cloned().unwrap_or_default();
     let mut pin = PinStatus { sha: sha.into(), replicas: 0, ..known };
-    match input.sources.pins.get(sha) {
+    // The source may be busy with a validator for minutes.
+    let recalled = || remembered(input.set, sha).filter(|known| input.stored.contains(&known.revision)).map(Ok);
+    match input.sources.pins.get(sha).cloned().or_else(recalled) {
         Some(Ok(candidate)) => {
-            pin.commit.clone_from(&candidate.commit);
-            pin.revision = Some(candidate.revision.clone());
+            pin.commit = candidate.commit;
+            pin.revision = Some(candidate.revision);
             pin.error = None;
         }
         Some(Err(error)) => pin.error = Some(clip(&error.message, MAX_ERROR)),

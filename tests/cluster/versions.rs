@@ -90,11 +90,14 @@ fn rollout_undo_brings_back_image_and_config_together() {
 #[ignore = "needs a cluster"]
 fn pin_gets_the_quick_gate_only_if_its_commit_is_built() {
     let scene = Scene::new();
-    let [skipped, earlier] = ["skipped", "one"].map(|word| scene.repo.greet(word));
+    let [skipped, collected] = ["skipped", "one"].map(|word| scene.repo.greet(word));
     scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({})));
-    let head = scene.repo.greet("two");
-    scene.rolled_out("web", &head);
+    scene.apply_set(set("web", json!({"revisionHistoryLimit": 2})));
+    let [earlier, head] = ["two", "three"].map(|word| {
+        let commit = scene.repo.greet(word);
+        scene.rolled_out("web", &commit);
+        commit
+    });
     let has_probe = |sha: &str| {
         let pinned =
             with(template("web", json!({})), json!({"metadata": {"annotations": {"commit.cmset.dev/web": sha}}}));
@@ -102,7 +105,7 @@ fn pin_gets_the_quick_gate_only_if_its_commit_is_built() {
         pod["spec"]["initContainers"][0]["startupProbe"].is_object()
     };
 
-    eventually_eq("which pins get a probe", [false, false, true, true], || {
-        [&head, &earlier[..7], &skipped, "0000000"].map(has_probe)
+    eventually_eq("which pins get a probe", [false, false, true, true, true], || {
+        [&head, &earlier[..7], &collected, &skipped, "0000000"].map(has_probe)
     });
 }

@@ -23,7 +23,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 pub use peers::{Instruction, Seat};
 pub use repository::clear_repository_cache;
-pub use source::{Check, remembered};
+pub use source::Check;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -33,7 +33,6 @@ use self::turns::Turns;
 use super::cache::Key;
 use super::context::Context;
 use super::pod::PodInfo;
-use crate::revision::FileHash;
 
 /// How long a new leader lets running reloaders find it, before it takes them for silent.
 const ROLL_CALL: Duration = Duration::from_secs(4);
@@ -102,11 +101,6 @@ impl Term {
     pub fn end(&self) {
         *self.deadline.lock() = None;
     }
-}
-
-/// Twelve hex digits that change when `value` does.
-fn fingerprint(value: &impl serde::Serialize) -> String {
-    FileHash::of(&serde_json::to_vec(value).unwrap_or_default()).to_string()[..12].to_owned()
 }
 
 /// Runs for ever; dropping it stops every task of the term.

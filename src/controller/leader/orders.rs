@@ -15,33 +15,29 @@ pub fn secrets(set: &ConfigMapSet) -> impl Iterator<Item = &str> {
     headers.filter_map(|header| Some(header.value_from.as_ref()?.secret_key_ref.name.as_str()))
 }
 
-/// Returns how many connected pods have yet to put their revision in place.
+/// Returns how many of the orders are new.
 pub fn send(term: &Term, set: &ConfigMapSet, roster: &Roster, plan: &Plan) -> u32 {
     let name = set.name_any();
     let hook = hook(term, set);
     let decrypts = set.spec.decryption.is_some();
     let switching = next_to_switch(set, roster);
-    let mut changing = 0;
+    let mut given = 0;
     for member in &roster.members {
         let pod = &member.state;
         if let Some(reason) = plan.waiting.get(&pod.name) {
             term.instruct(member, &name, Instruction::Wait(reason.clone()));
         } else if let Some(assignment) = plan.assignments.get(&pod.name).or(pod.assignment.as_ref()) {
             let is_moved = pod.report.as_ref().and_then(|report| report.active.as_ref()) != Some(&assignment.revision);
-            changing += u32::from(is_moved && pod.connected);
             // A reloader that lost its checkpoint no longer knows whether its files were decrypted.
             let follows_spec = is_moved || pod.assignment.is_none() || switching == Some(&pod.name);
             let decrypted = if follows_spec { decrypts } else { member.decrypted };
             let is_impossible = matches!(hook, Hook::Signal { .. }) && !member.pod.shape.can_signal(&name, &set.spec);
             let hook = if is_impossible { Hook::None } else { hook.clone() };
-            term.instruct(
-                member,
-                &name,
-                Instruction::Assign(Box::new(Order { assignment: assignment.clone(), decrypted, hook })),
-            );
+            let order = Order { assignment: assignment.clone(), decrypted, hook };
+            given += u32::from(term.instruct(member, &name, Instruction::Assign(Box::new(order))));
         }
     }
-    changing
+    given
 }
 
 /// Turning decryption on or off changes the files and not the revision, so no rollout paces it. Pods follow one at

@@ -89,17 +89,20 @@ impl Term {
         }
     }
 
-    /// Does nothing if the pod has reconnected since the roster was taken: its new report calls for a new plan.
-    pub(super) fn instruct(&self, member: &Member, set: &str, instruction: Instruction) {
+    /// Returns whether it is news. It is dropped if the pod has reconnected since the roster was taken: its new report
+    /// calls for a new plan.
+    pub(super) fn instruct(&self, member: &Member, set: &str, instruction: Instruction) -> bool {
         let mut peers = self.peers.0.lock();
         let is_same_stream =
             |peer: &&mut Peer| member.stream.is_some() && peer.stream.map(|(number, _)| number) == member.stream;
-        let Some(peer) = peers.get_mut(&member.pod.uid).filter(is_same_stream) else { return };
-        if peer.instructions.get(set) != Some(&instruction) {
+        let Some(peer) = peers.get_mut(&member.pod.uid).filter(is_same_stream) else { return false };
+        let is_news = peer.instructions.get(set) != Some(&instruction);
+        if is_news {
             peer.instructions.insert(set.to_owned(), instruction);
             self.views.hold_back();
             self.context.signals.raise(&Topic::Orders(member.pod.key.clone()));
         }
+        is_news
     }
 
     pub(super) fn is_connected(&self, pod: &PodInfo) -> bool {

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::departures::Departures;
 use super::source::Resolved;
 use super::{RETRY, ROLL_CALL, Term, housekeeping, orders};
-use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, RevisionName, keys};
+use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, RevisionName};
 use crate::controller::cache::Key;
 use crate::controller::pod::PodInfo;
 use crate::controller::signals::{Listener, Topic, until};
@@ -43,19 +43,18 @@ pub async fn drive(term: &Term, key: &Key, mut resolved: watch::Receiver<Resolve
         listener.add(Topic::Class(set.spec.reloader_class_name.clone()));
         let began = Instant::now();
         let sources = resolved.borrow_and_update().of(&set);
-        let outcome = Box::pin(turn(term, set.clone(), &sources, &mut departures)).await;
-        let Outlook { patience, changing } = outcome.unwrap_or_else(|error| {
+        let outcome = Box::pin(turn(term, set, &sources, &mut departures)).await;
+        let outlook = outcome.unwrap_or_else(|error| {
             // A conflict means that a newer object is on its way from the watch.
             if !has_code(&error, 409) {
                 tracing::warn!(%error, "cannot write the status of ConfigMapSet {key}");
             }
-            Outlook { patience: Some(RETRY), changing: 0 }
+            Outlook { patience: Some(RETRY), orders: 0 }
         });
         drop(spending);
-        let due = patience.map(|patience| Instant::now() + patience);
+        let due = outlook.patience.map(|patience| Instant::now() + patience);
         tokio::select! {
-            () = rest(began.elapsed(), changing) => {}
-            () = steered(term, key, &set) => {}
+            () = rest(began.elapsed(), &outlook) => {}
             Ok(()) = resolved.changed() => {}
         }
         listener.wait_at_most(due.map(|due| due.saturating_duration_since(Instant::now()))).await;
@@ -64,28 +63,18 @@ pub async fn drive(term: &Term, key: &Key, mut resolved: watch::Receiver<Resolve
 
 /// Each report calls for a plan, and each plan looks at every pod. Resting in proportion gathers a burst of reports
 /// into a few plans and status writes, and leaves the time to their delivery.
-async fn rest(worked: Duration, changing: u32) {
-    match (worked * 3).min(LONGEST_REST).max((DELIVERY * changing).min(LONGEST_DELIVERY)) {
+async fn rest(worked: Duration, outlook: &Outlook) {
+    let delivery = (DELIVERY * outlook.orders).min(LONGEST_DELIVERY).min(outlook.patience.unwrap_or(Duration::MAX));
+    match (worked * 3).min(LONGEST_REST).max(delivery) {
         rest if rest < TIMER_TICK => tokio::task::yield_now().await,
         rest => tokio::time::sleep(rest).await,
     }
 }
 
-/// Returns when someone has changed the set's spec or made a request.
-async fn steered(term: &Term, key: &Key, planned: &ConfigMapSet) {
-    let listener = term.context.signals.listen([Topic::Set(key.clone())]);
-    let wishes = |set: &ConfigMapSet| (set.metadata.generation, set.annotations().get(keys::REQUEST).cloned());
-    while term.context.sets.get(key).is_some_and(|set| wishes(&set) == wishes(planned)) {
-        listener.wait().await;
-    }
-}
-
-/// A new leader would otherwise report every set as unready, only because it has not looked yet.
 async fn roll_call(term: &Term, key: &Key, listener: &Listener) {
     let is_awaited = |pod: &Arc<PodInfo>| pod.reloader_runs() && !term.is_connected(pod);
-    let is_early = |set: Arc<ConfigMapSet>| !term.coverage.is_known() || term.pods_of(&set).iter().any(is_awaited);
     let wait = async {
-        while term.context.sets.get(key).is_some_and(is_early) {
+        while term.context.sets.get(key).is_some_and(|set| term.pods_of(&set).iter().any(is_awaited)) {
             tokio::time::sleep(ROLL_CALL / 200).await;
             listener.wait().await;
         }
@@ -97,8 +86,8 @@ async fn roll_call(term: &Term, key: &Key, listener: &Listener) {
 struct Outlook {
     /// How long the plan holds if nothing changes.
     patience: Option<Duration>,
-    /// How many reloaders have a revision to put in place.
-    changing: u32,
+    /// How many orders it has given.
+    orders: u32,
 }
 
 async fn turn(
@@ -149,9 +138,9 @@ async fn turn(
             context.events.emit(set.object_ref(&()), notice.warning, &notice.reason, &notice.message);
         }
     }
-    let changing = orders::send(term, &set, &roster, &plan);
+    let orders = orders::send(term, &set, &roster, &plan);
     let retry = departures.replace(term, &roster, &plan.replacements).await;
-    Ok(Outlook { patience: [plan.look_again.map(until), retry].into_iter().flatten().min(), changing })
+    Ok(Outlook { patience: [plan.look_again.map(until), retry].into_iter().flatten().min(), orders })
 }
 
 /// A compare-and-swap, since the object carries the resourceVersion that the plan was made from.

@@ -18,6 +18,7 @@ use crate::controller::cache::Key;
 use crate::controller::signals::Topic;
 use crate::controller::{NAME, STREAM_PORT};
 use crate::inject::{TRUST, TRUST_ADDRESS_KEY, TRUST_CA_KEY, webhooks};
+use crate::rollout;
 use crate::store::{InTime, has_code};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -28,13 +29,13 @@ const LOOKUP_EVERY: Duration = Duration::from_secs(30);
 pub struct Coverage(Mutex<Option<HashMap<String, Result<(), String>>>>);
 
 impl Coverage {
-    pub fn is_known(&self) -> bool {
-        self.0.lock().is_some()
-    }
-
     /// Why the set's new pods would not be injected, if so.
     pub fn gap(&self, set: &ConfigMapSet) -> Option<String> {
-        let known = self.0.lock().as_ref().and_then(|sets| sets.get(set.metadata.uid.as_ref()?).cloned());
+        let known = match &*self.0.lock() {
+            Some(sets) => set.metadata.uid.as_ref().and_then(|uid| sets.get(uid)).cloned(),
+            // A new leader must not report every set as unready, only because it has not looked yet.
+            None => set.status.as_ref().is_some_and(rollout::shows_injection).then_some(Ok(())),
+        };
         known.unwrap_or_else(|| Err("the webhook does not cover this set yet".into())).err()
     }
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::pod::{CRASHES, revision};
 use super::world::World;
 use crate::api::SourceReason;
+use crate::rollout::{Candidate, known_pin, settings, without_leader};
 
 fn weights(a: u32, b: u32) -> Value {
     json!({"versions": [{"name": "a", "ref": {}, "weight": a}, {"name": "b", "ref": {}, "weight": b}]})
@@ -88,6 +89,30 @@ fn a_pinned_pod_waits_for_its_commit_and_stays_outside_rollouts() {
     world.until_stable(2);
     assert_eq!(world.spread(), [(2, 2), (5, 1)]);
     assert_eq!(world.status().pins[0].revision, Some(revision(5)));
+}
+
+#[test]
+fn a_pin_of_a_commit_in_the_history_needs_no_source_and_no_leader() {
+    let mut world = World::running(1, json!({}));
+    for content in [2, 3, 4] {
+        let candidate = Candidate { settings: settings(&world.set), ..world.commit(content) };
+        world.sources.main = Some(Ok(candidate));
+        world.until_stable(content);
+    }
+    world.stored.remove(&revision(3));
+    let [kept, collected] = ["c000002", "c000003"].map(|sha| {
+        let pod = &mut world.add_pod().seen;
+        pod.pin = Some(sha.into());
+        pod.clone()
+    });
+    assert_eq!(without_leader(&world.set, &kept, world.now).unwrap().revision, revision(2));
+
+    world.run(5);
+
+    assert_eq!(world.spread(), [(2, 1), (4, 1)]);
+    assert_eq!(Vec::from_iter(world.waiting.keys()), [&collected.name]);
+    world.edit(json!({"source": {"git": {"path": "elsewhere"}}}));
+    assert_eq!(known_pin(&world.set, "c000004"), None);
 }
 
 #[test]

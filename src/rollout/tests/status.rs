@@ -5,6 +5,7 @@ use serde_json::json;
 use super::pod::CRASHES;
 use super::world::World;
 use crate::api::SourceReason;
+use crate::rollout::shows_injection;
 use crate::rollout::{Sources, advise};
 
 fn conditions(world: &World) -> [bool; 4] {
@@ -130,4 +131,18 @@ fn a_rejection_names_the_commit_that_brought_the_revision() {
     world.run(10);
     assert_eq!(world.status().rejected[0].commit, culprit.commit);
     assert!(world.message().starts_with("commit c000900"), "{}", world.message());
+}
+
+#[test]
+fn a_status_shows_injection_only_when_nothing_could_hide_its_lack() {
+    let mut world = World::new(json!({}));
+    world.injection_pending = Some("no webhook");
+    world.tick();
+    assert_eq!((world.reason(), shows_injection(world.status())), ("Resolving", false));
+    world.push(1);
+    world.tick();
+    assert_eq!((world.reason(), shows_injection(world.status())), ("InjectionPending", false));
+    world.injection_pending = None;
+    world.tick();
+    assert!(shows_injection(world.status()));
 }

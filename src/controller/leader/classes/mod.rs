@@ -12,10 +12,11 @@ use tokio::time::{sleep, sleep_until};
 
 use self::fleet::Fleet;
 use super::condition::condition;
-use super::{RETRY, ROLL_CALL, Term, fingerprint};
+use super::{RETRY, ROLL_CALL, Term};
 use crate::api::{Halt, ReloaderClass, ReloaderClassStatus, keys};
 use crate::controller::cache::Key;
 use crate::controller::signals::Topic;
+use crate::revision::fingerprint;
 use crate::rollout::upgrade::{self, Input, Plan, Stage};
 use crate::store::{InTime, has_code};
 

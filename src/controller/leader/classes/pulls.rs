@@ -9,9 +9,10 @@ use kube::ResourceExt;
 use kube::api::PostParams;
 
 use crate::api::{ReloaderClass, keys};
-use crate::controller::leader::{Term, fingerprint};
+use crate::controller::leader::Term;
 use crate::controller::pod::PodInfo;
 use crate::inject::{Sidecar, predownload_pod};
+use crate::revision::fingerprint;
 use crate::rollout::upgrade::Pull;
 use crate::store::{self, InTime, has_code};
 

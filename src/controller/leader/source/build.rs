@@ -13,11 +13,11 @@ use super::stored::Stored;
 use crate::api::{CommitId, ConfigMapSet, ConfigRevision, RevisionName, SourceError, SourceReason, Validator, keys};
 use crate::controller::cache::Key;
 use crate::controller::contents::{Content, identities};
+use crate::controller::leader::Term;
 use crate::controller::leader::repository::Repository;
 use crate::controller::leader::turns::Turn;
-use crate::controller::leader::{Term, fingerprint};
 use crate::git::{Built, Footprint};
-use crate::revision::{Files, Manifest, Selection, decrypt, format_size, validate};
+use crate::revision::{Files, Manifest, Selection, decrypt, fingerprint, format_size, validate};
 use crate::store::{InTime, Packed, has_code};
 
 /// For a failure whose cause is not in the commit.

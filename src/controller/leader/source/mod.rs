@@ -10,7 +10,6 @@ mod stored;
 use std::collections::BTreeSet;
 
 pub use check::Check;
-pub use resolver::remembered;
 use tokio::sync::watch;
 
 use self::resolver::Resolver;
