@@ -17,6 +17,7 @@ use crate::revision::{FileHash, Files, Manifest, decrypt};
 
 /// Past this, the revisions that were asked for longest ago are dropped. They can be read from the cluster again.
 const MAX_BYTES: usize = 128 << 20;
+const SLOT_BYTES: usize = 512;
 const CONCURRENT_LOADS: usize = 2;
 /// So that a thousand pods that ask for a lost revision cause one look-up.
 const FAILURE_MEMORY: Duration = Duration::from_secs(1);
@@ -58,18 +59,10 @@ impl Content {
     }
 }
 
-/// The set's uid keeps a set from reading what an earlier one of its name decrypted.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Id {
-    set: String,
     revision: RevisionName,
     decrypted: bool,
-}
-
-impl Id {
-    fn new(set: &ConfigMapSet, revision: &RevisionName, decrypted: bool) -> Self {
-        Self { set: set.uid().unwrap_or_default(), revision: revision.clone(), decrypted }
-    }
 }
 
 struct Slot {
@@ -78,8 +71,57 @@ struct Slot {
     time: Instant,
 }
 
+impl Slot {
+    /// A failure counts too, so that those of deleted sets cannot pile up.
+    fn size(&self) -> usize {
+        self.outcome.as_ref().map_or_else(|error| error.len() + SLOT_BYTES, |content| content.size)
+    }
+}
+
+#[derive(Default)]
+struct Slots {
+    /// By the set's uid, which keeps a set from reading what an earlier one of its name decrypted.
+    of_sets: HashMap<String, HashMap<Id, Slot>>,
+    size: usize,
+}
+
+impl Slots {
+    fn recall(&mut self, set: &str, id: &Id) -> Option<Result<Arc<Content>, String>> {
+        let slot = self.of_sets.get_mut(set)?.get_mut(id)?;
+        if slot.outcome.is_ok() {
+            slot.time = Instant::now();
+        }
+        (slot.time.elapsed() < FAILURE_MEMORY).then(|| slot.outcome.clone())
+    }
+
+    fn remember(&mut self, set: &str, id: Id, outcome: Result<Arc<Content>, String>) {
+        let slot = Slot { outcome, time: Instant::now() };
+        self.remove(set, |other| *other == id);
+        while self.size + slot.size() > MAX_BYTES
+            && let Some((set, oldest)) = self.oldest()
+        {
+            self.remove(&set, |other| *other == oldest);
+        }
+        self.size += slot.size();
+        self.of_sets.entry(set.to_owned()).or_default().insert(id, slot);
+    }
+
+    fn oldest(&self) -> Option<(String, Id)> {
+        let all = self.of_sets.iter().flat_map(|(set, slots)| slots.iter().map(move |(id, slot)| (set, id, slot.time)));
+        all.min_by_key(|(_, _, time)| *time).map(|(set, id, _)| (set.clone(), id.clone()))
+    }
+
+    fn remove(&mut self, set: &str, goes: impl Fn(&Id) -> bool) {
+        let Some(slots) = self.of_sets.get_mut(set) else { return };
+        self.size -= slots.extract_if(|id, _| goes(id)).map(|(_, slot)| slot.size()).sum::<usize>();
+        if slots.is_empty() {
+            self.of_sets.remove(set);
+        }
+    }
+}
+
 pub struct Contents {
-    slots: Mutex<HashMap<Id, Slot>>,
+    slots: Mutex<Slots>,
     loads: Semaphore,
 }
 
@@ -92,12 +134,13 @@ impl Default for Contents {
 impl Contents {
     /// Keeps what was just built, so that the first pod need not wait for the API server.
     pub fn insert(&self, set: &ConfigMapSet, revision: &RevisionName, content: Arc<Content>) {
-        self.remember(Id::new(set, revision, set.spec.decryption.is_some()), Ok(content));
+        let id = Id { revision: revision.clone(), decrypted: set.spec.decryption.is_some() };
+        self.slots.lock().remember(&set.uid().unwrap_or_default(), id, Ok(content));
     }
 
     /// Drops a set's contents, but for those that `keep` names.
     pub fn forget(&self, set_uid: &str, keep: impl Fn(&RevisionName) -> bool) {
-        self.slots.lock().retain(|id, _| id.set != set_uid || keep(&id.revision));
+        self.slots.lock().remove(set_uid, |id| !keep(&id.revision));
     }
 
     pub async fn get(
@@ -107,37 +150,18 @@ impl Contents {
         revision: &RevisionName,
         decrypted: bool,
     ) -> Result<Arc<Content>, String> {
-        let id = Id::new(set, revision, decrypted);
-        if let Some(known) = self.recall(&id) {
+        let (uid, id) = (set.uid().unwrap_or_default(), Id { revision: revision.clone(), decrypted });
+        let recall = || self.slots.lock().recall(&uid, &id);
+        if let Some(known) = recall() {
             return known;
         }
         let _turn = self.loads.acquire().await;
-        if let Some(known) = self.recall(&id) {
+        if let Some(known) = recall() {
             return known;
         }
         let outcome = load(context, set, revision, decrypted).await.map(Arc::new).map_err(|error| error.to_string());
-        self.remember(id, outcome.clone());
+        self.slots.lock().remember(&uid, id, outcome.clone());
         outcome
-    }
-
-    fn recall(&self, id: &Id) -> Option<Result<Arc<Content>, String>> {
-        let mut slots = self.slots.lock();
-        let slot = slots.get_mut(id)?;
-        if slot.outcome.is_ok() {
-            slot.time = Instant::now();
-        }
-        (slot.time.elapsed() < FAILURE_MEMORY).then(|| slot.outcome.clone())
-    }
-
-    fn remember(&self, id: Id, outcome: Result<Arc<Content>, String>) {
-        let mut slots = self.slots.lock();
-        slots.retain(|_, slot| slot.outcome.is_ok() || slot.time.elapsed() < FAILURE_MEMORY);
-        slots.insert(id, Slot { outcome, time: Instant::now() });
-        let size = |slot: &Slot| slot.outcome.as_ref().map_or(0, |content| content.size);
-        while slots.len() > 1 && slots.values().map(size).sum::<usize>() > MAX_BYTES {
-            let Some(oldest) = slots.iter().min_by_key(|(_, slot)| slot.time).map(|(id, _)| id.clone()) else { break };
-            slots.remove(&oldest);
-        }
     }
 }
 
@@ -173,6 +197,26 @@ async fn load(
 mod tests {
     use super::*;
     use crate::revision::text_files;
+
+    #[test]
+    fn the_content_asked_for_longest_ago_makes_room() {
+        let manifest = Manifest::default();
+        let empty = || Content::new(manifest.digest(), &Files::new(), manifest.clone()).unwrap();
+        let half = Arc::new(Content { size: MAX_BYTES / 2, ..empty() });
+        let id = Id { revision: RevisionName::new("web", &manifest.digest()), decrypted: false };
+        let mut slots = Slots::default();
+        for set in ["asked", "idle", "idle"] {
+            slots.remember(set, id.clone(), Ok(half.clone()));
+        }
+        slots.of_sets.get_mut("idle").unwrap().get_mut(&id).unwrap().time -= Duration::from_millis(500);
+        slots.recall("asked", &id);
+
+        slots.remember("new", id.clone(), Ok(half));
+
+        assert_eq!(["asked", "idle", "new"].map(|set| slots.recall(set, &id).is_some()), [true, false, true]);
+        ["asked", "new"].into_iter().for_each(|set| slots.remove(set, |_| true));
+        assert_eq!((slots.size, slots.of_sets.len()), (0, 0));
+    }
 
     #[test]
     fn a_piece_runs_across_files_and_stops_at_its_size() {

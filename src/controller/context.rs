@@ -1,6 +1,6 @@
 //! What every task of a replica shares: the client, the caches, and who leads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::api::{ObjectMeta, PartialObjectMeta};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -67,7 +68,13 @@ pub struct Context {
     pub webhooks: Cache<MutatingWebhookConfiguration>,
     credentials: Cache<Credential>,
     selectors: Selectors,
+    /// By namespace, what its revisions take in the cluster. Forged sizes cannot overflow it.
+    stored_bytes: Mutex<HashMap<String, u128>>,
     serving: AtomicBool,
+}
+
+fn stored_size(revision: Option<&ConfigRevision>) -> u128 {
+    revision.map_or(0, |revision| revision.spec.stored_size.unsigned_abs().into())
 }
 
 pub fn named(name: &str) -> Config {
@@ -106,6 +113,7 @@ impl Context {
             webhooks: Cache::default(),
             credentials: Cache::default(),
             selectors: Selectors::default(),
+            stored_bytes: Mutex::default(),
             serving: AtomicBool::new(false),
         });
         tasks.spawn(publisher);
@@ -179,6 +187,7 @@ impl Context {
                 raise(Topic::Class(key.name.clone()));
             }),
             self.revisions.follow::<Guarded<ConfigRevision>>(self.everywhere(), of_sets(), |key, before, after| {
+                self.recount(&key.namespace, before, after);
                 stored_changed(key, after.or(before).map(Resource::meta));
             }),
             self.chunks.follow::<Chunk>(self.everywhere(), of_sets(), |key, before, after| {
@@ -191,6 +200,18 @@ impl Context {
                 raise(Topic::Scope)
             }),
         );
+    }
+
+    fn recount(&self, namespace: &str, before: Option<&ConfigRevision>, after: Option<&ConfigRevision>) {
+        let mut totals = self.stored_bytes.lock();
+        let total = (totals.remove(namespace).unwrap_or(0) + stored_size(after)).saturating_sub(stored_size(before));
+        totals.extend((total > 0).then(|| (namespace.to_owned(), total)));
+    }
+
+    /// What the other revisions of its namespace take in the cluster.
+    pub fn stored_beside(&self, revision: &Key) -> u128 {
+        let total = self.stored_bytes.lock().get(&revision.namespace).copied().unwrap_or(0);
+        total.saturating_sub(stored_size(self.revisions.get(revision).as_deref()))
     }
 
     pub async fn warmed_up(&self) {

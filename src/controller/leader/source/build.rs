@@ -187,14 +187,7 @@ async fn prepare(term: &Term, set: &ConfigMapSet, origin: Origin<'_>) -> Result<
 
 fn check_room(term: &Term, set: &Key, revision: &RevisionName, packed: &Packed) -> Result<(), Failure> {
     let limit = term.context.settings.max_namespace_size;
-    let others = term
-        .context
-        .revisions
-        .in_namespace(&set.namespace, |other| other.metadata.name.as_deref() != Some(revision.as_str()))
-        .into_iter();
-    let total = others
-        .fold(packed.archive.len() as u64, |total, other| total.saturating_add(other.spec.stored_size.unsigned_abs()));
-    if total <= limit {
+    if term.context.stored_beside(&set.sibling(revision.as_str())) + packed.archive.len() as u128 <= limit.into() {
         return Ok(());
     }
     let message = format!(
