@@ -10,6 +10,10 @@ pub const SET: &str = "cmset.dev/set";
 pub const SYNC_REQUESTED_AT: &str = "cmset.dev/sync-requested-at";
 /// ConfigMapSet annotation: a promote, retry or rollback.
 pub const REQUEST: &str = "cmset.dev/request";
+/// ConfigMapSet annotation: why the pin changes in the same write. The webhook moves it into the history.
+pub const REASON: &str = "cmset.dev/reason";
+/// ConfigMapSet annotation, written by the webhook: the latest actions with their users, each signed.
+pub const ACTIONS: &str = "cmset.dev/actions";
 /// Pod annotation: what each set's reloader last reported.
 pub const POD_STATUS: &str = "cmset.dev/status";
 /// Pod annotation: the record of restarts in place.

@@ -2,9 +2,11 @@
 
 #![expect(clippy::duplicated_attributes, reason = "two printer columns may have one type")]
 
+mod change;
 mod class;
 mod crds;
 mod duration;
+mod history;
 mod ids;
 pub mod keys;
 mod load;
@@ -20,9 +22,11 @@ mod set;
 mod source;
 mod status;
 
+pub use change::*;
 pub use class::*;
 pub use crds::crds;
 pub use duration::Duration;
+pub use history::*;
 pub use ids::*;
 pub use load::*;
 pub use probe::*;

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Change;
+
 /// The reason of a false `SourceReady` condition, and of its event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SourceReason {
@@ -20,6 +22,8 @@ pub enum SourceReason {
     VerificationFailed,
     DecryptionFailed,
     TooLarge,
+    /// The API server did not take the revision, which says nothing about the commit.
+    StorageFailed,
 }
 
 impl std::fmt::Display for SourceReason {
@@ -35,6 +39,15 @@ pub struct SourceError {
     pub reason: SourceReason,
     pub message: String,
     pub pause: Option<Pause>,
+    /// The commit whose content is at fault, if any.
+    pub culprit: Option<Box<Culprit>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Culprit {
+    pub change: Change,
+    /// Whether it came after the ref last gave a revision. If not, the spec or a Secret brought the fault.
+    pub is_new: bool,
 }
 
 /// Why a server must be left alone for a while.
@@ -47,6 +60,6 @@ pub enum Pause {
 
 impl SourceReason {
     pub fn because(self, message: impl Into<String>) -> SourceError {
-        SourceError { reason: self, message: message.into(), pause: None }
+        SourceError { reason: self, message: message.into(), pause: None, culprit: None }
     }
 }

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::RevisionName;
 
 const MAX_NONCE: usize = 64;
+/// In bytes, for the `--reason` of an action.
+pub const MAX_REASON: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +23,9 @@ pub struct Request {
     /// For rollback: where to go back to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub to: Option<RevisionName>,
+    /// Why, for the history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// Tells this request from every other. Each is handled once.
     pub nonce: String,
 }

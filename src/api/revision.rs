@@ -28,7 +28,7 @@ pub struct ConfigRevisionSpec {
     /// The identity of the files.
     #[schemars(length(max = 71), pattern("^sha256:[0-9a-f]{64}$"))]
     pub digest: Digest,
-    /// The first commit that gave these files; absent when they came from a ConfigMap.
+    /// The commit that first changed the files to these; absent when they came from a ConfigMap.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 40), pattern("^[0-9a-f]{40}$"))]
     pub commit: Option<CommitId>,

@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CommitId, RevisionName};
+use super::{Change, CommitId, HistoryEntry, Outcome, Refusal, RevisionName};
 
 /// What the source gives, and how far it has spread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -63,6 +63,18 @@ pub struct ConfigMapSetStatus {
     /// Revisions that are not tried again until `cmset retry` or a new pin; the newest 100, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<Rejection>,
+    /// For each ref that gives no revision because of what a commit holds, that commit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Refusal>,
+    /// New pods that the webhook refuses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused_pods: Option<RefusedPods>,
+    /// The revisions that pods have in place, oldest first; at most 64.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub running: Vec<Running>,
+    /// Where the controller's Lease is, by which `cmset status` tells whether it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller_namespace: Option<String>,
     /// The nonce of the last request in the annotation `cmset.dev/request` that was handled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_handled_request: Option<String>,
@@ -97,6 +109,7 @@ impl ConfigMapSetStatus {
             current_step: self.current_step,
             step_started_at: self.step_started_at,
             progress: self.progress.clone(),
+            change: self.history.first().filter(|it| Some(&it.revision) == self.target_revision.as_ref()).cloned(),
         };
         std::iter::once(main).chain(self.versions.iter().cloned()).collect()
     }
@@ -113,6 +126,23 @@ impl ConfigMapSetStatus {
         let kept = self.history.iter().filter(|entry| entry.outcome == Outcome::Stable);
         let mut earlier = self.stable_revision.iter().chain(kept.chain(&self.history).map(|entry| &entry.revision));
         earlier.find(|earlier| Some(*earlier) != revision)
+    }
+
+    /// The newest change that gave `revision`, if the status still has one.
+    pub fn change_to(&self, revision: &RevisionName) -> Option<&Change> {
+        let mut entries = self.history.iter().chain(self.versions.iter().filter_map(|it| it.change.as_ref()));
+        entries.find(|entry| entry.revision == *revision).map(|entry| &entry.change)
+    }
+
+    /// The main version's changes since its stable revision, newest first.
+    pub fn unproved(&self) -> &[HistoryEntry] {
+        let stable = self.history.iter().position(|entry| Some(&entry.revision) == self.stable_revision.as_ref());
+        &self.history[..stable.unwrap_or(self.history.len())]
+    }
+
+    /// The main version's refused commit.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.refused.iter().find(|refusal| refusal.version.is_none())
     }
 
     pub fn rejection(&self, revision: &RevisionName) -> Option<&Rejection> {
@@ -150,6 +180,9 @@ pub struct VersionStatus {
     /// What a new leader needs to carry on its rollout.
     #[serde(default, skip_serializing_if = "Progress::is_empty")]
     pub progress: Progress,
+    /// The change that gave its target, with the fields of `history`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<HistoryEntry>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -176,6 +209,33 @@ pub struct Progress {
     /// During steps, how many pods may have been given the target, heard from or not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub given: Option<i32>,
+    /// With steps, how many pods may be on a revision that has not passed its trial, heard from or not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub off_stable: Option<i32>,
+    /// Earlier targets that reached every pod, oldest first. Each becomes stable when its trial would have ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overtaken: Vec<Overtaken>,
+    /// The target had been rejected together with another set's, and is being tried once more.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub second_try: bool,
+    /// When the stable revision passed its trial.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub stable_at: Option<Timestamp>,
+    /// Since when pods have been crashing on it, if that began within an hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub failing_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Overtaken {
+    /// The revision.
+    pub revision: RevisionName,
+    /// When its last pod was Ready.
+    #[schemars(with = "String")]
+    pub reached_at: Timestamp,
 }
 
 impl Progress {
@@ -208,7 +268,7 @@ pub struct PinStatus {
 pub struct Rejection {
     /// The revision that no pod is given.
     pub revision: RevisionName,
-    /// The commit that gave it.
+    /// The commit that changed the files to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<CommitId>,
     /// What went wrong.
@@ -217,6 +277,28 @@ pub struct Rejection {
     /// A person asked for the rollback, so pods go back whatever `autoRollback` says.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub requested: bool,
+    /// When it was rejected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub at: Option<Timestamp>,
+    /// It failed its second try too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub second_try: bool,
+    /// Other sets' revisions that were on trial in the pod that failed, and may be the cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspects: Vec<Suspect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Suspect {
+    /// The other set.
+    pub set: String,
+    /// Its revision.
+    pub revision: RevisionName,
+    /// That revision had failed before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub second_try: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -228,35 +310,29 @@ pub struct RequestResult {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct HistoryEntry {
-    /// The commit; absent for a ConfigMap source.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub commit: Option<CommitId>,
-    /// The revision that it gave.
+pub struct Running {
+    /// The revision.
     pub revision: RevisionName,
-    /// The commit's author.
-    #[serde(default)]
-    pub author: String,
-    /// The first line of its message.
-    #[serde(default)]
-    pub subject: String,
-    /// The commit's time.
+    /// The pods that have it in place.
+    pub pods: i32,
+    /// Since when some pod has had it.
     #[schemars(with = "String")]
-    pub time: Timestamp,
-    /// A fingerprint of the source settings that built the revision.
-    #[serde(default)]
-    pub settings: String,
-    /// Progressing, Stable, Rejected, or Superseded by another commit before its trial ended.
-    #[serde(default)]
-    pub outcome: Outcome,
+    pub since: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Outcome {
-    #[default]
-    Progressing,
-    Stable,
-    Rejected,
-    Superseded,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RefusedPods {
+    /// Their workload, such as `ReplicaSet web`, or the one pod.
+    pub workload: String,
+    /// What the webhook answered.
+    pub message: String,
+    /// The generation of the spec that refuses them.
+    pub generation: i64,
+    /// When the first was refused.
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    /// When this lapses, unless the workload tries again.
+    #[schemars(with = "String")]
+    pub until: Timestamp,
 }

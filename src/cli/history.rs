@@ -34,17 +34,17 @@ fn render(status: &ConfigMapSetStatus, now: Timestamp) -> String {
         let style = match entry.outcome {
             Outcome::Progressing => Style::Yellow,
             Outcome::Stable => Style::Green,
-            Outcome::Rejected => Style::Red,
+            Outcome::Rejected | Outcome::Refused => Style::Red,
             Outcome::Superseded => Style::Faint,
         };
         vec![
-            plain(entry.commit.as_ref().map_or("", |commit| commit.short())),
+            plain(entry.change.commit.as_ref().map_or("", |commit| commit.short())),
             plain(&entry.revision),
             (style, format!("{:?}", entry.outcome)),
             (Style::Bold, roles.join(", ")),
-            plain(ago(entry.time, now)),
-            plain(one_line(&entry.author, 24)),
-            plain(&entry.subject),
+            plain(ago(entry.change.time, now)),
+            plain(one_line(&entry.change.author, 24)),
+            plain(&entry.change.subject),
         ]
     };
     let rows: Vec<_> = status.history.iter().enumerate().map(row).collect();

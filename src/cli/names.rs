@@ -10,7 +10,7 @@ use crate::api::{CommitId, ConfigMapSetStatus, ConfigRevision, RevisionName, is_
 pub fn commits(status: &ConfigMapSetStatus) -> impl Iterator<Item = (CommitId, RevisionName)> {
     let targets = status.all_versions().into_iter().map(|version| (version.commit, version.target_revision));
     let pins = status.pins.iter().map(|pin| (pin.commit.clone(), pin.revision.clone()));
-    let history = status.history.iter().map(|entry| (entry.commit.clone(), Some(entry.revision.clone())));
+    let history = status.history.iter().map(|entry| (entry.change.commit.clone(), Some(entry.revision.clone())));
     targets.chain(pins).chain(history).filter_map(|(commit, revision)| commit.zip(revision))
 }
 

@@ -75,8 +75,8 @@ async fn set_pin(remote: &Remote, args: &ChangeArgs, sha: Option<&str>) -> anyho
 
 fn target(status: &ConfigMapSetStatus) -> String {
     let (Some(commit), Some(revision)) = (&status.commit, &status.target_revision) else { return String::new() };
-    let entry = status.history.iter().find(|entry| entry.commit.as_ref() == Some(commit));
-    let subject = entry.map(|entry| format!(" \"{}\"", entry.subject)).unwrap_or_default();
+    let entry = status.history.iter().find(|entry| entry.change.commit.as_ref() == Some(commit));
+    let subject = entry.map(|entry| format!(" \"{}\"", entry.change.subject)).unwrap_or_default();
     let rejected = status.rejection(revision).map_or("", |_| ", which stays rejected until `cmset retry`");
     format!(": its target is {revision}, from commit {}{subject}{rejected}", commit.short())
 }

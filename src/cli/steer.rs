@@ -91,9 +91,12 @@ impl Args {
             let status = remote.get().await?.status.unwrap_or_default();
             let (revision, _) = self.position(&status)?;
             let nonce = format!("{:016x}", fastrand::u64(..));
-            let request =
-                complete(remote, &status, Request { action, revision, step: None, full: false, to: None, nonce })
-                    .await?;
+            let request = complete(
+                remote,
+                &status,
+                Request { action, revision, step: None, full: false, to: None, reason: None, nonce },
+            )
+            .await?;
             let message = self.deliver(remote, &request).await?;
             self.change.target.report(&message, json!({"request": request}))
         })

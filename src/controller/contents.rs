@@ -175,7 +175,7 @@ pub fn identities(context: &Context, set: &ConfigMapSet) -> Result<Option<Vec<Ve
     Ok(Some(secret.values.values().cloned().collect()))
 }
 
-async fn load(
+pub async fn load(
     context: &Context,
     set: &ConfigMapSet,
     revision: &RevisionName,

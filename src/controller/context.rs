@@ -173,6 +173,9 @@ impl Context {
         let set_changed = |key: &Key, before: Option<&ConfigMapSet>, after: Option<&ConfigMapSet>| {
             self.selectors.replace(key, before.map(|set| &set.spec.selector), after.map(|set| &set.spec.selector));
             raise(Topic::Set(key.clone()));
+            if before.map(ResourceExt::uid) != after.map(ResourceExt::uid) {
+                raise(Topic::Existence(key.clone()));
+            }
             let scope = |set: &ConfigMapSet| (set.uid(), set.spec.reloader_class_name.clone());
             if before.map(scope) != after.map(scope) {
                 raise(Topic::Scope);
@@ -191,7 +194,10 @@ impl Context {
             self.repositories.follow::<Guarded<ConfigRepository>>(
                 self.everywhere(),
                 Config::default(),
-                |key, _, after| {
+                |key, before, after| {
+                    if before.is_some_and(|it| it.spec.suspend) != after.is_some_and(|it| it.spec.suspend) {
+                        raise(Topic::Suspension(key.clone()));
+                    }
                     raise(Topic::Repository(key.clone()));
                     if after.is_none() {
                         raise(Topic::Presence(key.clone()));

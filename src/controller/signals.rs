@@ -17,6 +17,8 @@ pub enum Topic {
     /// Whether this set's new pods are injected changed.
     CoverageOf(Key),
     Set(Key),
+    /// A set of this name was made or deleted.
+    Existence(Key),
     /// A pod that this set selects changed, or reported.
     PodsOf(Key),
     /// The commits that this set's pods pin changed.
@@ -35,6 +37,8 @@ pub enum Topic {
     Class(String),
     Secret(Key),
     Repository(Key),
+    /// This repository was suspended or resumed.
+    Suspension(Key),
     /// This repository came or went.
     Presence(Key),
 }

@@ -9,7 +9,7 @@ use git2::{Oid, Repository};
 
 use super::missing::{Item, Missing, Pointer};
 use super::tree::{Blob, Break, Folder, Node, Reader, found, name_of};
-use super::{Built, Fault, Recipe};
+use super::{Built, Fault, Footprint, Recipe};
 use crate::api::SourceReason::{EmptySource, FetchFailed, InvalidContent, PathNotFound};
 use crate::revision::{File, Files, Globs, Kind, Limits, check_path};
 
@@ -17,6 +17,9 @@ use crate::revision::{File, Files, Globs, Kind, Limits, check_path};
 const SPARE_DEPTH: usize = 64;
 
 const SUBMODULES_CURE: &str = "set the repository's submodules (--submodules)";
+
+/// Each file's path, id and executable bit; and then each schema's.
+pub type Ids = [Vec<(String, Oid, bool)>; 2];
 
 pub struct Build<'a> {
     pub repository: &'a Repository,
@@ -47,8 +50,9 @@ impl Build<'_> {
         }
     }
 
-    pub fn run(&self) -> Result<Built, Fault> {
-        let (Recipe { selection, schemas, linked }, origin) = (self.recipe, self.origin);
+    /// Finds the selected files.
+    fn select(&self) -> Result<Walk<'_>, Fault> {
+        let (Recipe { selection, linked, .. }, origin) = (self.recipe, self.origin);
         let globs = |texts| Globs::new(texts).map_err(|problem| InvalidContent.because(problem));
         let mut walk = Walk {
             reader: Reader::new(self.repository, self.tree, self.limits, linked.submodules),
@@ -65,6 +69,22 @@ impl Build<'_> {
         }
         // An overlay that has yet to arrive may replace any file.
         all_there(&mut walk.reader)?;
+        Ok(walk)
+    }
+
+    /// What a build would read, without reading it.
+    pub fn ids(&self) -> Result<(Ids, Option<Footprint>), Fault> {
+        let mut walk = self.select()?;
+        let schemas = walk.schemas(&self.recipe.schemas)?;
+        all_there(&mut walk.reader)?;
+        let ids =
+            |blobs: BTreeMap<String, Blob>| blobs.into_iter().map(|(path, it)| (path, it.id, it.executable)).collect();
+        Ok(([ids(walk.found), ids(schemas)], walk.reader.footprint.usable()))
+    }
+
+    pub fn run(&self) -> Result<Built, Fault> {
+        let (Recipe { selection, schemas, .. }, origin) = (self.recipe, self.origin);
+        let mut walk = self.select()?;
         if walk.found.is_empty() && !selection.allow_empty {
             let path = if selection.path.is_empty() { "." } else { &selection.path };
             let message = format!(
@@ -76,18 +96,7 @@ impl Build<'_> {
         let files = self.read(&mut walk.reader, &walk.found)?;
         self.limits.check(&files)?;
 
-        let mut blobs = BTreeMap::new();
-        for path in schemas {
-            match walk.locate("schema", path)? {
-                Node::File(blob) => drop(blobs.insert(path.clone(), blob)),
-                Node::Unknown => {}
-                _ => {
-                    return Err(PathNotFound
-                        .because(format!("schema {path:?} is a folder in {origin}; name a file"))
-                        .into());
-                }
-            }
-        }
+        let blobs = walk.schemas(schemas)?;
         let schemas = self.read(&mut walk.reader, &blobs)?;
         all_there(&mut walk.reader)?;
         Ok(Built { files, schemas, footprint: walk.reader.footprint.usable() })
@@ -178,6 +187,21 @@ impl Walk<'_> {
             Node::Broken(broken) => PathNotFound.because(format!("{missing}: it {}", describe(&broken))),
         };
         Err(error.into())
+    }
+
+    fn schemas(&mut self, paths: &[String]) -> Result<BTreeMap<String, Blob>, Fault> {
+        let mut blobs = BTreeMap::new();
+        for path in paths {
+            match self.locate("schema", path)? {
+                Node::File(blob) => drop(blobs.insert(path.clone(), blob)),
+                Node::Unknown => {}
+                _ => {
+                    let message = format!("schema {path:?} is a folder in {}; name a file", self.origin);
+                    return Err(PathNotFound.because(message).into());
+                }
+            }
+        }
+        Ok(blobs)
     }
 
     fn add_layer(&mut self, field: &str, path: &str) -> Result<(), Fault> {

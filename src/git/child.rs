@@ -16,9 +16,9 @@ use super::keyring::Keyring;
 use super::missing::Needs;
 use super::network::Tokens;
 use super::wire::{self, Reply, Request, Settings};
-use super::{AFRESH, Built, Fault, Recipe, Remote, Signers, commits, fetch, footprint, local, program};
-use crate::api::SourceReason::{FetchFailed, TooLarge};
-use crate::api::{CommitId, SourceError};
+use super::{AFRESH, Built, Fault, Recipe, Remote, Signers, blame, commits, fetch, footprint, local, program};
+use crate::api::SourceReason::{FetchFailed, TooLarge, VerificationFailed};
+use crate::api::{CommitId, Culprit, SourceError};
 use crate::revision::{fingerprint, format_size, validate};
 
 const MAX_VERIFIED: usize = 4096;
@@ -39,7 +39,7 @@ pub fn serve() -> anyhow::Result<()> {
     let mut output = BufWriter::new(io::stdout().lock());
     for line in lines {
         let request: Request = serde_json::from_str(&line)?;
-        let was_fetch = matches!(request, Request::Fetch { .. } | Request::Download { .. });
+        let was_fetch = matches!(request, Request::Fetch { .. } | Request::Download { .. } | Request::Deepen { .. });
         let (reply, built) = answer(&settings, &mut memory, request)
             .unwrap_or_else(|fault| (Reply::Failed(explain(&settings, fault)), None));
         output.write_all(&wire::line(&reply)?)?;
@@ -113,8 +113,14 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
         Request::Resolve { reference, is_within, signers } => Reply::Commit(read(&cache, |repository, record| {
             let resolve = if is_within { commits::resolve_within } else { commits::resolve };
             let found = resolve(repository, &record.refs, &reference)?;
-            signers.map(|signers| verify(&cache, repository, &found, &signers, &mut memory.verified)).transpose()?;
-            commits::describe(&found.0)
+            let commit = commits::describe(&found.0)?;
+            match signers.map(|signers| verify(&cache, repository, &found, &signers, &mut memory.verified)) {
+                Some(Err(Fault::Source(error))) if error.reason == VerificationFailed => {
+                    let culprit = Some(Box::new(Culprit { change: commit.change(), is_new: true }));
+                    Err(SourceError { culprit, ..error }.into())
+                }
+                verdict => verdict.transpose().map(|_| commit),
+            }
         })?),
         Request::Build { commit, recipe } => match build(&cache, settings, &commit, &recipe, None) {
             Err(Fault::Missing(missing)) => Reply::Incomplete(Needs::of(&missing)),
@@ -130,6 +136,13 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
                 cache.current().save(&Record { has_leftovers: true, ..record })?;
             }
             Reply::Done
+        }
+        Request::Blame { commit, since, recipe } => Reply::Blame(read(&cache, |repository, _| {
+            let since = since.and_then(|since| since.as_str().parse().ok());
+            blame::blame(repository, &commits::by_sha(repository, commit.as_str())?, since, &recipe, limits)
+        })?),
+        Request::Deepen { remote, commit, seen } => {
+            Reply::Deepened(fetch::deepen(&cache, (&remote, &mut memory.tokens), &commit, seen, limits)?)
         }
         Request::Compare { commit, footprints } => Reply::Held(read(&cache, |repository, _| {
             Ok(footprint::hold(repository, commits::by_sha(repository, commit.as_str())?.tree_id(), &footprints)?)

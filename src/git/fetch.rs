@@ -14,7 +14,7 @@ use super::network::{Connection, Depth, Filter, Order, Outcome, Tokens};
 use super::refs::{BRANCHES, Followed, HEAD, Refs, TAGS, Tip};
 use super::{Fault, Remote, commits, one_line};
 use crate::api::SourceReason::{FetchFailed, TooLarge};
-use crate::api::{GitRef, SourceError, is_commit_prefix};
+use crate::api::{CommitId, GitRef, SourceError, is_commit_prefix};
 use crate::revision::{Limits, format_size};
 
 /// Refs that move between two runs of git cause another.
@@ -24,6 +24,9 @@ const MAX_CATCH_UP: u64 = 64 << 20;
 const RECENT: u32 = 32;
 /// Where a pin is looked for first.
 const NEAR: u32 = 100;
+/// How far back the commit to blame is looked for, and how much that may download.
+const FAR: u32 = 2000;
+const MAX_BLAME: u64 = 32 << 20;
 
 pub fn fetch(
     cache: &Cache,
@@ -57,6 +60,36 @@ pub fn fetch(
             Fetch { server: &server, connection, wanted, limits, is_searching: false }.run(cache, record.clone())
         }),
     }
+}
+
+/// Gets more of a commit's ancestors than the `seen` that are here. Returns whether it did; each depth is tried once.
+pub fn deepen(
+    cache: &Cache,
+    (remote, tokens): (&Remote, &mut Tokens),
+    commit: &CommitId,
+    seen: u32,
+    limits: &Limits,
+) -> Result<bool, Fault> {
+    let copy = cache.current();
+    let (Some(mut record), Address::Server(server)) = (copy.record(), Address::parse(&remote.url)?) else {
+        return Ok(false);
+    };
+    let depth = [NEAR, FAR].into_iter().find(|depth| *depth > seen);
+    let Some(depth) = depth.filter(|depth| *depth > record.depth && server.url() == record.url) else {
+        return Ok(false);
+    };
+    // If this fails, or is killed, a deeper fetch would too.
+    copy.save(&Record { depth: FAR, ..record.clone() })?;
+    record.depth = depth;
+    let outcome = tokens.with(remote, &server, &cache.home(), |connection| {
+        let mut fetch = Fetch { server: &server, connection, wanted: &[], limits, is_searching: false };
+        fetch.ask(&copy, &mut record, &[commit.to_string()].into(), Depth::Commits(depth), MAX_BLAME)
+    })?;
+    let has_come = matches!(outcome, Outcome::Fetched(_));
+    if has_come {
+        copy.save(&record)?;
+    }
+    Ok(has_come)
 }
 
 fn read_local(cache: &Cache, path: &Path) -> Result<(), Fault> {
@@ -279,7 +312,7 @@ impl Fetch<'_> {
         };
         if !record.is_unfiltered {
             // Of history, only a few commits' files will ever be read.
-            let is_history = self.is_searching || matches!(depth, Depth::All | Depth::Commits(NEAR));
+            let is_history = self.is_searching || matches!(depth, Depth::All | Depth::Commits(NEAR | FAR));
             order.filter = if is_history { Filter::Files } else { Filter::LargeFiles };
             match self.connection.fetch(copy, &order)? {
                 Outcome::FilterRefused => record.is_unfiltered = true,

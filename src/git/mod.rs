@@ -5,6 +5,7 @@
 
 mod address;
 mod backoff;
+mod blame;
 mod build;
 mod cache;
 mod checkout;
@@ -31,6 +32,7 @@ use std::time::Duration;
 
 pub use address::{is_ssh, repository_of};
 pub use backoff::{Attempt, Backoff};
+pub use blame::Blame;
 pub use checkout::Checkout;
 pub use child::{WORKER_COMMAND, serve};
 pub use credentials::Credentials;
@@ -42,7 +44,7 @@ pub use signers::Signers;
 pub use worker::Worker;
 
 use self::missing::Missing;
-use crate::api::{CommitId, ConfigRepositorySpec, SourceError};
+use crate::api::{Change, CommitId, ConfigRepositorySpec, SourceError};
 use crate::revision::{Files, Selection, one_line};
 
 /// Part of the message of every failure that the next fetch cures, by replacing the cache.
@@ -94,6 +96,13 @@ pub struct CommitInfo {
     pub subject: String,
     /// When it was committed.
     pub time: jiff::Timestamp,
+}
+
+impl CommitInfo {
+    pub fn change(self) -> Change {
+        let Self { id, author, subject, time } = self;
+        Change { commit: Some(id), author, subject, time, ..Change::default() }
+    }
 }
 
 pub struct Built {

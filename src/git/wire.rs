@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{CommitInfo, Footprint, Needs, Recipe, Remote, Signers};
+use super::{Blame, CommitInfo, Footprint, Needs, Recipe, Remote, Signers};
 use crate::api::{CommitId, GitRef, SourceError, Validator};
 use crate::revision::{File, Files, Limits};
 
@@ -31,6 +31,8 @@ pub enum Request {
     Resolve { reference: GitRef, is_within: bool, signers: Option<Signers> },
     Build { commit: CommitId, recipe: Recipe },
     Download { remote: Remote, commit: CommitId, recipe: Recipe },
+    Blame { commit: CommitId, since: Option<CommitId>, recipe: Recipe },
+    Deepen { remote: Remote, commit: CommitId, seen: u32 },
     Compare { commit: CommitId, footprints: Vec<Footprint> },
     Validate { validators: Vec<Validator>, files: Encoded, schemas: Encoded, secret_paths: BTreeSet<String> },
 }
@@ -46,6 +48,9 @@ pub enum Reply {
     },
     /// The build needs a download.
     Incomplete(Needs),
+    Blame(Blame),
+    /// Whether more history has come.
+    Deepened(bool),
     Held(Vec<bool>),
     Failed(SourceError),
 }

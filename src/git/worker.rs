@@ -15,13 +15,15 @@ use tokio::time::timeout;
 use super::address::Address;
 use super::child::{WORKER_COMMAND, out_of_memory};
 use super::wire::{self, Announced, Encoded, Reply, Request, Settings};
-use super::{Built, CommitInfo, Footprint, Needs, Recipe, Remote, Signers};
+use super::{Blame, Built, CommitInfo, Footprint, Needs, Recipe, Remote, Signers};
 use crate::api::SourceReason::{FetchFailed, TooLarge, ValidationFailed};
 use crate::api::{self, CommitId, GitRef, SourceError, Validator};
 use crate::revision::{File, Files, Limits, MAX_PATH, validate};
 
 /// For work that needs no network.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
+/// For history that only names a commit, while a rollout waits.
+const DEEPEN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One repository's cache, and the process that works on it.
 ///
@@ -115,6 +117,30 @@ impl Worker {
     /// Builds what has just been downloaded.
     pub async fn build_downloaded(&mut self, commit: &CommitId, recipe: &Recipe) -> Result<Built, SourceError> {
         self.build(commit, recipe).await?.map_err(|_| FetchFailed.because("the cache lost what was just downloaded"))
+    }
+
+    /// The newest commit up to this one that changed what the recipe reads.
+    pub async fn blame(
+        &mut self,
+        commit: &CommitId,
+        since: Option<&CommitId>,
+        recipe: &Recipe,
+    ) -> Result<Blame, SourceError> {
+        match self
+            .call_local(&Request::Blame { commit: commit.clone(), since: since.cloned(), recipe: recipe.clone() })
+            .await?
+            .0
+        {
+            Reply::Blame(blame) => Ok(blame),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    /// Fetches more of the commit's ancestors than the `seen` that are here; returns whether any came.
+    pub async fn deepen(&mut self, remote: &Remote, commit: &CommitId, seen: u32) -> Result<bool, SourceError> {
+        let request = Request::Deepen { remote: remote.clone(), commit: commit.clone(), seen };
+        let answer = timeout(remote.timeout.min(DEEPEN_TIMEOUT), self.call(&request)).await;
+        Ok(matches!(answer.ok().transpose()?, Some((Reply::Deepened(true), _))))
     }
 
     /// For each footprint, whether the build that left it would give the same for this commit; no if that cannot be told.

@@ -21,7 +21,16 @@ pub fn without_leader(set: &ConfigMapSet, pod: &PodState, now: Timestamp) -> Res
         }
     };
     let known_good = ledger.is_stable(&revision);
-    Ok(Assignment { revision, version, at: now, was_healthy: false, first: true, known_good, prefetch: None })
+    Ok(Assignment {
+        revision,
+        version,
+        at: now,
+        was_healthy: false,
+        first: true,
+        known_good,
+        prefetch: None,
+        refusals: 0,
+    })
 }
 
 /// Whether every version has a revision for a new pod.

@@ -126,11 +126,9 @@ impl Ledger {
             last.outcome = Outcome::Superseded;
         }
         let entry = HistoryEntry {
-            commit: candidate.commit.clone(),
+            change: candidate.change.clone(),
             revision: candidate.revision.clone(),
-            author: clip(&candidate.author, MAX_LINE),
-            subject: clip(&candidate.subject, MAX_LINE),
-            time: candidate.time,
+            times: Default::default(),
             settings: candidate.settings.clone(),
             outcome: Outcome::Progressing,
         };
@@ -141,9 +139,20 @@ impl Ledger {
         let Track { target: Some(revision), commit, .. } = self.tracks[index].clone() else { return };
         // Later commits elsewhere move the track's commit, and are not to blame.
         let brought = self.history.first().filter(|entry| index == MAIN && entry.revision == revision);
-        let commit = brought.and_then(|entry| entry.commit.clone()).or(commit);
+        let commit = brought.and_then(|entry| entry.change.commit.clone()).or(commit);
         self.rejected.retain(|rejection| rejection.revision != revision);
-        self.rejected.insert(0, Rejection { revision, commit, cause: clip(cause, MAX_CAUSE), requested });
+        self.rejected.insert(
+            0,
+            Rejection {
+                revision,
+                commit,
+                cause: clip(cause, MAX_CAUSE),
+                requested,
+                at: None,
+                second_try: false,
+                suspects: Vec::new(),
+            },
+        );
         if let Some(older) = self.rejected.get_mut(FULL_CAUSES) {
             older.cause = clip(&older.cause, MAX_LINE);
         }
@@ -245,6 +254,7 @@ impl Ledger {
             current_step: track.step.map(text::count),
             step_started_at: track.step_started_at,
             progress: track.progress,
+            change: None,
         };
         status.versions = self.tracks.iter().skip(1).cloned().map(version).collect();
     }

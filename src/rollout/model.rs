@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{CommitId, ConfigMapSet, ConfigMapSetStatus, Labels, RevisionName, SourceError};
+use crate::api::{Change, CommitId, ConfigMapSet, ConfigMapSetStatus, Labels, RevisionName, SourceError};
 
 pub struct Input<'a> {
     /// The spec, generation, request annotation and last written status.
@@ -22,6 +22,10 @@ pub struct Input<'a> {
     pub windows: &'a [String],
     /// Why new pods would not be injected yet, if so.
     pub injection_pending: Option<&'a str>,
+    /// By name, the other sets that its pods carry, or that its rejections suspect.
+    pub neighbours: &'a BTreeMap<String, Arc<ConfigMapSet>>,
+    /// Whether the set's ConfigRepository is suspended.
+    pub suspended: bool,
     pub now: Timestamp,
 }
 
@@ -41,12 +45,9 @@ pub type Resolution = Result<Candidate, SourceError>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
     pub revision: RevisionName,
-    /// Absent for a ConfigMap source, and for a version that names a revision.
+    /// What the ref resolves to; absent for a ConfigMap source, and for a version that names a revision.
     pub commit: Option<CommitId>,
-    pub author: String,
-    pub subject: String,
-    /// The commit's time.
-    pub time: Timestamp,
+    pub change: Change,
     /// A fingerprint of the source settings that built the revision.
     pub settings: String,
 }
@@ -68,13 +69,24 @@ pub struct PodState {
     pub terminating: bool,
     /// It has a node, so its reloader may have run.
     pub scheduled: bool,
+    /// The kubelet says that its reloader has run.
+    pub started: bool,
     /// Its node has stopped reporting.
     pub node_lost: bool,
     /// Why its injected shape no longer fits the set, if so.
     pub outdated: Option<String>,
     /// Since when it has been Ready; absent while it is not. Kubernetes keeps only whole seconds.
     pub ready_since: Option<Timestamp>,
-    /// The latest end of a container that mounts the set, other than by cmset's own restart.
+    /// Since when it has not been.
+    pub unready_since: Option<Timestamp>,
+    /// The latest start of a container that mounts the set.
+    pub running_since: Option<Timestamp>,
+    /// It is unready for a reason that no revision can have: an image that cannot be pulled, a container that has
+    /// completed, or a disruption.
+    pub excused: bool,
+    /// The other sets that it carries.
+    pub other_sets: Vec<String>,
+    /// The latest end of a container that mounts the set, other than by cmset's own restart, a disruption or completion.
     pub crash: Option<Crash>,
     /// A restart in place is due or under way: the app does not run the active revision yet, or is still coming
     /// back. Being unready meanwhile is cmset's doing.
@@ -121,6 +133,9 @@ pub struct Assignment {
     /// A revision to download without using it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefetch: Option<RevisionName>,
+    /// How often the app has refused it and been asked again. Only the leader knows, so a new one counts from zero.
+    #[serde(skip)]
+    pub refusals: u8,
 }
 
 /// A reloader's account of one set.

@@ -225,6 +225,7 @@ impl<'a> Mover<'a> {
             first: first || seat.is_untouched(),
             known_good: self.is_known_good(seat, revision),
             prefetch: None,
+            refusals: 0,
         };
         self.moves.assignments.insert(seat.name().into(), assignment);
     }

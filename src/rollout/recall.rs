@@ -1,7 +1,7 @@
 //! What a set's status remembers of commits.
 
 use super::model::Candidate;
-use crate::api::ConfigMapSet;
+use crate::api::{Change, ConfigMapSet};
 use crate::revision::{Selection, fingerprint};
 
 /// A fingerprint of what, beside a commit, decides the set's files.
@@ -24,23 +24,19 @@ pub fn remembered(set: &ConfigMapSet, sha: &str) -> Option<Candidate> {
     let status = set.status.as_ref()?;
     let settings = settings(set);
     let sha = expanded(set, sha);
-    let listed = status
-        .history
-        .iter()
-        .find(|entry| entry.settings == settings && entry.commit.as_ref().is_some_and(|commit| commit.matches(&sha)));
+    let mut built_alike = status.history.iter().filter(|entry| entry.settings == settings);
+    let listed = built_alike.find_map(|entry| Some((entry, entry.change.matches(&sha)?)));
     // A commit that changed none of the set's files has no entry of its own.
     let head = status.commit.as_ref().filter(|commit| commit.matches(&sha));
     let newest = status
         .history
         .first()
         .filter(|entry| entry.settings == settings && Some(&entry.revision) == status.target_revision.as_ref());
-    let (entry, commit) = listed.map(|entry| (entry, entry.commit.as_ref())).or(newest.zip(head.map(Some)))?;
-    Some(Candidate {
-        revision: entry.revision.clone(),
-        commit: commit.cloned(),
-        author: entry.author.clone(),
-        subject: entry.subject.clone(),
-        time: entry.time,
-        settings,
-    })
+    let (entry, commit) = listed.or(newest.zip(head))?;
+    let change = Change {
+        tip: Some(commit.clone()).filter(|tip| Some(tip) != entry.change.commit.as_ref()),
+        earlier_commits: 0,
+        ..entry.change.clone()
+    };
+    Some(Candidate { revision: entry.revision.clone(), commit: Some(commit.clone()), change, settings })
 }

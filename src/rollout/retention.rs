@@ -55,7 +55,15 @@ pub fn marks(status: &ConfigMapSetStatus) -> BTreeMap<RevisionName, Mark> {
 pub fn restore(mut status: ConfigMapSetStatus, marks: &BTreeMap<RevisionName, Mark>) -> ConfigMapSetStatus {
     let marked = |wanted| marks.iter().filter(move |(_, mark)| **mark == wanted).map(|(name, _)| name.clone());
     let cause = "it had been rejected before the set was restored";
-    let rejection = |revision| Rejection { revision, commit: None, cause: cause.into(), requested: false };
+    let rejection = |revision| Rejection {
+        revision,
+        commit: None,
+        cause: cause.into(),
+        requested: false,
+        at: None,
+        second_try: false,
+        suspects: Vec::new(),
+    };
     let unknown: Vec<_> = marked(Mark::Rejected).filter(|revision| status.rejection(revision).is_none()).collect();
     status.rejected.extend(unknown.into_iter().map(rejection));
     status.rejected.truncate(MAX_REJECTED);

@@ -23,6 +23,8 @@ pub fn can_spare(set: &ConfigMapSet, pods: &[PodState], name: &str, now: Timesta
         not_injected: &[],
         windows: &[],
         injection_pending: None,
+        neighbours: &BTreeMap::new(),
+        suspended: false,
         now,
     };
     let ledger = Ledger::open(set, &set.status.clone().unwrap_or_default(), now);

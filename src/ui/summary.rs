@@ -49,9 +49,9 @@ impl Change {
         let other = others.find(|(named, _)| named.as_ref() == Some(revision)).and_then(|(_, commit)| commit.clone());
         Self {
             revision: Some(revision.clone()),
-            commit: entry.and_then(|entry| entry.commit.clone()).or(other),
-            subject: entry.map(|entry| entry.subject.clone()).unwrap_or_default(),
-            time: entry.map(|entry| entry.time),
+            commit: entry.and_then(|entry| entry.change.commit.clone()).or(other),
+            subject: entry.map(|entry| entry.change.subject.clone()).unwrap_or_default(),
+            time: entry.map(|entry| entry.change.time),
         }
     }
 }

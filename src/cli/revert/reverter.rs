@@ -85,7 +85,7 @@ impl<'a> Reverter<'a> {
         let is_stable = present.as_ref().is_ok_and(|it| Some(revision(it)) == status.stable_revision);
         let known_good = if is_stable { &status.progress.previous_revision } else { &status.stable_revision };
         for entry in status.history.iter().filter(|entry| Some(&entry.revision) == known_good.as_ref()) {
-            let Some(commit) = &entry.commit else { continue };
+            let Some(commit) = &entry.change.commit else { continue };
             deepen_until(async || self::commit(commit.as_str()).await.ok()).await;
             match self.digest(commit.as_str()) {
                 Ok(digest) if revision(&digest) == entry.revision => return Ok(Some(commit.to_string())),

@@ -71,7 +71,7 @@ fn further_fault(found: &Found) -> Option<String> {
 fn commit_of(status: &ConfigMapSetStatus, revision: Option<&RevisionName>) -> String {
     let changed = status.history.iter().find(|entry| Some(&entry.revision) == revision);
     let named = || names::commits(status).find(|(_, its)| Some(its) == revision).map(|(commit, _)| commit);
-    let found = changed.and_then(|entry| entry.commit.clone()).or_else(named);
+    let found = changed.and_then(|entry| entry.change.commit.clone()).or_else(named);
     found.map(|commit| commit.short().to_owned()).unwrap_or_default()
 }
 
@@ -91,7 +91,7 @@ fn overview(args: &Args, survey: &Survey) -> Vec<String> {
             plain(commit_of(status, status.target_revision.as_ref())),
             plain(status.target_revision.as_ref().map_or("", RevisionName::digits)),
             plain(format!("{}/{}", status.updated_replicas, status.replicas)),
-            plain(status.history.first().map(|entry| one_line(&entry.subject, 50)).unwrap_or_default()),
+            plain(status.history.first().map(|entry| one_line(&entry.change.subject, 50)).unwrap_or_default()),
         ]
     };
     let headings = ["NAMESPACE", "NAME", "CONTEXT", "STATE", "COMMIT", "TARGET", "UPDATED", "LAST CHANGE"];
@@ -187,9 +187,9 @@ fn revisions(found: &Found, now: Timestamp) -> Vec<Row> {
             plain(revision),
             (rejected.map_or(Style::Plain, |_| Style::Red), own.chain(rejected).collect::<Vec<_>>().join(", ")),
             plain(found.pods.as_ref().map(|_| running.get(revision).unwrap_or(&0).to_string()).unwrap_or_default()),
-            plain(entry.map(|entry| ago(entry.time, now)).unwrap_or_default()),
-            plain(entry.map(|entry| one_line(&entry.author, 24)).unwrap_or_default()),
-            plain(entry.map(|entry| one_line(&entry.subject, 60)).unwrap_or_default()),
+            plain(entry.map(|entry| ago(entry.change.time, now)).unwrap_or_default()),
+            plain(entry.map(|entry| one_line(&entry.change.author, 24)).unwrap_or_default()),
+            plain(entry.map(|entry| one_line(&entry.change.subject, 60)).unwrap_or_default()),
         ]
     };
     listed.into_iter().map(row).collect()

@@ -42,7 +42,7 @@ impl<'a> Lineage<'a> {
     /// Whether the version's stable revision came from the awaited commit or a descendant.
     pub async fn covers_stable(&mut self, version: &VersionStatus, status: &ConfigMapSetStatus) -> bool {
         for (index, entry) in status.history.iter().enumerate() {
-            if let Some(commit) = &entry.commit
+            if let Some(commit) = &entry.change.commit
                 && Some(&entry.revision) == version.stable_revision.as_ref()
                 && self.covers(commit.as_str()).await.unwrap_or(came_before(&status.history[index..], self.sha))
             {
@@ -101,6 +101,6 @@ impl<'a> Lineage<'a> {
 
 /// Without a clone, the history has to do: the set had the commit, and its first entry is no older.
 fn came_before(history: &[HistoryEntry], sha: &str) -> bool {
-    let entry = history.iter().find(|entry| entry.commit.as_ref().is_some_and(|commit| commit.matches(sha)));
-    entry.zip(history.first()).is_some_and(|(entry, newest)| newest.time >= entry.time)
+    let entry = history.iter().find(|entry| entry.change.commit.as_ref().is_some_and(|commit| commit.matches(sha)));
+    entry.zip(history.first()).is_some_and(|(entry, newest)| newest.change.time >= entry.change.time)
 }

@@ -23,9 +23,11 @@ use crate::store::{InTime, has_code, in_words};
 
 pub async fn drive(term: &Term, key: &Key) {
     let context = &term.context;
-    let listener = context.signals.listen([Topic::Pod(key.clone()), Topic::Accounts(key.clone())]);
+    let mut listener = context.signals.listen([Topic::Pod(key.clone()), Topic::Accounts(key.clone())]);
     let mut first_eviction = true;
     while let Some(pod) = context.pods.get(key) {
+        // A restart that is owed waits for its set to come back.
+        pod.shape.sets().for_each(|set| listener.add(Topic::Existence(key.sibling(set))));
         let patience = if pod.terminating || pod.finished || !term.is_current() {
             None
         } else {

@@ -41,6 +41,10 @@ pub async fn drive(term: &Term, key: &Key, mut resolved: watch::Receiver<Resolve
         let Some(set) = context.sets.get(key) else { return };
         orders::secrets(&set).for_each(|secret| listener.add(Topic::Secret(key.sibling(secret))));
         listener.add(Topic::Class(set.spec.reloader_class_name.clone()));
+        suspects(&set).for_each(|name| listener.add(Topic::Set(key.sibling(name))));
+        if let Some(git) = &set.spec.source.git {
+            listener.add(Topic::Suspension(key.sibling(&git.repository)));
+        }
         let began = Instant::now();
         let sources = resolved.borrow_and_update().of(&set);
         let outcome = Box::pin(turn(term, set, &sources, &mut departures)).await;
@@ -59,6 +63,12 @@ pub async fn drive(term: &Term, key: &Key, mut resolved: watch::Receiver<Resolve
         }
         listener.wait_at_most(due.map(|due| due.saturating_duration_since(Instant::now()))).await;
     }
+}
+
+/// The other sets that may be to blame for a rejection of this one's.
+fn suspects(set: &ConfigMapSet) -> impl Iterator<Item = &String> {
+    let rejections = set.status.iter().flat_map(|status| &status.rejected);
+    rejections.flat_map(|rejection| &rejection.suspects).map(|suspect| &suspect.set)
 }
 
 /// Each report calls for a plan, and each plan looks at every pod. Resting in proportion gathers a burst of reports
@@ -111,7 +121,12 @@ async fn turn(
     let roster = term.roster(&set);
     let pods = departures.among(&roster);
     let gap = term.coverage.gap(&set).or_else(|| context.class_of(&[&set]).err());
-    let plan = rollout::plan(&Input {
+    let others = pods.iter().flat_map(|pod| &pod.other_sets).chain(suspects(&set)).collect::<BTreeSet<_>>();
+    let neighbours =
+        others.into_iter().filter_map(|name| Some((name.clone(), context.sets.get(&key.sibling(name))?))).collect();
+    let repository =
+        set.spec.source.git.as_ref().and_then(|git| context.repositories.get(&key.sibling(&git.repository)));
+    let mut plan = rollout::plan(&Input {
         set: &set,
         sources,
         stored: &stored,
@@ -119,8 +134,11 @@ async fn turn(
         not_injected: &roster.not_injected,
         windows: &roster.windows,
         injection_pending: gap.as_deref(),
+        neighbours: &neighbours,
+        suspended: repository.is_some_and(|repository| repository.spec.suspend),
         now: Timestamp::now(),
     });
+    plan.status.controller_namespace = Some(context.settings.namespace.clone());
     if !term.is_current() {
         return Ok(Outlook::default());
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodSpec, PodStatus};
 
+use super::excuses::ended_blamelessly;
 use crate::revision::one_line;
 use crate::rollout::Crash;
 use crate::rollout::restart::Container;
@@ -17,7 +18,7 @@ fn run_id(id: Option<&String>) -> String {
 }
 
 /// The end of its present run, or else of the one before.
-fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+pub fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     [&status.state, &status.last_state].into_iter().find_map(|state| state.as_ref()?.terminated.as_ref())
 }
 
@@ -43,6 +44,7 @@ pub fn read_containers(spec: &PodSpec, status: &PodStatus) -> (BTreeMap<String, 
         spec.init_containers.iter().flatten().filter(|init| init.restart_policy.as_deref() == Some("Always"));
     let read = |name: &str, image: Option<&String>| {
         let image = image.cloned().unwrap_or_default();
+        let pod = status;
         let Some(status) = statuses().find(|status| status.name == name) else {
             return Container { image, ..Container::default() };
         };
@@ -54,15 +56,19 @@ pub fn read_containers(spec: &PodSpec, status: &PodStatus) -> (BTreeMap<String, 
             run: run_id(status.container_id.as_ref()),
             running_since: state.and_then(|state| Some(state.running.as_ref()?.started_at.as_ref()?.0)),
             pulling: waiting.is_some_and(|reason| PULL_FAILURES.contains(&reason)),
-            last_end: last_end(status).map(|(run, _, crash)| (run, crash)),
+            last_end: last_end(status)
+                .filter(|_| !ended_blamelessly(spec, pod, status))
+                .map(|(run, _, crash)| (run, crash)),
         }
     };
     let lasting = spec.containers.iter().chain(sidecars);
     let containers: BTreeMap<String, Container> =
         lasting.map(|one| (one.name.clone(), read(&one.name, one.image.as_ref()))).collect();
-    let failures = statuses().filter(|status| !containers.contains_key(&status.name)).filter_map(|status| {
-        last_end(status).filter(|(_, code, _)| *code != 0).map(|(_, _, crash)| (status.name.clone(), crash))
-    });
+    let failures = statuses()
+        .filter(|init| !containers.contains_key(&init.name) && !ended_blamelessly(spec, status, init))
+        .filter_map(|status| {
+            last_end(status).filter(|(_, code, _)| *code != 0).map(|(_, _, crash)| (status.name.clone(), crash))
+        });
     let failures = failures.collect();
     (containers, failures)
 }

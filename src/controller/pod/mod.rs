@@ -1,6 +1,7 @@
 //! What the controller keeps of a pod.
 
 mod containers;
+mod excuses;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use kube::ResourceExt;
 
 pub use self::containers::PULL_FAILURES;
 use self::containers::{failed_start, last_end, pull, read_containers};
+use self::excuses::is_excused;
 use super::cache::Key;
 use crate::api::{ConfigMapSet, Labels, Resources, Strategy, keys};
 use crate::inject::{RELOADER, Shape, is_for_windows, read_resources};
@@ -52,6 +54,9 @@ pub struct PodInfo {
     /// The image that cmset first asked for its reloader. A pod from an earlier release does not say.
     injected_image: Option<String>,
     ready_since: Option<Timestamp>,
+    unready_since: Option<Timestamp>,
+    /// It is unready for a reason that no revision can have.
+    excused: bool,
     pub marked_lost: bool,
     in_service: bool,
     /// Only its reloader, which has ended once, keeps it from being Ready. No revision is to blame for that.
@@ -82,6 +87,11 @@ impl From<Pod> for PodInfo {
         let created = pod.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
         let ready = condition(&status, "Ready");
         let containers_ready = is_true(&status, "ContainersReady");
+        let unready = ready.filter(|ready| ready.status != "True");
+        let unready_since = unready.map(|ready| ready.last_transition_time.as_ref().map_or(created, |time| time.0));
+        // The node controller turns Ready off and leaves the rest, which a kubelet does only for a readiness gate.
+        let marked_lost =
+            containers_ready && unready.is_some_and(|it| it.reason.as_deref() != Some("ReadinessGatesNotReady"));
         let reloader = status.init_container_statuses.iter().flatten().find(|status| status.name == RELOADER);
         let pin_prefix = keys::commit_pin("");
         let pins = pod
@@ -124,11 +134,9 @@ impl From<Pod> for PodInfo {
             ready_since: ready
                 .filter(|ready| ready.status == "True")
                 .map(|ready| ready.last_transition_time.as_ref().map_or(created, |time| time.0)),
-            // The node controller turns Ready off and leaves the rest, which a kubelet does only for a readiness gate.
-            marked_lost: containers_ready
-                && ready.is_some_and(|ready| {
-                    ready.status != "True" && ready.reason.as_deref() != Some("ReadinessGatesNotReady")
-                }),
+            unready_since,
+            excused: marked_lost || unready_since.is_some_and(|since| is_excused(&spec, &status, since)),
+            marked_lost,
             in_service: is_true(&status, keys::IN_SERVICE),
             awaits_reloader: reloader.is_some_and(|reloader| !reloader.ready && last_end(reloader).is_some())
                 && status.container_statuses.iter().flatten().all(|container| container.ready),
@@ -242,6 +250,11 @@ impl PodInfo {
             terminating: self.terminating,
             node_lost: self.marked_lost && connected_at.is_none(),
             outdated: self.shape.misfit(name, &set.spec).or_else(|| self.record.skipped.clone()),
+            unready_since: self.unready_since,
+            running_since: started,
+            excused: self.excused,
+            other_sets: self.shape.sets().filter(|other| *other != name).map(str::to_owned).collect(),
+            started: self.containers.get(RELOADER).is_some_and(|reloader| !reloader.run.is_empty()),
             ready_since: self.ready_since.map(|since| since.max(started.unwrap_or(since))),
             crash: crashes.max_by_key(|crash| crash.at).cloned(),
             restarting: restart_is_due || self.record.is_under_way() || self.awaits_reloader,

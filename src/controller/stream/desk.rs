@@ -129,6 +129,7 @@ impl Desk {
                 first: true,
                 known_good: false,
                 prefetch: None,
+                refusals: 0,
             }),
             None => rollout::without_leader(set, &pod.state(set, Some(account), Some(now)), now),
         };

@@ -1,11 +1,11 @@
 //! What must hold of every plan. It goes by what is true in the world, and shares no arithmetic with the planner.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
-use super::pod::{CRASHES, Pod, content, later};
+use super::pod::{BUSY, CRASHES, Pod, content, later};
 use super::world::World;
 use crate::api::{Amount, Request, RevisionName, Strategy, VersionStatus, keys};
-use crate::rollout::{Plan, Replacement};
+use crate::rollout::{Assignment, Plan, Replacement};
 
 /// `world` is as the planner saw it.
 pub fn check(world: &World, plan: &Plan) {
@@ -13,9 +13,11 @@ pub fn check(world: &World, plan: &Plan) {
     check_rejections(world, plan);
     for version in plan.status.all_versions() {
         check_step(world, plan, &version);
+        check_off_stable(world, plan, &version);
         check_manual_steps(world, plan, &version);
     }
     world.pods.iter().for_each(|pod| check_pod(world, plan, pod));
+    check_unready_canaries(world, plan);
 }
 
 /// `world` has the plan's status and assignments, and nothing else has happened.
@@ -98,7 +100,9 @@ fn check_budget(world: &World, plan: &Plan) {
         Amount::Percent(percent) => (counted.clone().count() * percent as usize / 100).max(1),
     };
     let (mut down, mut warming, mut taken, mut taken_warm) = (0, 0, 0, 0);
+    let (mut going_back, mut serving) = (0, 0);
     for pod in counted.filter(|pod| !pod.seen.node_lost && (pod.seen.has_owner || !recreates)) {
+        serving += usize::from(pod.seen.ready_since.is_some() && !pod.seen.terminating && !is_disturbed(plan, pod));
         let held = pod.seen.assignment.as_ref().filter(|held| Some(&held.revision) == pod.own.active.as_ref());
         let held = held.filter(|held| pod.own.assigned.as_ref().is_some_and(|own| own.at == held.at));
         let up = pod.seen.connected && !pod.seen.restarting && !pod.seen.terminating;
@@ -113,11 +117,35 @@ fn check_budget(world: &World, plan: &Plan) {
             warming += usize::from(!warm);
         } else if !(crashed_on_it && plan.status.rejection(&held.revision).is_some()) {
             taken += 1;
+            going_back += usize::from(plan.assignments.get(&pod.seen.name).is_none_or(|new| new.known_good));
             taken_warm += usize::from(warm && world.now >= later(since, 6) + spec.rollout.min_ready.0);
         }
     }
+    // Going back always has one place, unless that restarts the last Ready pod.
+    let restarts = recreates || spec.load.strategy.restarts_in_place();
+    let ready_for_good =
+        world.pods.iter().any(|pod| recreates && !pod.seen.has_owner && pod.seen.ready_since.is_some());
+    if (taken, going_back) == (1, 1) && (!restarts || serving > 0 || ready_for_good) {
+        return;
+    }
     assert!(taken == 0 || down + taken <= limit, "budget: {taken} taken with {down} down, of {limit}");
     assert!(taken_warm == 0 || down + warming + taken_warm <= limit, "budget: minReady, with {warming} warming");
+}
+
+/// Whether a pod that has `revision` was troubled by something else, at a time that makes the revision look guilty.
+fn looks_guilty(world: &World, revision: &RevisionName, troubled_at: fn(&Pod) -> Option<Timestamp>) -> bool {
+    let given_at = |pod: &Pod| pod.holds().filter(|held| held.revision == *revision).map(|held| held.at);
+    world
+        .pods
+        .iter()
+        .any(|pod| given_at(pod).zip(troubled_at(pod)).is_some_and(|(given, troubled)| later(troubled, 4) >= given))
+}
+
+/// The revisions that this plan rejects for a pod's own failure, which no planner can tell from theirs.
+pub fn unlucky(world: &World, plan: &Plan) -> Vec<RevisionName> {
+    let new =
+        plan.status.rejected.iter().map(|new| &new.revision).filter(|new| world.status().rejection(new).is_none());
+    new.filter(|revision| looks_guilty(world, revision, |pod| pod.failed_at)).cloned().collect()
 }
 
 fn check_rejections(world: &World, plan: &Plan) {
@@ -125,11 +153,18 @@ fn check_rejections(world: &World, plan: &Plan) {
     let asked = before.last_handled_request != plan.status.last_handled_request;
     for rejection in before.rejected.iter().filter(|old| plan.status.rejection(&old.revision).is_none()) {
         let pinned = before.progress.pin != plan.status.progress.pin;
-        assert!(asked || pinned, "rejected: {} was let in again unasked", rejection.revision);
+        let other_failed =
+            world.neighbours.values().any(|other| other.status.as_ref().is_some_and(|it| !it.rejected.is_empty()));
+        assert!(
+            asked || pinned || (other_failed && !rejection.requested),
+            "rejected: {} was let in again unasked",
+            rejection.revision
+        );
     }
     for rejection in plan.status.rejected.iter().filter(|new| before.rejection(&new.revision).is_none()) {
-        let own_fault = world.pods.iter().any(|pod| pod.ever_sick);
-        let deserved = content(&rejection.revision) >= CRASHES || rejection.requested || own_fault;
+        let revision = &rejection.revision;
+        let misled = world.unlucky.contains(revision) || looks_guilty(world, revision, |pod| pod.hit_at);
+        let deserved = content(revision) >= CRASHES || rejection.requested || misled;
         assert!(deserved, "blame: a good revision was rejected: {}", rejection.cause);
     }
     for version in plan.status.all_versions() {
@@ -177,6 +212,51 @@ fn check_step(world: &World, plan: &Plan, version: &VersionStatus) {
     );
 }
 
+/// No pod leaves a proved revision while the step's pods are on unproved ones, whichever those are.
+fn check_off_stable(world: &World, plan: &Plan, version: &VersionStatus) {
+    let stable = version.stable_revision.as_ref().or(plan.status.stable_revision.as_ref());
+    let (Some(step), Some(stable)) = (version.current_step, stable) else { return };
+    // Pods that change their version are on another's revision for a moment.
+    if !world.set.spec.versions.is_empty() {
+        return;
+    }
+    let is_off = |held: &Assignment| held.revision != *stable && !held.known_good && held.at >= world.made_at;
+    let members = || world.pods.iter().filter(|pod| is_member(pod) && version_of(pod).is_empty());
+    let was_on = |pod: &&Pod| pod.holds().is_none_or(|held| held.revision == *stable);
+    if !members().filter(was_on).any(|pod| plan.assignments.get(&pod.seen.name).is_some_and(is_off)) {
+        return;
+    }
+    let off = members().filter(|pod| plan.assignments.get(&pod.seen.name).or(pod.holds()).is_some_and(is_off)).count();
+    let allowance = |amount| match amount {
+        Amount::Count(count) => count as usize,
+        Amount::Percent(percent) => {
+            (world.pods.iter().filter(|pod| is_member(pod)).count() * percent as usize).div_ceil(100)
+        }
+    };
+    let allowed = world.set.spec.rollout.steps[..=step as usize].iter().map(|step| allowance(step.pods)).max().unwrap();
+    assert!(off <= allowed, "bound: {off} pods are off the stable revision, and step {step} allows {allowed}");
+}
+
+/// A lone canary that has been unready on the target for a quarter of a minute has failed it.
+fn check_unready_canaries(world: &World, plan: &Plan) {
+    let status = &plan.status;
+    let Some(target) =
+        status.target_revision.as_ref().filter(|it| content(it) == BUSY && status.rejection(it).is_none())
+    else {
+        return;
+    };
+    let holders: Vec<_> =
+        world.pods.iter().filter(|pod| pod.holds().is_some_and(|held| held.revision == *target)).collect();
+    if let ([pod], Some(began), true) = (&holders[..], status.progress.started_at, world.set.spec.versions.is_empty()) {
+        let held = pod.holds().unwrap();
+        let is_judged = is_member(pod) && pod.seen.connected && held.was_healthy && !held.first && held.at >= began;
+        let is_stuck = pod.seen.unready_since.is_some_and(|since| later(since.max(held.at), 15) < world.now);
+        let decides = world.set.spec.rollout.failure_threshold != Amount::Count(2) && !pod.seen.excused;
+        let is_called = world.set.spec.load.strategy == Strategy::Http && new_revision(plan, pod).is_none();
+        assert!(!(is_judged && is_stuck && decides && is_called), "kept: {} stays unready on {target}", pod.seen.name);
+    }
+}
+
 fn check_manual_steps(world: &World, plan: &Plan, version: &VersionStatus) {
     let Some(before) = world.status().all_versions().into_iter().find(|before| before.name == version.name) else {
         return;
@@ -205,6 +285,7 @@ fn check_pod(world: &World, plan: &Plan, pod: &Pod) {
         assert!(plan.status.rejection(revision).is_none(), "rejected: {name} is given {revision}");
         let stable =
             plan.status.all_versions().iter().any(|version| version.stable_revision.as_ref() == Some(revision));
+        let stable = stable || pod.own.last_known_good.as_ref() == Some(revision);
         assert!(!spec.rollout.paused || stable || pod.own.active.is_none(), "paused: {name} is moved to {revision}");
     }
     if let (Some(new), Some(old), None) = (assignment, &pod.seen.assignment, new_revision(plan, pod)) {

@@ -1,4 +1,5 @@
-//! Seeded histories of pushes, reverts, requests, changes of shares, scaling, faults and new leaders.
+//! Seeded histories of pushes, reverts, requests, changes of shares, scaling, rolling updates, pods that fail for
+//! their own reasons, a second set in the same pods, and new leaders.
 //!
 //! `CMSET_SEED=7 cargo test histories` replays one of them aloud.
 
@@ -9,7 +10,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::checker::{check_shares, version_of};
-use super::pod::{CRASHES, REFUSED, revision};
+use super::pod::{BUSY, CRASHES, CRASHES_LATE, REFUSED, revision};
+use super::progress;
 use super::world::World;
 use crate::api::{Amount, ConfigMapSet, SourceReason, Strategy};
 use crate::rollout::{Input, Plan, PodState, plan};
@@ -17,7 +19,7 @@ use crate::rollout::{Input, Plan, PodState, plan};
 const HISTORIES: u64 = 2000;
 /// Later seeds that once found a fault.
 const KNOWN: [u64; 9] = [3402, 4965, 5958, 8252, 8483, 12224, 13055, 13110, 13869];
-const EVENTS: usize = 14;
+const EVENTS: usize = 16;
 
 struct History {
     world: World,
@@ -55,12 +57,22 @@ impl History {
             history.happen();
             history.go_on();
         }
+        history.linger();
+        history.calm();
         history.heal();
+        history.keep_pushing();
         history.reshare();
+        history.crash_late();
+        history.fix_one_of_two();
     }
 
     fn begin(&mut self) {
-        self.change_shares();
+        if self.rng.bool() {
+            self.change_shares();
+        }
+        if self.rng.u8(..5) == 0 {
+            self.world.add_twin();
+        }
         self.world.push(1);
         ["a", "b"].into_iter().zip(101..).for_each(|(name, content)| self.world.push_to(name, content));
         self.world.scale(self.rng.usize(1..=9));
@@ -76,6 +88,7 @@ impl History {
             let pods =
                 self.world.pods.iter().map(|pod| (version_of(pod), pod.active(), pod.seen.ready_since.is_some()));
             println!("{} {:?}\n    {}", self.world.now, pods.collect::<Vec<_>>(), self.world.message());
+            self.world.twin.iter().for_each(|twin| println!("    flags {:?} {}", twin.spread(), twin.message()));
         }
     }
 
@@ -120,10 +133,11 @@ impl History {
     fn happen(&mut self) {
         let Self { world, rng, .. } = self;
         // So few contents make many pushes a revert, and give two versions the same target now and then.
-        let content = rng.choice([1, 1, 2, 2, 3, 101, CRASHES, CRASHES + 1, REFUSED]).unwrap();
+        let content = rng.choice([1, 1, 2, 2, 3, 101, CRASHES, CRASHES + 1, REFUSED, BUSY]).unwrap();
         let target = rng.choice(world.status().all_versions()).and_then(|version| version.target_revision);
         let pod = rng.usize(..world.pods.len().max(1));
-        let event = rng.u8(..27);
+        let event = rng.u8(..41);
+        let now = world.now;
         if self.aloud {
             println!("event {event}, with content {content}, target {target:?} and pod {pod}");
         }
@@ -150,19 +164,156 @@ impl History {
             (20, Some(pod)) => pod.sick = !pod.sick,
             (21, Some(pod)) => pod.seen.node_lost = true,
             (22, Some(pod)) => pod.seen.terminating = true,
+            (23, _) => world.add_pod().held_up = true,
+            (24, Some(pod)) => (pod.held_up, pod.image_is_missing) = (false, false),
+            (25, Some(pod)) => pod.completed = pod.seen.ready_since.is_some() || pod.completed,
+            (26, Some(pod)) => pod.crash(now),
+            (27, _) => world.pods.iter_mut().for_each(|pod| pod.refusals = rng.u8(..3)),
+            // A rolling update to an image that does not exist.
+            (28, _) => {
+                world.scale(world.pods.len().saturating_sub(1));
+                (0..2).for_each(|_| world.add_pod().image_is_missing = true);
+            }
+            (29, _) => self.update_pods(),
+            (30..=31, _) => self.burst(),
+            (32..=34, _) => {
+                let own = (event > 32).then_some(content);
+                let Some(twin) = &mut world.twin else { return };
+                twin.push(rng.choice([1, 2, 3, 4, CRASHES]).unwrap());
+                own.into_iter().for_each(|content| world.push(content));
+            }
+            (35, _) if world.sources.main.as_ref().is_some_and(Result::is_ok) => world.make_again(),
+            (36, _) => world.request(json!({"action": "rollback"})),
+            (37, _) => (0..4).for_each(|_| self.go_on()),
             _ => {}
         }
+    }
+
+    /// A rolling update, one pod at a time.
+    fn update_pods(&mut self) {
+        for _ in 0..self.world.pods.len().min(4) {
+            self.world.add_pod();
+            self.go_on();
+            self.world.pods.remove(0);
+        }
+    }
+
+    /// Commits in quick succession, while the workload scales up.
+    fn burst(&mut self) {
+        for _ in 0..3 {
+            if self.rng.bool() && self.world.pods.len() < 12 {
+                self.world.add_pod();
+            }
+            self.world.push(self.rng.u32(2..7));
+            self.go_on();
+        }
+    }
+
+    /// Apps take their loads again, while some pods stay broken. None of those may hold up going back.
+    fn linger(&mut self) {
+        self.world.pods.iter_mut().for_each(|pod| pod.refusals = 0);
+        self.until(|world| progress::has_gone_back(world).and(progress::collects(world)));
+    }
+
+    /// Once faults stop, and with no new commit, every pod reaches what it should have.
+    fn calm(&mut self) {
+        let world = &mut self.world;
+        world.pods.retain(|pod| !pod.seen.node_lost && !pod.seen.of_job && !pod.completed);
+        for pod in &mut world.pods {
+            (pod.cut_off, pod.sick, pod.held_up, pod.image_is_missing) = (false, false, false, false);
+        }
+        world.edit(json!({"rollout": {"paused": false}}));
+        self.until(progress::is_settled);
+    }
+
+    /// Time passes, and people promote, until `check` holds.
+    fn until(&mut self, check: impl Fn(&World) -> Result<(), String>) {
+        for _ in 0..80 {
+            self.promote();
+            self.advance(5000);
+            if check(&self.world).is_ok() {
+                return;
+            }
+        }
+        panic!("{}; the set says: {}", check(&self.world).unwrap_err(), self.world.message());
+    }
+
+    fn promote(&mut self) {
+        let held = self.world.status().all_versions().into_iter().find(|version| version.current_step.is_some());
+        if let Some(version) = held.filter(|_| self.world.set.spec.rollout.steps.iter().any(|step| step.manual)) {
+            self.world.request(json!({"action": "promote", "revision": version.target_revision}));
+        }
+    }
+
+    /// Good commits, each overtaken as soon as it is on every pod, still move the stable revision on.
+    fn keep_pushing(&mut self) {
+        if self.rng.u8(..4) > 0 || self.world.pods.iter().all(|pod| pod.active() != Some(7)) {
+            return;
+        }
+        self.world.edit(json!({"rollout": {"trialPeriod": "12s"}}));
+        for content in 10..14 {
+            self.world.push(content);
+            self.until(|world| (world.reason() == "OnTrial").then_some(()).ok_or("end: it is never on trial".into()));
+        }
+        assert_ne!(self.world.status().stable_revision, Some(revision(7)), "busy: nothing becomes stable");
+        self.finish(false);
+    }
+
+    /// One commit changes both sets, and only the other's files are bad. Once those are fixed, this one's arrive.
+    fn fix_one_of_two(&mut self) {
+        if self.world.reason() != "RolledOut" || self.world.pods.iter().all(|pod| pod.seen.pin.is_some()) {
+            return;
+        }
+        for (own, other) in [(Some(20), CRASHES + 2), (None, 20)] {
+            let Some(twin) = &mut self.world.twin else { return };
+            twin.push(other);
+            own.into_iter().for_each(|content| self.world.push(content));
+            (0..8).for_each(|_| self.advance(1000));
+            self.until(progress::is_settled);
+        }
+        self.until(|world| {
+            let mut both = [world].into_iter().chain(world.twin.as_deref());
+            let is_rejected = both.any(|set| set.status().rejection(&revision(20)).is_some());
+            (!is_rejected).then_some(()).ok_or("shared: a good revision stays rejected".into())
+        });
+    }
+
+    /// A revision that crashes its pods just after its trial is named, and the advice undoes it.
+    fn crash_late(&mut self) {
+        let world = &mut self.world;
+        let is_plain = world.set.spec.versions.is_empty() && world.pods.iter().all(|pod| pod.seen.pin.is_none());
+        if self.rng.u8(..4) > 0 || !is_plain {
+            return;
+        }
+        world.push(CRASHES_LATE);
+        self.until(|world| match world.reason() {
+            "FailingAfterChange" | "RolledBack" | "RolloutHalted" => Ok(()),
+            _ => Err("late: the crashes are not tied to the change".into()),
+        });
+        self.world.request(json!({"action": "rollback"}));
+        self.until(|world| {
+            let is_back = world.pods.iter().all(|pod| pod.active() != Some(CRASHES_LATE));
+            is_back.then_some(()).ok_or("back: a rollback leaves pods on it".into())
+        });
     }
 
     /// Whatever happened, good commits and healthy nodes bring every pod to its exact share.
     fn heal(&mut self) {
         let world = &mut self.world;
-        world.pods.retain(|pod| !pod.seen.node_lost && !pod.seen.of_job && !pod.sick);
-        world.pods.iter_mut().for_each(|pod| pod.cut_off = false);
         world.add_pod();
-        world.edit(json!({"rollout": {"paused": false}}));
         world.push(7);
         ["a", "b"].into_iter().zip(107..).for_each(|(name, content)| world.push_to(name, content));
+        world.twin.iter_mut().for_each(|twin| twin.push(7));
+        if world.twin.is_some() {
+            // Either set's bad files may fail the other's fix on their way out, and then people try again.
+            self.until(progress::is_settled);
+            let world = &mut self.world;
+            world.twin.iter_mut().for_each(|twin| twin.request(json!({"action": "retry"})));
+            for version in world.status().all_versions() {
+                self.world.request(json!({"action": "retry", "revision": version.target_revision}));
+                self.advance(5000);
+            }
+        }
         self.finish(false);
         let world = &self.world;
         let runs_main = world.pods.iter().any(|pod| pod.active() == Some(7));
@@ -195,10 +346,7 @@ impl History {
 
     fn finish(&mut self, new_leaders: bool) {
         for _ in 0..200 {
-            let held = self.world.status().all_versions().into_iter().find(|version| version.current_step.is_some());
-            if let Some(version) = held.filter(|_| self.world.set.spec.rollout.steps.iter().any(|step| step.manual)) {
-                self.world.request(json!({"action": "promote", "revision": version.target_revision}));
-            }
+            self.promote();
             if new_leaders {
                 self.go_on();
             } else {
@@ -225,6 +373,28 @@ fn every_rule_holds_through_thousands_of_histories() {
         return History::play(seed.parse().unwrap(), plan, true);
     }
     let histories = std::env::var("CMSET_HISTORIES").map_or(HISTORIES, |count| count.parse().unwrap());
+    if std::env::var("CMSET_TALLY").is_ok() {
+        let mut tally = BTreeMap::<String, Vec<u64>>::new();
+        std::panic::set_hook(Box::new(|_| {}));
+        for seed in 0..histories {
+            if let Some(text) = failure(seed, plan) {
+                tally
+                    .entry(
+                        text.replace("assertion `left == right` failed", "")
+                            .chars()
+                            .filter(|c| !c.is_ascii_digit())
+                            .take(22)
+                            .collect(),
+                    )
+                    .or_default()
+                    .push(seed);
+            }
+        }
+        tally
+            .iter()
+            .for_each(|(rule, seeds)| println!("TALLY {rule} {} {:?}", seeds.len(), &seeds[..seeds.len().min(5)]));
+        return;
+    }
     let failed: Vec<_> = std::thread::scope(|scope| {
         let half = |first| {
             scope.spawn(move || {

@@ -5,6 +5,7 @@ mod checker;
 mod histories;
 mod lifecycle;
 mod pod;
+mod progress;
 mod shares;
 mod status;
 mod steps;

@@ -10,6 +10,10 @@ use crate::rollout::{Assignment, Crash, PodState, Report};
 pub const CRASHES: u32 = 900;
 /// From this one on, an app that is called over HTTP refuses them, and any other runs on them.
 pub const REFUSED: u32 = 950;
+/// With this one, an app that is called over HTTP goes unready and answers 503, and any other runs on it.
+pub const BUSY: u32 = 970;
+/// This one crashes the app half a minute after it takes it up, which is past its trial.
+pub const CRASHES_LATE: u32 = 980;
 
 pub fn revision(content: u32) -> RevisionName {
     format!("web-{content:012}").parse().unwrap()
@@ -33,7 +37,19 @@ pub struct Pod {
     pub cut_off: bool,
     /// It is unready for a reason of its own.
     pub sick: bool,
-    pub ever_sick: bool,
+    /// Its reloader does not run yet, as when a volume cannot be mounted.
+    pub held_up: bool,
+    pub image_is_missing: bool,
+    /// One of its containers has done its work.
+    pub completed: bool,
+    /// How many of the next loads its app refuses, whatever they hold.
+    pub refusals: u8,
+    /// When it last failed for a reason of its own that looks like a bad revision.
+    pub failed_at: Option<Timestamp>,
+    /// When the other set's bad files last crashed it.
+    pub hit_at: Option<Timestamp>,
+    /// What the other set has in place, and since when.
+    other: Option<(u32, Timestamp)>,
     /// When its app took up the active revision, or will have.
     loaded: Timestamp,
     started: Timestamp,
@@ -52,9 +68,14 @@ impl Pod {
             has_owner: true,
             terminating: false,
             scheduled: true,
+            started: false,
             node_lost: false,
             outdated: None,
             ready_since: None,
+            unready_since: Some(whole_seconds(now)),
+            running_since: None,
+            excused: false,
+            other_sets: Vec::new(),
             crash: None,
             restarting: false,
             connected: false,
@@ -63,7 +84,22 @@ impl Pod {
             report: None,
         };
         let own = Report::default();
-        Self { seen, own, cut_off: false, sick: false, ever_sick: false, loaded: now, started: now, crashed: false }
+        Self {
+            seen,
+            own,
+            cut_off: false,
+            sick: false,
+            held_up: false,
+            image_is_missing: false,
+            completed: false,
+            refusals: 0,
+            failed_at: None,
+            hit_at: None,
+            other: None,
+            loaded: now,
+            started: now,
+            crashed: false,
+        }
     }
 
     pub fn active(&self) -> Option<u32> {
@@ -81,7 +117,13 @@ impl Pod {
     }
 
     pub fn live(&mut self, now: Timestamp, strategy: Strategy) {
-        self.seen.connected = !self.cut_off && !self.seen.node_lost && self.seen.scheduled;
+        self.seen.started |= self.seen.scheduled && !self.held_up && !self.seen.node_lost;
+        self.seen.connected = self.seen.started && !self.cut_off && !self.seen.node_lost;
+        self.hear(now, strategy);
+        self.run_app(now, strategy);
+    }
+
+    fn hear(&mut self, now: Timestamp, strategy: Strategy) {
         self.seen.connected_at = self.seen.connected_at.or(Some(now)).filter(|_| self.seen.connected);
         if self.seen.connected {
             self.seen.assignment = self.holds().cloned();
@@ -90,46 +132,111 @@ impl Pod {
             }
             self.seen.report = Some(self.own.clone());
         }
-        self.run_app(now);
+    }
+
+    /// This is the second set's view of `real`, whose app reads both sets' files.
+    pub fn share(&mut self, real: &mut Self, now: Timestamp) {
+        self.seen.connected = real.seen.connected;
+        self.hear(now, Strategy::None);
+        let Self { seen: PodState { assignment, report, connected_at, .. }, .. } = self.clone();
+        real.seen.other_sets = vec!["flags".into()];
+        self.seen = PodState {
+            assignment,
+            report,
+            connected_at,
+            pin: None,
+            other_sets: vec!["web".into()],
+            ..real.seen.clone()
+        };
+        if real.other.map(|(content, _)| content) != self.active() {
+            real.other = self.active().map(|content| (content, now));
+        }
+        self.failed_at = real.failed_at;
+        self.hit_at = self.hit_at.max(real.active().filter(|content| *content >= CRASHES).map(|_| now));
+    }
+
+    /// It crashes once, and the kubelet starts it again.
+    pub fn crash(&mut self, now: Timestamp) {
+        if self.seen.ready_since.is_some() {
+            self.die(now);
+            (self.failed_at, self.seen.ready_since) = (Some(now), None);
+            self.start(now);
+        }
+    }
+
+    fn die(&mut self, now: Timestamp) {
+        self.crashed = true;
+        let detail = "container app exited with code 1".into();
+        self.seen.crash = Some(Crash { started: whole_seconds(self.started), at: whole_seconds(now), detail });
+    }
+
+    fn start(&mut self, now: Timestamp) {
+        (self.loaded, self.started, self.crashed) = (later(now, 2), later(now, 2), false);
+    }
+
+    fn is_busy(&self, strategy: Strategy) -> bool {
+        let assigned = self.own.assigned.as_ref().map(|assigned| content(&assigned.revision));
+        strategy == Strategy::Http && assigned == Some(BUSY) && self.active() != assigned
     }
 
     fn take(&mut self, assignment: Assignment, now: Timestamp, strategy: Strategy) {
-        let own = &mut self.own;
-        let is_new =
-            own.assigned.as_ref().is_none_or(|old| (&old.revision, old.at) != (&assignment.revision, assignment.at));
-        if is_new {
-            let changes = own.active.as_ref() != Some(&assignment.revision);
-            let is_first = own.active.is_none();
-            own.refused =
-                changes && !is_first && strategy == Strategy::Http && content(&assignment.revision) >= REFUSED;
-            own.error = own.refused.then(|| "HTTP 500: bad rule file".into());
-            if changes && !own.refused {
-                own.active = Some(assignment.revision.clone());
-                own.swapped_at = (!is_first).then_some(now);
-                self.seen.restarting = !is_first && strategy.restarts_in_place();
-                let starts = is_first || self.seen.restarting || self.crashed;
-                self.loaded = later(now, if starts { 2 } else { 0 });
-                self.started = if starts { self.loaded } else { self.started };
-                self.crashed = false;
-            }
+        let is_same = |old: &Assignment| (&old.revision, old.at) == (&assignment.revision, assignment.at);
+        if !self.own.assigned.as_ref().is_some_and(is_same) {
+            self.load(&assignment.revision, now, strategy);
         }
-        if assignment.known_good && own.active.as_ref() == Some(&assignment.revision) {
-            own.last_known_good = own.active.clone();
+        if assignment.known_good && self.own.active.as_ref() == Some(&assignment.revision) {
+            self.own.last_known_good = self.own.active.clone();
         }
-        own.assigned = Some(assignment);
+        self.own.assigned = Some(assignment);
     }
 
-    fn run_app(&mut self, now: Timestamp) {
-        let fatal = self.active().is_some_and(|content| (CRASHES..REFUSED).contains(&content));
-        if fatal && !self.crashed && now >= later(self.loaded, 2) {
-            self.crashed = true;
-            let detail = "container app exited with code 1".into();
-            self.seen.crash = Some(Crash { started: whole_seconds(self.started), at: whole_seconds(now), detail });
+    fn load(&mut self, revision: &RevisionName, now: Timestamp, strategy: Strategy) {
+        let (changes, is_first) = (self.own.active.as_ref() != Some(revision), self.own.active.is_none());
+        let is_called = changes && !is_first && strategy == Strategy::Http;
+        // The reloader itself keeps trying its last known good.
+        let is_unwilling = is_called && self.refusals > 0 && self.own.last_known_good.as_ref() != Some(revision);
+        if is_unwilling {
+            (self.refusals, self.failed_at) = (self.refusals - 1, Some(now));
         }
-        self.ever_sick |= self.sick;
+        self.own.refused = is_unwilling || (is_called && (REFUSED..BUSY).contains(&content(revision)));
+        self.own.error = self.own.refused.then(|| "HTTP 500: bad rule file".into());
+        if !changes || self.own.refused || (is_called && content(revision) == BUSY) {
+            return;
+        }
+        self.own.active = Some(revision.clone());
+        self.own.swapped_at = (!is_first).then_some(now);
+        self.seen.restarting = !is_first && strategy.restarts_in_place() && !self.image_is_missing;
+        self.loaded = self.loaded.max(now);
+        if is_first || self.seen.restarting || self.crashed {
+            self.start(now);
+        }
+    }
+
+    fn run_app(&mut self, now: Timestamp, strategy: Strategy) {
+        if self.image_is_missing {
+            self.start(now);
+        }
+        let fatal_at = |(content, since): (u32, Timestamp)| match content {
+            CRASHES..REFUSED => Some(later(since.max(self.started), 2)),
+            CRASHES_LATE => Some(later(since.max(self.started), 30)),
+            _ => None,
+        };
+        let (own, other) =
+            (self.active().and_then(|content| fatal_at((content, self.loaded))), self.other.and_then(fatal_at));
+        if self.own.active.is_some() && !self.crashed && own.into_iter().chain(other).any(|at| now >= at) {
+            self.die(now);
+        } else if self.crashed && own.or(other).is_none() {
+            self.start(now);
+        }
+        self.hit_at = self.hit_at.max(other.map(|_| now));
+        self.failed_at = self.failed_at.max(self.sick.then_some(now));
         let runs = self.own.active.is_some() && now >= self.loaded && !self.crashed;
-        let ready = runs && !self.sick && !self.seen.node_lost;
+        let excused = self.completed || self.image_is_missing;
+        let ready = runs && !self.sick && !excused && !self.seen.node_lost && !self.is_busy(strategy);
+        self.seen.excused = excused;
+        self.seen.running_since = runs.then(|| whole_seconds(self.started));
         self.seen.ready_since = self.seen.ready_since.or(Some(whole_seconds(now))).filter(|_| ready);
+        self.seen.unready_since = self.seen.unready_since.or(Some(whole_seconds(now))).filter(|_| !ready);
         self.seen.restarting &= !ready && !self.crashed;
     }
 }

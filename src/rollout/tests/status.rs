@@ -88,7 +88,7 @@ fn history_grows_only_when_content_changes_and_is_bounded() {
         world.push(content);
         world.tick();
     }
-    assert_eq!((world.status().history.len(), world.status().history[0].subject.as_str()), (10, "Content 29"));
+    assert_eq!((world.status().history.len(), world.status().history[0].change.subject.as_str()), (10, "Content 29"));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A simulated cluster around one set: a source, a workload, and a controller that does as the plan says.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::checker;
 use super::pod::{Pod, revision};
-use crate::api::{ConfigMapSet, ConfigMapSetStatus, RevisionName, keys};
+use crate::api::{Change, ConfigMapSet, ConfigMapSetStatus, RevisionName, keys};
 use crate::rollout::{Candidate, Input, Notice, Plan, Sources, plan};
 
 pub struct World {
@@ -27,6 +28,14 @@ pub struct World {
     pub moves: usize,
     /// A PodDisruptionBudget refuses every eviction.
     pub evictions_refused: bool,
+    pub suspended: bool,
+    /// Another set, whose files are in the same containers.
+    pub twin: Option<Box<World>>,
+    pub neighbours: BTreeMap<String, Arc<ConfigMapSet>>,
+    /// The revisions that were rejected while a pod on them failed for a reason of its own.
+    pub unlucky: BTreeSet<RevisionName>,
+    /// When the set was last made.
+    pub made_at: Timestamp,
     serial: u32,
 }
 
@@ -59,6 +68,11 @@ impl World {
             waiting: BTreeMap::new(),
             moves: 0,
             evictions_refused: false,
+            suspended: false,
+            twin: None,
+            neighbours: BTreeMap::new(),
+            unlucky: BTreeSet::new(),
+            made_at: Timestamp::UNIX_EPOCH,
             serial: 0,
         }
     }
@@ -86,12 +100,12 @@ impl World {
     pub fn commit(&mut self, content: u32) -> Candidate {
         self.serial += 1;
         self.stored.insert(revision(content));
+        let commit = Some(format!("c{content:06}{:033}", self.serial).parse().unwrap());
+        let (author, subject) = ("Test".into(), format!("Content {content}"));
         Candidate {
             revision: revision(content),
-            commit: Some(format!("c{content:06}{:033}", self.serial).parse().unwrap()),
-            author: "Test".into(),
-            subject: format!("Content {content}"),
-            time: self.now,
+            change: Change { commit: commit.clone(), author, subject, time: self.now, ..Change::default() },
+            commit,
             settings: "settings".into(),
         }
     }
@@ -135,6 +149,49 @@ impl World {
     /// The new leader knows only the status, and what pods tell it from now on.
     pub fn change_leader(&mut self) {
         self.pods.iter_mut().for_each(Pod::forget);
+        self.twin.iter_mut().for_each(|twin| twin.change_leader());
+    }
+
+    /// The set is deleted with its revisions and made again, while its pods run on.
+    pub fn make_again(&mut self) {
+        self.set.status = Some(ConfigMapSetStatus { observed_generation: -1, ..ConfigMapSetStatus::default() });
+        self.made_at = self.now;
+        let Sources { main, versions, pins } = &self.sources;
+        let built = main.iter().chain(versions.values()).chain(pins.values()).flatten();
+        self.stored = built.map(|candidate| candidate.revision.clone()).collect();
+    }
+
+    /// A second set, `flags`, for the same pods. The app rereads its files by itself.
+    pub fn add_twin(&mut self) {
+        let mut twin = Self::new(json!({"rollout": {"trialPeriod": "4s", "progressDeadline": "20s"}}));
+        twin.set.metadata.name = Some("flags".into());
+        (twin.now, twin.planner) = (self.now, self.planner);
+        twin.push(1);
+        self.twin = Some(twin.into());
+    }
+
+    /// Gives the twin these pods, as their kubelet sees them.
+    fn mirror(&mut self) {
+        let Some(twin) = &mut self.twin else { return };
+        let mut before: BTreeMap<_, _> = twin.pods.drain(..).map(|pod| (pod.seen.name.clone(), pod)).collect();
+        twin.now = self.now;
+        for pod in &mut self.pods {
+            let mut other = before.remove(&pod.seen.name).unwrap_or_else(|| Pod::new(pod.seen.name.clone(), self.now));
+            other.share(pod, self.now);
+            twin.pods.push(other);
+        }
+    }
+
+    pub fn reconcile(&mut self) {
+        let named = |world: &Self| [(world.set.name_any(), Arc::new(world.set.clone()))].into();
+        self.neighbours = self.twin.as_deref().map(named).unwrap_or_default();
+        self.carry_out_plan();
+        self.mirror();
+        if let Some(mut twin) = self.twin.take() {
+            twin.neighbours = named(self);
+            twin.carry_out_plan();
+            self.twin = Some(twin);
+        }
     }
 
     pub fn plan_at(&self, now: Timestamp) -> Plan {
@@ -147,13 +204,16 @@ impl World {
             not_injected: &self.not_injected,
             windows: &self.windows,
             injection_pending: self.injection_pending,
+            neighbours: &self.neighbours,
+            suspended: self.suspended,
             now,
         })
     }
 
     /// Plans, checks the plan, and carries it out.
-    pub fn reconcile(&mut self) {
+    fn carry_out_plan(&mut self) {
         let plan = self.plan_at(self.now);
+        self.unlucky.extend(checker::unlucky(self, &plan));
         checker::check(self, &plan);
         let changed = plan.status != *self.status() || !plan.assignments.is_empty();
         if plan.status != *self.status() {
@@ -178,14 +238,16 @@ impl World {
         self.now += SignedDuration::from_millis(millis);
         for index in 0..self.pods.len() {
             if self.pods[index].seen.terminating {
-                let old = self.pods[index].seen.clone();
+                let Pod { seen: old, image_is_missing, .. } = self.pods[index].clone();
                 let new = self.add_pod();
                 (new.seen.labels, new.seen.pin, new.seen.of_job) = (old.labels, old.pin, old.of_job);
+                new.image_is_missing = image_is_missing;
                 self.pods.swap_remove(index);
             } else {
                 self.pods[index].live(self.now, self.set.spec.load.strategy);
             }
         }
+        self.mirror();
     }
 
     pub fn tick(&mut self) {

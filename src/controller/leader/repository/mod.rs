@@ -87,6 +87,24 @@ impl Repository {
         outcome
     }
 
+    /// Gets more of the commit's history than the `seen` commits; returns whether any came.
+    pub async fn deepen(
+        &self,
+        (term, namespace): (&Term, &str),
+        worker: &mut Worker,
+        commit: &CommitId,
+        seen: u32,
+    ) -> bool {
+        let access = self.access();
+        let Some(remote) = access.as_ref().and_then(|access| access.remote.as_ref().ok()) else { return false };
+        let mut has_come = false;
+        let fetch = async { worker.deepen(remote, commit, seen).await.map(|answer| has_come = answer) };
+        if let Err(error) = term.hosts.visit(namespace, remote, &Attempt::new(remote, None, false), fetch).await {
+            tracing::warn!(%error, "cannot fetch the history before commit {commit}");
+        }
+        has_come
+    }
+
     /// Wakes the sets that the answers change, and queues the others, which would only get in their way.
     async fn publish(&self, answers: Answers, wake: impl Fn(&str)) {
         let News { urgent, doubtful } = self.demand.lock().publish(answers);

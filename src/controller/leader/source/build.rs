@@ -8,31 +8,34 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
+use super::blame::{NeedsHistory, Tip};
 use super::check::{self, Check};
 use super::stored::Stored;
 use crate::api::{
-    CommitId, ConfigMapSet, ConfigRevision, Pause, RevisionName, SourceError, SourceReason, Validator, keys,
+    Change, ConfigMapSet, ConfigRevision, Pause, RevisionName, SourceError, SourceReason, Validator, keys,
 };
 use crate::controller::cache::Key;
 use crate::controller::contents::{Content, identities};
 use crate::controller::leader::Term;
-use crate::controller::leader::repository::Repository;
 use crate::controller::leader::turns::Turn;
-use crate::git::{Built, Footprint, Recipe};
-use crate::revision::{Files, Manifest, Selection, check_max_size, decrypt, fingerprint, format_size, validate};
+use crate::git::{Built, Footprint, Worker};
+use crate::revision::{Files, Manifest, check_max_size, decrypt, fingerprint, format_size, validate};
 use crate::store::{InTime, Packed, has_code, in_words};
 
 /// For a failure whose cause is not in the commit.
 pub const SOON: Duration = Duration::from_secs(5);
 
+#[derive(Clone, Copy)]
 pub enum Origin<'a> {
-    Commit(&'a Repository, &'a CommitId),
+    Commit(Tip<'a>),
     Files(&'a Files),
 }
 
 #[derive(Clone)]
 pub struct Made {
     pub revision: RevisionName,
+    /// Absent if there is no commit, or none could be named.
+    pub change: Option<Change>,
     /// Absent if the next commit must be built whatever it changes.
     pub footprint: Option<Footprint>,
 }
@@ -65,7 +68,7 @@ impl From<SourceError> for Failure {
 }
 
 fn internal(error: impl std::fmt::Display) -> SourceError {
-    SourceReason::FetchFailed.because(format!("cannot store the revision: {error}"))
+    SourceReason::StorageFailed.because(format!("cannot store the revision: {error}"))
 }
 
 pub async fn build(
@@ -74,23 +77,18 @@ pub async fn build(
     origin: Origin<'_>,
     stored: &mut Stored<'_>,
 ) -> Result<Made, Failure> {
+    let mut made = make(term, set, origin, stored).await;
+    if let (Err(failure), Origin::Commit(tip)) = (&mut made, origin) {
+        tip.accuse(term, set, &mut failure.error).await;
+    }
+    made
+}
+
+async fn make(term: &Term, set: &ConfigMapSet, origin: Origin<'_>, stored: &mut Stored<'_>) -> Result<Made, Failure> {
     let context = &term.context;
     let key = Key::of(&set.metadata);
-    let commit = match origin {
-        Origin::Commit(_, commit) => Some(commit.clone()),
-        Origin::Files(_) => None,
-    };
-    // Each error names its commit, unless git has already, or the commit was not judged.
-    let blame = |mut failure: Failure| {
-        let SourceError { reason, message, .. } = &failure.error;
-        let lacks = |commit: &&CommitId| *reason != SourceReason::ValidatorNotRun && !message.contains(commit.short());
-        if let Some(commit) = commit.as_ref().filter(lacks) {
-            failure.error.message = format!("commit {}: {}", commit.short(), failure.error.message);
-        }
-        failure
-    };
     context.metrics.builds.inc();
-    let Prepared { packed, content, footprint, turn } = prepare(term, set, origin).await.map_err(blame)?;
+    let Prepared { packed, content, change, footprint, turn } = prepare(term, set, origin).await?;
     let revision = RevisionName::new(&key.name, &packed.digest);
 
     let commands: Vec<&Validator> = set.spec.validate.iter().filter(|validator| validator.command.is_some()).collect();
@@ -101,19 +99,23 @@ pub async fn build(
     let must_run = !commands.is_empty() && !is_sealed;
     // The turn also bounds the revisions that wait to be stored, but a command may take minutes.
     let _turn = (!must_run).then_some(turn);
-    let passed = must_run && check::run(term, set, &commands, &candidate).await.map_err(blame)?;
+    let passed = must_run && check::run(term, set, &commands, &candidate).await?;
 
     if record.is_none() || !stored.is_intact(&revision).await {
-        check_room(term, &key, &revision, &packed).map_err(blame)?;
-        let saved = context.store.save(set, &packed, commit.clone()).await;
+        check_room(term, &key, &revision, &packed)?;
+        let commit = match origin {
+            Origin::Commit(tip) => change.as_ref().map_or(Some(tip.commit), |it| it.commit.as_ref()).cloned(),
+            Origin::Files(_) => None,
+        };
+        let saved = context.store.save(set, &packed, commit).await;
         saved.map_err(|error| {
             // A ResourceQuota answers 403.
             let reason = if has_code(&error, 403) && error.to_string().contains("quota") {
                 SourceReason::TooLarge
             } else {
-                SourceReason::FetchFailed
+                SourceReason::StorageFailed
             };
-            blame(Failure::passing(SourceError { reason, ..internal(in_words(&error)) }, SOON))
+            Failure::passing(SourceError { reason, ..internal(in_words(&error)) }, SOON)
         })?;
     }
     if passed {
@@ -129,7 +131,7 @@ pub async fn build(
     }
     context.contents.insert(set, &revision, content);
     // Commands that were skipped for want of a pod get their chance with the next commit.
-    Ok(Made { revision, footprint: footprint.filter(|_| commands.is_empty() || is_sealed || passed) })
+    Ok(Made { revision, change, footprint: footprint.filter(|_| commands.is_empty() || is_sealed || passed) })
 }
 
 async fn off_thread<T: Send + 'static>(
@@ -143,6 +145,7 @@ struct Prepared {
     packed: Packed,
     /// As pods receive it.
     content: Arc<Content>,
+    change: Option<Change>,
     footprint: Option<Footprint>,
     turn: Turn,
 }
@@ -151,26 +154,12 @@ async fn prepare(term: &Term, set: &ConfigMapSet, origin: Origin<'_>) -> Result<
     let limits = term.context.settings.limits;
     let (validators, namespace) = (set.spec.validate.clone(), set.namespace().unwrap_or_default());
     // The worker comes first: a repository that hangs must not hold a turn that others need.
-    let (mut worker, turn, built) = match origin {
-        Origin::Commit(repository, commit) => {
-            let schemas: Vec<String> = validators.iter().filter_map(|validator| validator.schema.clone()).collect();
-            let linked = repository.access().map(|access| access.linked).unwrap_or_default();
-            let recipe = Recipe { selection: Selection::of(&set.spec.source), schemas, linked };
-            let _place = repository.build_queue.lock().await;
-            let mut worker = repository.worker.lock().await;
-            let turn = term.builds.take(&namespace).await;
-            match worker.build(commit, &recipe).await? {
-                Ok(built) => (Some(worker), turn, built),
-                Err(needs) => {
-                    drop(turn);
-                    let downloaded =
-                        repository.download((term, &namespace), &mut worker, commit, (&recipe, &needs)).await;
-                    downloaded.map_err(|error| Failure { is_download: true, ..error.into() })?;
-                    let turn = term.builds.take(&namespace).await;
-                    let built = worker.build_downloaded(commit, &recipe).await?;
-                    (Some(worker), turn, built)
-                }
-            }
+    let (mut worker, (turn, built, change)) = match origin {
+        Origin::Commit(tip) => {
+            let _place = tip.repository.build_queue.lock().await;
+            let mut worker = tip.repository.worker.lock().await;
+            let read = read_commit(term, set, tip, &mut worker).await?;
+            (Some(worker), read)
         }
         Origin::Files(files) if files.is_empty() && !set.spec.source.allow_empty => {
             return Err(SourceReason::EmptySource
@@ -179,11 +168,8 @@ async fn prepare(term: &Term, set: &ConfigMapSet, origin: Origin<'_>) -> Result<
         }
         Origin::Files(files) => {
             limits.check(files)?;
-            (
-                None,
-                term.builds.take(&namespace).await,
-                Built { files: files.clone(), schemas: Files::new(), footprint: None },
-            )
+            let built = Built { files: files.clone(), schemas: Files::new(), footprint: None };
+            (None, (term.builds.take(&namespace).await, built, None))
         }
     };
     let (identities, committed) = (identities(&term.context, set)?, built.files.clone());
@@ -209,9 +195,35 @@ async fn prepare(term: &Term, set: &ConfigMapSet, origin: Origin<'_>) -> Result<
             Some(plain) => Content::new(packed.digest.clone(), &plain.files, Manifest::of(&plain.files)),
             None => Content::new(packed.digest.clone(), &built.files, manifest),
         };
-        Ok(Prepared { packed, content: Arc::new(content.map_err(internal)?), footprint: built.footprint, turn })
+        Ok(Prepared { packed, content: Arc::new(content.map_err(internal)?), change, footprint: built.footprint, turn })
     });
     Ok(packed.await?)
+}
+
+/// It gives up its turn while it waits for the git host.
+async fn read_commit(
+    term: &Term,
+    set: &ConfigMapSet,
+    tip: Tip<'_>,
+    worker: &mut Worker,
+) -> Result<(Turn, Built, Option<Change>), Failure> {
+    let (namespace, recipe) = (set.namespace().unwrap_or_default(), tip.recipe(set));
+    let turn = term.builds.take(&namespace).await;
+    let needs = match worker.build(tip.commit, &recipe).await? {
+        Ok(built) => match tip.change_at_hand(set, worker).await {
+            Ok(change) => return Ok((turn, built, change)),
+            Err(NeedsHistory) => None,
+        },
+        Err(needs) => Some(needs),
+    };
+    drop(turn);
+    if let Some(needs) = needs {
+        let downloaded = tip.repository.download((term, &namespace), worker, tip.commit, (&recipe, &needs)).await;
+        downloaded.map_err(|error| Failure { is_download: true, ..error.into() })?;
+    }
+    let change = tip.change(term, set, worker).await;
+    let turn = term.builds.take(&namespace).await;
+    Ok((turn, worker.build_downloaded(tip.commit, &recipe).await?, change))
 }
 
 fn check_room(term: &Term, set: &Key, revision: &RevisionName, packed: &Packed) -> Result<(), Failure> {

@@ -1,6 +1,7 @@
 //! Works out what each ref of one set gives now. Collection runs in the same task, so it can never delete a
 //! revision that is about to become a target.
 
+mod blame;
 mod build;
 mod check;
 mod check_pod;

@@ -8,10 +8,14 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
+use super::blame::Tip;
 use super::build::{self, Failure, Made, Origin};
 use super::config_map::Watched;
 use super::stored::Stored;
-use crate::api::{CommitId, ConfigMapSet, GitRef, GitSource, RevisionName, SourceReason, Version, is_commit_prefix};
+use crate::api::{
+    Change, CommitId, ConfigMapSet, GitRef, GitSource, RevisionName, SourceError, SourceReason, Version, VersionStatus,
+    is_commit_prefix,
+};
 use crate::controller::cache::Key;
 use crate::controller::contents::identities;
 use crate::controller::leader::Term;
@@ -96,7 +100,7 @@ impl<'a> Resolver<'a> {
         for revision in fallbacks.flatten().collect::<Vec<_>>() {
             let entry =
                 status.history.iter().find(|entry| entry.revision == *revision && entry.settings == settings(set));
-            if let Some(commit) = entry.and_then(|entry| entry.commit.as_ref())
+            if let Some(commit) = entry.and_then(|entry| entry.change.commit.as_ref())
                 && !self.stored.is_intact(revision).await
             {
                 lost.push(Want::Lost(pinned(set, &git.reference, Some(commit.as_str()))));
@@ -107,7 +111,7 @@ impl<'a> Resolver<'a> {
 
     pub async fn rebuild(&mut self, set: &ConfigMapSet, lost: &Want) {
         if let Some(git) = &set.spec.source.git {
-            self.commit(set, git, None, lost.clone()).await;
+            self.commit(set, git, None, lost.clone(), None).await;
         }
     }
 
@@ -129,6 +133,7 @@ impl<'a> Resolver<'a> {
         ));
         if std::mem::replace(&mut self.inputs, inputs.clone()) != inputs {
             self.memos.clear();
+            self.stored.forget_keys();
         }
         self.memos.values_mut().for_each(|memo| memo.used = false);
 
@@ -169,14 +174,36 @@ impl<'a> Resolver<'a> {
 
     pub async fn main(&mut self, set: &ConfigMapSet) -> Option<Resolution> {
         match &set.spec.source.git {
-            Some(git) => self.commit(set, git, git.reference.commit.as_deref(), ref_want(set, &git.reference)).await,
+            Some(git) => self.follow(set, git, &git.reference, "").await,
             None => self.current_config_map(set).await,
         }
     }
 
+    /// The main version's `name` is empty.
+    async fn follow(
+        &mut self,
+        set: &ConfigMapSet,
+        git: &GitSource,
+        reference: &GitRef,
+        name: &str,
+    ) -> Option<Resolution> {
+        let mut versions = set.status.iter().flat_map(|status| status.all_versions());
+        let known = versions.find(|version| version.name == name).unwrap_or_default();
+        let resolution =
+            self.commit(set, git, reference.commit.as_deref(), ref_want(set, reference), Some(&known)).await;
+        // An outage of the git host leaves the set Ready, and must not hide a key that opens nothing.
+        if let (Some(Err(error)), Some(target)) = (&resolution, &known.target_revision)
+            && error.reason == SourceReason::FetchFailed
+            && let Err(error) = self.stored.opens(set, target).await
+        {
+            return Some(Err(error));
+        }
+        resolution
+    }
+
     pub async fn version(&mut self, set: &ConfigMapSet, version: &Version) -> Option<Resolution> {
         if let (Some(git), Some(reference)) = (&set.spec.source.git, &version.reference) {
-            return self.commit(set, git, reference.commit.as_deref(), ref_want(set, reference)).await;
+            return self.follow(set, git, reference, &version.name).await;
         }
         let revision = version.revision.as_ref()?;
         if revision.set() != self.key.name || !self.stored.is_intact(revision).await {
@@ -185,13 +212,14 @@ impl<'a> Resolver<'a> {
                 SourceReason::RefNotFound.because(format!("this set has no revision {revision}; see: {hint}"))
             ));
         }
-        Some(Ok(anonymous(set, revision.clone(), String::new(), Timestamp::UNIX_EPOCH)))
+        let opens = self.stored.opens(set, revision).await;
+        Some(opens.map(|()| anonymous(set, revision.clone(), String::new(), Timestamp::UNIX_EPOCH)))
     }
 
     pub async fn pin(&mut self, set: &ConfigMapSet, sha: &str) -> Option<Resolution> {
         let refusal = match &set.spec.source.git {
             Some(git) if is_commit_prefix(sha) => {
-                return self.commit(set, git, Some(sha), pin_want(set, git, sha)).await;
+                return self.commit(set, git, Some(sha), pin_want(set, git, sha), None).await;
             }
             Some(_) => "a pin is a commit sha of 7 to 40 hex digits",
             None => "a ConfigMap source has no commits to pin",
@@ -199,18 +227,19 @@ impl<'a> Resolver<'a> {
         Some(Err(SourceReason::RefNotFound.because(refusal)))
     }
 
+    /// `known` is what the status says of the version that follows this ref, if any does.
     async fn commit(
         &mut self,
         set: &ConfigMapSet,
         git: &GitSource,
         sha: Option<&str>,
         want: Want,
+        known: Option<&VersionStatus>,
     ) -> Option<Resolution> {
         if let Some(candidate) = sha.and_then(|sha| remembered(set, sha))
             && self.stored.is_intact(&candidate.revision).await
-            && self.can_be_decrypted(set, &candidate.revision).await
         {
-            return Some(Ok(candidate));
+            return Some(self.stored.opens(set, &candidate.revision).await.map(|()| candidate));
         }
         if self.term.context.repositories.get(&self.key.sibling(&git.repository)).is_none() {
             let message =
@@ -223,21 +252,20 @@ impl<'a> Resolver<'a> {
             Ok(commit) => commit,
             Err(error) => return Some(Err(error)),
         };
-        let built = self.built(set, commit.id.as_str(), Origin::Commit(&repository, &commit.id)).await;
-        Some(built.map(|revision| Candidate {
-            revision,
-            commit: Some(commit.id),
-            author: commit.author,
-            subject: commit.subject,
-            time: commit.time,
-            settings: settings(set),
-        }))
-    }
-
-    /// If not, a build says why.
-    async fn can_be_decrypted(&self, set: &ConfigMapSet, revision: &RevisionName) -> bool {
-        let context = &self.term.context;
-        set.spec.decryption.is_none() || context.contents.get(context, set, revision, true).await.is_ok()
+        let tip = Tip { repository: &repository, commit: &commit.id, known };
+        let made = match self.built(set, commit.id.as_str(), Origin::Commit(tip)).await {
+            Ok(made) => made,
+            Err(error) => return Some(Err(error)),
+        };
+        // A build may serve several refs and later commits, and the change that gave it need not be this one's.
+        let Made { revision, mut change, .. } = made;
+        let is_target = known.is_none_or(|known| known.target_revision.as_ref() == Some(&revision));
+        let is_own = change.as_ref().is_some_and(|change| change.matches(commit.id.as_str()).is_some());
+        if !is_target && !is_own {
+            change = tip.change(self.term, set, &mut *repository.worker.lock().await).await;
+        }
+        let change = change.unwrap_or_else(|| Change { approximate: true, ..commit.clone().change() });
+        Some(Ok(Candidate { revision, commit: Some(commit.id), change, settings: settings(set) }))
     }
 
     async fn current_config_map(&mut self, set: &ConfigMapSet) -> Option<Resolution> {
@@ -247,21 +275,16 @@ impl<'a> Resolver<'a> {
         };
         let built = self.built(set, &found.version, Origin::Files(&found.files)).await;
         let subject = format!("ConfigMap {} changed", set.spec.source.config_map.as_ref()?.name);
-        Some(built.map(|revision| anonymous(set, revision, subject, found.seen)))
+        Some(built.map(|made| anonymous(set, made.revision, subject, found.seen)))
     }
 
-    async fn built(
-        &mut self,
-        set: &ConfigMapSet,
-        id: &str,
-        origin: Origin<'_>,
-    ) -> Result<RevisionName, crate::api::SourceError> {
+    async fn built(&mut self, set: &ConfigMapSet, id: &str, origin: Origin<'_>) -> Result<Made, SourceError> {
         let mut memo = self.memos.remove(id);
         let is_the_servers = |memo: &Memo| memo.outcome.as_ref().is_err_and(|failure| failure.is_download);
         let due = memo.take_if(|memo| memo.retry_in() == Some(Duration::ZERO));
         let earlier = due.filter(is_the_servers).map_or(0, |memo| memo.earlier.saturating_add(1));
-        if let (None, Origin::Commit(repository, commit)) = (&memo, &origin) {
-            memo = self.unchanged_by(repository, commit).await;
+        if let (None, Origin::Commit(tip)) = (&memo, &origin) {
+            memo = self.unchanged_by(tip.repository, tip.commit).await;
         }
         if let Some(Memo { outcome: Ok(Made { revision, .. }), .. }) = &memo
             && !self.stored.is_intact(revision).await
@@ -278,7 +301,7 @@ impl<'a> Resolver<'a> {
                 earlier,
             },
         };
-        let outcome = memo.outcome.as_ref().map(|made| made.revision.clone()).map_err(|failure| failure.error.clone());
+        let outcome = memo.outcome.clone().map_err(|failure| failure.error);
         self.memos.insert(id.to_owned(), memo);
         outcome
     }
@@ -306,5 +329,5 @@ impl Drop for Resolver<'_> {
 }
 
 fn anonymous(set: &ConfigMapSet, revision: RevisionName, subject: String, time: Timestamp) -> Candidate {
-    Candidate { revision, commit: None, author: String::new(), subject, time, settings: settings(set) }
+    Candidate { revision, commit: None, change: Change { subject, time, ..Change::default() }, settings: settings(set) }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::api::RevisionName;
+use crate::api::{ConfigMapSet, RevisionName, SourceError};
 use crate::controller::cache::Key;
+use crate::controller::contents;
 use crate::controller::leader::Term;
 use crate::store;
 
@@ -12,11 +13,13 @@ pub struct Stored<'a> {
     set: &'a Key,
     /// The uids of each revision's record and chunks when it was read back. All are immutable.
     verified: HashMap<RevisionName, Vec<String>>,
+    /// Whether the set's present keys decrypt each.
+    opened: HashMap<RevisionName, Result<(), SourceError>>,
 }
 
 impl<'a> Stored<'a> {
     pub fn new(term: &'a Term, set: &'a Key) -> Self {
-        Self { term, set, verified: HashMap::new() }
+        Self { term, set, verified: HashMap::new(), opened: HashMap::new() }
     }
 
     fn parts(&self, revision: &RevisionName) -> Option<Vec<String>> {
@@ -43,8 +46,29 @@ impl<'a> Stored<'a> {
         }
     }
 
+    /// Decrypts it afresh, since what is in memory may have been opened with a key that is gone.
+    pub async fn opens(&mut self, set: &ConfigMapSet, revision: &RevisionName) -> Result<(), SourceError> {
+        if let Some(known) = self.opened.get(revision).or(set.spec.decryption.is_none().then_some(&Ok(()))) {
+            return known.clone();
+        }
+        let _turn = self.term.loads.take(&self.set.namespace).await;
+        let verdict = match contents::load(&self.term.context, set, revision, true).await.map_err(|it| it.downcast()) {
+            Ok(_) => Ok(()),
+            Err(Ok(refusal)) => Err(refusal),
+            // It could not be read, which says nothing about the keys.
+            Err(Err(_)) => return Ok(()),
+        };
+        self.opened.insert(revision.clone(), verdict.clone());
+        verdict
+    }
+
+    pub fn forget_keys(&mut self) {
+        self.opened.clear();
+    }
+
     pub fn forget_collected(&mut self) {
         let revisions = &self.term.context.revisions;
         self.verified.retain(|revision, _| revisions.get(&self.set.sibling(revision.as_str())).is_some());
+        self.opened.retain(|revision, _| revisions.get(&self.set.sibling(revision.as_str())).is_some());
     }
 }

@@ -1,0 +1,95 @@
+//! Names the commit that changed a set's files, in place of the one that its ref is at.
+
+use crate::api::{Change, CommitId, ConfigMapSet, Culprit, SourceError, SourceReason, VersionStatus};
+use crate::controller::leader::Term;
+use crate::controller::leader::repository::Repository;
+use crate::git::{Blame, Recipe, Worker};
+use crate::revision::Selection;
+use crate::rollout::settings;
+
+/// The commit that a ref is at.
+#[derive(Clone, Copy)]
+pub struct Tip<'a> {
+    pub repository: &'a Repository,
+    pub commit: &'a CommitId,
+    /// What the status says of the version that follows the ref; absent for a workload's pin or a lost revision,
+    /// which no history names.
+    pub known: Option<&'a VersionStatus>,
+}
+
+pub struct NeedsHistory;
+
+impl Tip<'_> {
+    pub fn recipe(&self, set: &ConfigMapSet) -> Recipe {
+        let schemas = set.spec.validate.iter().filter_map(|validator| validator.schema.clone()).collect();
+        let linked = self.repository.access().map(|access| access.linked).unwrap_or_default();
+        Recipe { selection: Selection::of(&set.spec.source), schemas, linked }
+    }
+
+    /// The commit that changed the files, unless it takes more history to tell.
+    pub async fn change_at_hand(
+        &self,
+        set: &ConfigMapSet,
+        worker: &mut Worker,
+    ) -> Result<Option<Change>, NeedsHistory> {
+        let Some(blame) = self.ask(worker, &Recipe { schemas: Vec::new(), ..self.recipe(set) }).await else {
+            return Ok(None);
+        };
+        match self.lacks(set, &blame) {
+            Some(_) => Err(NeedsHistory),
+            None => Ok(blame.culprit.map(|culprit| culprit.change)),
+        }
+    }
+
+    /// The same, after fetching what history it takes.
+    pub async fn change(&self, term: &Term, set: &ConfigMapSet, worker: &mut Worker) -> Option<Change> {
+        Some(self.search((term, set), worker, &Recipe { schemas: Vec::new(), ..self.recipe(set) }).await?.change)
+    }
+
+    /// Puts the commit that is at fault into an error about a commit's content.
+    pub async fn accuse(&self, term: &Term, set: &ConfigMapSet, error: &mut SourceError) {
+        use SourceReason::{DecryptionFailed, EmptySource, InvalidContent, PathNotFound, TooLarge, ValidationFailed};
+        if ![PathNotFound, EmptySource, InvalidContent, ValidationFailed, DecryptionFailed, TooLarge]
+            .contains(&error.reason)
+        {
+            return;
+        }
+        let mut worker = self.repository.worker.lock().await;
+        error.culprit = self.search((term, set), &mut worker, &self.recipe(set)).await.map(Box::new);
+        let change = error.culprit.as_ref().map(|culprit| &culprit.change);
+        let commit = change.and_then(|change| change.commit.as_ref()).unwrap_or(self.commit);
+        let remark = change.and_then(|change| change.remark()).map(|remark| format!(" ({remark})")).unwrap_or_default();
+        let (tip, named) = (format!("commit {}", self.commit.short()), format!("commit {}{remark}", commit.short()));
+        error.message = match error.message.contains(&tip) {
+            true => error.message.replace(&tip, &named),
+            false => format!("{named}: {}", error.message),
+        };
+    }
+
+    async fn ask(&self, worker: &mut Worker, recipe: &Recipe) -> Option<Blame> {
+        worker.blame(self.commit, self.known?.commit.as_ref(), recipe).await.ok()
+    }
+
+    /// After how many commits the history ran out, if that matters. Files that are the target's have their name already.
+    fn lacks(&self, set: &ConfigMapSet, blame: &Blame) -> Option<u32> {
+        let same_settings = self.known?.change.as_ref().is_some_and(|entry| entry.settings == settings(set));
+        let is_named = same_settings && blame.culprit.as_ref().is_some_and(|culprit| !culprit.is_new);
+        blame.ran_out_after.filter(|_| !is_named)
+    }
+
+    async fn search(
+        &self,
+        (term, set): (&Term, &ConfigMapSet),
+        worker: &mut Worker,
+        recipe: &Recipe,
+    ) -> Option<Culprit> {
+        let namespace = set.metadata.namespace.as_deref().unwrap_or_default();
+        loop {
+            let blame = self.ask(worker, recipe).await?;
+            match self.lacks(set, &blame) {
+                Some(seen) if self.repository.deepen((term, namespace), worker, self.commit, seen).await => {}
+                _ => return blame.culprit,
+            }
+        }
+    }
+}
