@@ -85,6 +85,7 @@ pub struct ConfigMapSetStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_requests: Vec<String>,
     /// The commits that changed the content, newest first; `revisionHistoryLimit` of them, and at least 10.
+    /// The stable revision's is always among them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryEntry>,
     /// `Ready`, `SourceReady`, `Reconciling` and `Stalled`.

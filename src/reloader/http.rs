@@ -22,7 +22,8 @@ const WITHHELD: &str = "its body is withheld, since it may quote decrypted files
 
 /// The error is the app's refusal in its own words, or what kept it from answering until the deadline.
 /// An app may quote its files, so its words are withheld if they were `decrypted`.
-pub async fn reload(call: &HttpCall, decrypted: bool) -> Result<(), String> {
+/// `is_busy` hears of each attempt that will be made again.
+pub async fn reload(call: &HttpCall, decrypted: bool, mut is_busy: impl FnMut(&str)) -> Result<(), String> {
     let deadline = Instant::now() + call.deadline.0;
     // A query may hold a secret.
     let target = format!("{} {}", call.method, call.path.split('?').next().unwrap_or_default());
@@ -45,6 +46,7 @@ pub async fn reload(call: &HttpCall, decrypted: bool) -> Result<(), String> {
         if Instant::now() >= deadline {
             return Err(failure);
         }
+        is_busy(&failure);
         backoff.wait().await;
     }
 }
@@ -141,28 +143,31 @@ mod tests {
     #[tokio::test]
     async fn a_busy_app_is_asked_again() {
         let (call, calls) = app(&[503, 429, 204]).await;
-        assert_eq!(reload(&call, false).await, Ok(()));
+        let mut heard = Vec::new();
+        assert_eq!(reload(&call, false, |failure| heard.push(failure.to_owned())).await, Ok(()));
+        assert!(heard.len() == 2 && heard[0].contains("503") && heard[1].contains("429"), "{heard:?}");
         assert_eq!(calls.load(Ordering::SeqCst), 3);
     }
 
     #[tokio::test]
     async fn a_refusal_is_final_and_gives_the_apps_words_without_secrets() {
         let (call, calls) = app(&[500, 200]).await;
-        let refusal = reload(&call, false).await.unwrap_err();
+        let refusal = reload(&call, false, |_| {}).await.unwrap_err();
         assert_eq!(refusal, r#"POST /reload answered 500 Internal Server Error: bad rule; you sent "Bearer ***""#);
         assert_eq!(calls.load(Ordering::SeqCst), 1);
     }
 
     #[tokio::test]
     async fn a_refusal_of_decrypted_files_gives_only_its_status() {
-        let refusal = reload(&app(&[400]).await.0, true).await.unwrap_err();
+        let refusal = reload(&app(&[400]).await.0, true, |_| {}).await.unwrap_err();
         assert!(refusal.contains("400 Bad Request") && !refusal.contains("bad rule"), "{refusal}");
     }
 
     #[tokio::test]
     async fn an_app_that_stays_busy_fails_at_the_deadline() {
         let (call, _) = app(&[503]).await;
-        let refusal = reload(&HttpCall { deadline: "300ms".parse().unwrap(), ..call }, false).await.unwrap_err();
+        let refusal =
+            reload(&HttpCall { deadline: "300ms".parse().unwrap(), ..call }, false, |_| {}).await.unwrap_err();
         assert!(refusal.contains("503"), "{refusal}");
     }
 }

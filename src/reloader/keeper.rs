@@ -160,7 +160,13 @@ impl Keeper {
         self.place(revision)?;
         if self.state.hook_owed {
             self.prune_at = (order.hook != Hook::Restart).then(|| Instant::now() + READER_GRACE);
-            if let Err(refusal) = call_hook(order).await {
+            let mut is_first_failure = true;
+            let is_busy = |failure: &str| {
+                if std::mem::take(&mut is_first_failure) {
+                    self.fail(&format!("the app has not loaded {revision} yet: {failure}"));
+                }
+            };
+            if let Err(refusal) = call_hook(order, is_busy).await {
                 // There is nothing safer to go back to, and no later order would ask again.
                 if self.state.account.report.last_known_good.as_ref() == Some(revision) {
                     bail!("the app did not load it: {refusal}");
@@ -224,7 +230,7 @@ impl Keeper {
         self.fail(&format!("the app did not load {refused}: {refusal}"));
         // If a newer order interrupts this call, or it fails, the hook is still owed.
         if fallback.is_some() {
-            match call_hook(order).await {
+            match call_hook(order, |_| {}).await {
                 Ok(()) => self.state.hook_owed = false,
                 Err(refusal) => {
                     tracing::warn!(set = self.folders.set, "after going back: {}", one_line(&refusal, MAX_ERROR_CHARS))
@@ -273,11 +279,11 @@ impl Keeper {
     }
 }
 
-async fn call_hook(order: &Order) -> Result<(), String> {
+async fn call_hook(order: &Order, is_busy: impl FnMut(&str)) -> Result<(), String> {
     match &order.hook {
         Hook::None | Hook::Restart => Ok(()),
         Hook::Blocked { reason } => Err(reason.clone()),
-        Hook::Http(call) => http::reload(call, order.decrypted).await,
+        Hook::Http(call) => http::reload(call, order.decrypted, is_busy).await,
         Hook::Signal { process, signal } => match signal::send(process, *signal) {
             // An app that is down reads its files when it starts, and must not be kept from its cure.
             Err(signal::Failure::NoSuchProcess(_)) if !order.assignment.was_healthy => Ok(()),

@@ -1,4 +1,4 @@
-//! `maxUnavailable`: the one budget that all versions share.
+//! `maxUnavailable`: the one budget that all versions share, and the one place that going back always has.
 
 use super::health::{Health, Standing};
 use super::seating::{Role, Seating};
@@ -8,24 +8,33 @@ pub struct Budget {
     limit: usize,
     down: usize,
     warming: usize,
+    /// Whether cmset is changing a pod. Going back waits for that one, and for no other.
+    is_changing: bool,
+    /// The Ready pods that no restart awaits; absent if a change restarts nothing.
+    serving: Option<usize>,
 }
 
 impl Budget {
     pub fn new(seating: &Seating, health: Health) -> Self {
-        let (mut pods, mut lost, mut down, mut warming) = (0, 0, seating.leaving, 0);
+        let (mut pods, mut lost, mut down, mut warming, mut serving) = (0, 0, seating.leaving, 0, 0);
+        let mut is_changing = seating.leaving > 0;
         for seat in seating.seats.iter().filter(|seat| seat.role != Role::Terminating && !seat.pod.of_job) {
             pods += 1;
-            match health.standing(seat) {
-                _ if seat.frozen => {}
+            let awaits_restart = seat.pod.restarting || (seat.given.is_some() && !seat.is_loaded());
+            serving += usize::from(seat.pod.ready_since.is_some() && !awaits_restart);
+            let standing = health.standing(seat);
+            match standing {
+                _ if seat.frozen => continue,
                 _ if seat.pod.node_lost => lost += 1,
                 Standing::Down => down += 1,
                 Standing::Warming => warming += 1,
                 Standing::Available => {}
             }
+            is_changing |= health.is_changing(seat, standing);
         }
         // Pods on lost nodes spend the budget, but never its last place: the rollout has to finish without them.
         let limit = rounded_down(health.spec.rollout.max_unavailable, pods).saturating_sub(lost).max(1);
-        Self { limit, down, warming }
+        Self { limit, down, warming, is_changing, serving: health.restarts().then_some(serving) }
     }
 
     /// Whether a pod may be changed now. If so, it counts as down from here on.
@@ -37,7 +46,20 @@ impl Budget {
             Standing::Available if exempt || self.down + self.warming < self.limit => {}
             _ => return false,
         }
-        self.down += 1;
+        (self.down, self.is_changing) = (self.down + 1, true);
+        self.serving = self.serving.map(|serving| serving.saturating_sub(1));
         true
+    }
+
+    /// The same for a pod that goes back, which pods that are down for other reasons cannot keep waiting.
+    pub fn spend_going_back(&mut self, standing: Standing, exempt: bool) -> bool {
+        let allowed = self.spend(standing, exempt || !(self.is_changing || self.spares_last_pod()));
+        self.is_changing |= allowed;
+        allowed
+    }
+
+    /// Whether nothing keeps a pod from going back but that no other would serve meanwhile.
+    pub fn spares_last_pod(&self) -> bool {
+        !self.is_changing && self.serving.is_some_and(|serving| serving <= 1)
     }
 }

@@ -16,25 +16,69 @@ pub struct Census<'a> {
     pub given: usize,
     /// Pods that an earlier leader may have given it, and that this one has not heard from.
     pub hidden: usize,
+    /// Pods that may be on any revision that is not proved, the target among them.
+    pub off_stable: usize,
     /// Pods that are to get it, now or later.
     pub lagging: usize,
     /// Pods that run something else, whether or not they can be moved.
     pub elsewhere: usize,
-    /// Pods with a node of which nothing is known.
+    /// Pods whose reloader has started or is about to, of which nothing is known.
     pub unknown: usize,
-    pub unscheduled: usize,
+    /// Pods with no node, or whose reloader has not started in `progressDeadline`.
+    pub unstarted: usize,
     /// Of those that were given the target: how many are Ready on it, and how many hold up the rollout, and why.
     pub arrived: usize,
     pub silent: usize,
     pub changing: usize,
     pub starting: usize,
     pub warming: usize,
-    pub failures: Vec<(&'a str, String)>,
+    pub failures: Vec<(&'a Seat<'a>, String)>,
     pub last_given: Option<Timestamp>,
 }
 
+/// How many more pods a step lets have its target, and how many more it lets leave the stable revision.
+#[derive(Clone, Copy)]
+pub struct Room {
+    on_target: usize,
+    off_stable: usize,
+}
+
+impl Room {
+    pub fn admits(self, is_off_stable: bool) -> bool {
+        self.on_target > 0 && (is_off_stable || self.off_stable > 0)
+    }
+
+    pub fn take(&mut self, is_off_stable: bool) {
+        self.on_target = self.on_target.saturating_sub(1);
+        self.off_stable = self.off_stable.saturating_sub(usize::from(!is_off_stable));
+    }
+
+    /// At most what `whole` leaves after `pods` more have started on the target.
+    pub fn within(self, whole: Self, pods: usize) -> Self {
+        let on_target = self.on_target.min(whole.on_target.saturating_sub(pods));
+        Self { on_target, off_stable: self.off_stable.min(whole.off_stable.saturating_sub(pods)) }
+    }
+}
+
+/// Whether the pod has a revision that has not passed its trial, or has not yet come back from one.
+pub fn is_off_stable(seat: &Seat, ledger: &Ledger) -> bool {
+    let (Some(given), Some(stable)) = (seat.given, seat.home.and_then(|home| ledger.baseline(home))) else {
+        return false;
+    };
+    let known_good = seat.pod.report.as_ref().and_then(|report| report.last_known_good.as_ref());
+    let has_unproved =
+        seat.active().is_some_and(|active| ![Some(stable), Some(&given.revision), known_good].contains(&Some(active)));
+    has_unproved || (given.revision != *stable && !given.known_good)
+}
+
+/// A pod that keeps its revision among others that do not would hold its place for ever, and is left out.
+pub fn off_stable(index: usize, ledger: &Ledger, seating: &Seating) -> usize {
+    let members = seating.seats.iter().filter(|seat| seat.role == Role::Member && seat.home == Some(index));
+    members.filter(|seat| (!seat.frozen || seating.is_on_create) && is_off_stable(seat, ledger)).count()
+}
+
 impl<'a> Census<'a> {
-    pub fn take(index: usize, ledger: &Ledger, seating: &Seating<'a>, health: Health) -> Self {
+    pub fn take(index: usize, ledger: &Ledger, seating: &'a Seating<'a>, health: Health) -> Self {
         let mut census = Self::default();
         let Some(target) = ledger.on_trial(index) else { return census };
         let track = &ledger.tracks[index];
@@ -53,10 +97,11 @@ impl<'a> Census<'a> {
                 census.elsewhere += usize::from(at_home);
                 census.lagging += usize::from(at_home && !seat.frozen);
             } else if at_home || (seat.home.is_none() && seating.has_share[index]) {
-                let may_run = seat.pod.scheduled || seat.is_heard();
-                unheard += usize::from(may_run && !seat.is_heard());
+                let is_expected = || !health.clock.elapsed(health.spec.rollout.progress_deadline, seat.pod.created);
+                let may_run = seat.pod.started || seat.is_heard() || (seat.pod.scheduled && is_expected());
+                unheard += usize::from(seat.pod.scheduled && !seat.is_heard());
                 census.unknown += usize::from(may_run && !seat.frozen);
-                census.unscheduled += usize::from(!may_run && !seat.frozen);
+                census.unstarted += usize::from(!may_run && !seat.frozen);
             }
         }
         if let Some(step) = track.step {
@@ -65,13 +110,14 @@ impl<'a> Census<'a> {
             census.allowed = steps.map(|step| rounded_up(step.pods, size).min(size)).max();
             let recorded = track.progress.given.and_then(|given| usize::try_from(given).ok()).unwrap_or(0);
             census.hidden = track.hidden.unwrap_or(recorded.saturating_sub(census.given).min(unheard));
+            census.off_stable = off_stable(index, ledger, seating) + track.hidden_off_stable.unwrap_or(0);
         }
         census
     }
 
-    fn count_given(&mut self, seat: &Seat<'a>, verdict: Verdict, health: Health) {
+    fn count_given(&mut self, seat: &'a Seat<'a>, verdict: Verdict, health: Health) {
         self.given += 1;
-        self.last_given = self.last_given.max(seat.given.map(|given| given.at));
+        self.last_given = self.last_given.max(seat.given.filter(|given| given.refusals == 0).map(|given| given.at));
         let holds = usize::from(!seat.frozen || health.spec.load.strategy == Strategy::OnCreate);
         match verdict {
             Verdict::Silent => self.silent += holds,
@@ -81,19 +127,24 @@ impl<'a> Census<'a> {
                 self.arrived += 1;
                 self.warming += holds * usize::from(health.standing(seat) == Standing::Warming);
             }
-            Verdict::Failed(cause) => self.failures.push((seat.name(), cause)),
+            Verdict::Failed(cause) => {
+                // Below the threshold, a lone canary that has recovered must not hold its step for ever.
+                let has_recovered = seat.pod.crash.as_ref().is_some_and(|crash| health.has_outlasted(seat, crash));
+                self.arrived += usize::from(seat.is_loaded() && has_recovered);
+                self.failures.push((seat, cause));
+            }
             Verdict::Excused => {}
         }
     }
 
-    /// How many more pods may be given the target.
-    pub fn room(&self) -> usize {
-        self.allowed.map_or(usize::MAX, |allowed| allowed.saturating_sub(self.given + self.hidden))
+    pub fn room(&self) -> Room {
+        let left = |taken: usize| self.allowed.map_or(usize::MAX, |allowed| allowed.saturating_sub(taken));
+        Room { on_target: left(self.given + self.hidden), off_stable: left(self.off_stable) }
     }
 
     /// Whether running pods are being changed, or are about to be.
     pub fn is_spreading(&self) -> bool {
-        self.changing > 0 || (self.lagging > 0 && self.room() > 0)
+        self.changing > 0 || (self.lagging > 0 && self.room().on_target > 0)
     }
 
     /// Whether every pod that the step needs has been heard, and the target has shown that it can work.
@@ -101,7 +152,7 @@ impl<'a> Census<'a> {
         let full = self.allowed.is_some_and(|allowed| self.given >= allowed);
         let all_heard = self.silent == 0 && (full || self.lagging + self.unknown == 0);
         // A step that has no pod to move passes without one; a trial never does.
-        let idle_step = self.allowed.is_some() && self.given + self.unscheduled == 0;
+        let idle_step = self.allowed.is_some() && self.given + self.unstarted == 0;
         all_heard && (self.arrived > 0 || idle_step)
     }
 }

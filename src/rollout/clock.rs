@@ -18,12 +18,14 @@ impl Clock {
     }
 
     pub fn elapsed(&self, wait: Duration, since: Timestamp) -> bool {
-        let end = after(wait, since);
-        let elapsed = wait.0.is_zero() || end <= self.now;
-        if !elapsed {
-            self.next.set(Some(self.next.get().map_or(end, |next| next.min(end))));
+        wait.0.is_zero() || self.has_come(after(wait, since))
+    }
+
+    pub fn has_come(&self, time: Timestamp) -> bool {
+        if time > self.now {
+            self.next.set(Some(self.next.get().map_or(time, |next| next.min(time))));
         }
-        elapsed
+        time <= self.now
     }
 
     pub fn look_again(&self) -> Option<Timestamp> {

@@ -1,20 +1,21 @@
 //! The four conditions, as kstatus reads them, and the events for their changes.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::clock::whole_seconds;
 use super::model::{Input, Notice};
+use super::moves::Moves;
 use super::scene::Scene;
 use super::summary::Finding;
 use super::text::{MAX_MESSAGE, clip};
-use crate::api::{ConfigMapSetStatus, SourceReason};
+use crate::api::{ConfigMapSetStatus, RefusedPods, SourceReason};
 
 const TRUE: &str = "True";
 const FALSE: &str = "False";
 const UNKNOWN: &str = "Unknown";
 const INJECTION_PENDING: &str = "InjectionPending";
+const PODS_REFUSED: &str = "PodsRefused";
+const SUSPENDED: &str = "Suspended";
 /// Only another commit or spec cures these. The other faults of a source are waited out.
 const LASTING: [SourceReason; 6] = [
     SourceReason::PathNotFound,
@@ -26,23 +27,28 @@ const LASTING: [SourceReason; 6] = [
 ];
 
 /// Replaces the conditions in `status`, and returns the events that the change calls for.
-pub fn update(scene: &Scene, waiting: &BTreeMap<String, String>, status: &mut ConfigMapSetStatus) -> Vec<Notice> {
+pub fn update(scene: &Scene, moves: &Moves, status: &mut ConfigMapSetStatus) -> Vec<Notice> {
     let input = scene.input;
     let generation = status.observed_generation;
     let (source_state, source) = source(input, status);
     if source_state == TRUE {
         status.resolved_generation = Some(generation);
     }
-    // A git host's outage is not the app's.
-    let outage =
-        source.reason == SourceReason::FetchFailed.to_string() && status.resolved_generation == Some(generation);
+    // A git host's outage is not the app's, but it cures nothing either.
+    let is_unreachable = [SUSPENDED, &SourceReason::FetchFailed.to_string()].contains(&source.reason.as_str());
+    let outage = is_unreachable && status.resolved_generation == Some(generation);
 
     let mut obstacles = Vec::new();
-    if source_state != TRUE && !outage {
+    if let Some(RefusedPods { workload, message, .. }) = &status.refused_pods {
+        obstacles.push(Finding::stall(PODS_REFUSED, format!("the webhook refuses {workload}: {message}")));
+    }
+    if outage {
+        obstacles.extend(status.refused.first().map(|refusal| finding(&refusal.reason, refusal.message.clone())));
+    } else if source_state != TRUE {
         obstacles.push(source.clone());
     }
     obstacles.extend(input.injection_pending.map(|why| Finding::new(INJECTION_PENDING, why)));
-    obstacles.extend(scene.obstacles(waiting));
+    obstacles.extend(scene.obstacles(moves));
     let stall = obstacles.iter().find(|finding| finding.stalled);
     let headline = obstacles.first().cloned().unwrap_or_else(|| scene.all_well());
     let hints = scene.hints();
@@ -79,7 +85,7 @@ pub fn update(scene: &Scene, waiting: &BTreeMap<String, String>, status: &mut Co
     if source_state == FALSE || (source_state == TRUE && was_failing) {
         announce(source_state == FALSE, &source_ready);
     }
-    if stall.is_some() && !source.stalled {
+    if stall.is_some_and(|stall| stall.reason != source.reason) {
         announce(true, &stalled);
     }
     status.conditions = vec![
@@ -97,18 +103,26 @@ pub fn shows_injection(status: &ConfigMapSetStatus) -> bool {
     conditions.is_some_and(|(ready, source)| ready.reason != INJECTION_PENDING && ready.reason != source.reason)
 }
 
+fn finding(reason: &str, message: String) -> Finding {
+    Finding { stalled: LASTING.iter().any(|lasting| lasting.to_string() == reason), ..Finding::new(reason, message) }
+}
+
 fn source(input: &Input, status: &ConfigMapSetStatus) -> (&'static str, Finding) {
     let versions = input.set.spec.versions.iter();
     let mut refs = vec![(String::new(), input.sources.main.as_ref())];
     refs.extend(versions.map(|it| (format!("version {}: ", it.name), input.sources.versions.get(&it.name))));
-    let finding = |reason: &str, message: String| Finding {
-        stalled: LASTING.iter().any(|lasting| lasting.to_string() == reason),
-        ..Finding::new(reason, message)
-    };
 
     let errors = refs.iter().filter_map(|(label, resolution)| Some((label, (*resolution)?.as_ref().err()?)));
     if let Some((label, error)) = errors.min_by_key(|(_, error)| error.reason == SourceReason::FetchFailed) {
-        return (FALSE, finding(&error.reason.to_string(), format!("{label}{error}")));
+        let is_suspended = input.suspended && error.reason == SourceReason::FetchFailed;
+        let reason = if is_suspended { SUSPENDED.into() } else { error.reason.to_string() };
+        return (FALSE, finding(&reason, format!("{label}{error}")));
+    }
+    if input.suspended && refs.iter().all(|(_, resolution)| resolution.is_some()) {
+        return (
+            TRUE,
+            Finding::new(SUSPENDED, "its ConfigRepository is suspended, and it keeps the commit that it has"),
+        );
     }
     if refs.iter().all(|(_, resolution)| resolution.is_some()) {
         return (TRUE, Finding::new("Resolved", "the source gives a revision"));

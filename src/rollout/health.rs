@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::clock::{Clock, after, whole_seconds};
+use super::model::Crash;
 use super::seating::Seat;
 use crate::api::{ConfigMapSetSpec, Duration, Strategy};
 
@@ -12,6 +13,8 @@ const OUTLAST_SECONDS: u64 = 10;
 const LONGEST_LOOP_SECONDS: u64 = 600;
 /// How long a pod that is on its way back is left to arrive before it is given something new.
 const LANDING: Duration = Duration::from_secs(30);
+/// An app may be unready while it reloads: for this long, or for as long as one call may take.
+const RELOADING: Duration = Duration::from_secs(10);
 
 /// How a pod stands in the budget.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,12 +71,55 @@ impl Health<'_> {
 
     /// Without a readiness probe, a pod in a crash loop is Ready between its crashes.
     fn is_looping(&self, seat: &Seat) -> bool {
-        let (Some(given), Some(crash), Some(ready_since)) = (seat.given, &seat.pod.crash, seat.pod.ready_since) else {
+        let (Some(given), Some(crash), Some(_)) = (seat.given, &seat.pod.crash, seat.pod.ready_since) else {
             return false;
         };
+        (given.first || crash.started > given.at) && !self.has_outlasted(seat, crash)
+    }
+
+    /// Whether the pod has been Ready for longer than the run that crashed.
+    pub fn has_outlasted(&self, seat: &Seat, crash: &Crash) -> bool {
         let run = crash.at.as_second().abs_diff(crash.started.as_second()).min(LONGEST_LOOP_SECONDS);
-        let on_this_revision = given.first || crash.started > given.at;
-        on_this_revision && !self.clock.elapsed(Duration::from_secs(run + OUTLAST_SECONDS), ready_since)
+        seat.pod.ready_since.is_some_and(|since| self.clock.elapsed(Duration::from_secs(run + OUTLAST_SECONDS), since))
+    }
+
+    /// Whether a change takes a pod down.
+    pub fn restarts(&self) -> bool {
+        self.spec.load.strategy.restarts_in_place() || self.spec.load.strategy == Strategy::RecreatePod
+    }
+
+    /// Whether the pod is down because cmset is changing it, and can be expected back soon.
+    pub fn is_changing(&self, seat: &Seat, standing: Standing) -> bool {
+        let deadline = self.spec.rollout.progress_deadline;
+        let (since, patience) = match seat.given {
+            _ if standing == Standing::Available || seat.pod.excused || seat.pod.node_lost => return false,
+            // Any new pod may be the replacement of one that was evicted.
+            _ if self.spec.load.strategy == Strategy::RecreatePod => (seat.pod.created, deadline),
+            Some(given) if !given.first && given.refusals == 0 && refusal(seat).is_none() => {
+                (given.at, if given.was_healthy && self.restarts() { deadline } else { LANDING })
+            }
+            _ => return false,
+        };
+        standing == Standing::Warming || !self.clock.elapsed(patience, since)
+    }
+
+    /// Under RestartAppContainers, only a run that began after the swap has read the revision.
+    fn has_read_it(&self, seat: &Seat, crash: &Crash) -> bool {
+        let swapped_at = seat.answer().and_then(|report| report.swapped_at);
+        self.spec.load.strategy != Strategy::RestartAppContainers
+            || seat.given.is_some_and(|given| given.first)
+            || (seat.is_loaded() && swapped_at.is_none_or(|swapped_at| crash.started >= whole_seconds(swapped_at)))
+    }
+
+    /// Whether a pod that is unready before it has loaded the revision is so because of it.
+    fn is_failing_to_load(&self, seat: &Seat, since: Timestamp) -> bool {
+        if self.spec.load.strategy != Strategy::Http {
+            return seat.answer().is_some_and(|report| report.error.is_some());
+        }
+        // A released reloader says nothing while the app answers 503, or not at all.
+        let call = self.spec.load.http.as_ref().map(|http| http.timeout).unwrap_or_default();
+        let unready_since = seat.pod.unready_since.map_or(since, |unready| unready.max(since));
+        self.clock.elapsed(Duration(call.0.max(RELOADING.0)), unready_since)
     }
 
     /// Whether the pod is still on its way back to a stable revision. Changed again now, it would count as
@@ -97,22 +143,40 @@ impl Health<'_> {
         let error = seat.answer().and_then(|report| report.error.as_deref());
         let ready = seat.pod.ready_since.is_some() && (answerable || !self.is_looping(seat));
 
-        if let Some(words) = refusal(seat) {
+        let again = (given.refusals > 0 && !seat.is_loaded()).then_some("the app refused it");
+        if let Some(words) = refusal(seat).or(again) {
             return if this_attempt { blame(format!("its load failed: {words}")) } else { Verdict::Pending };
         }
         let from = if this_attempt { whole_seconds(since) } else { since };
-        if let Some(crash) = seat.pod.crash.as_ref().filter(|crash| answerable && crash.at >= from) {
+        let is_its_doing = |crash: &&Crash| answerable && crash.at >= from && self.has_read_it(seat, crash);
+        if let Some(crash) = seat.pod.crash.as_ref().filter(is_its_doing) {
             return Verdict::Failed(crash.detail.clone());
         }
         if ready && seat.is_loaded() {
             return Verdict::Arrived;
         }
-        let swapped = seat.is_loaded() || (answerable && error.is_some() && !seat.pod.restarting);
-        if !ready && swapped && this_attempt && !given.first {
-            return blame("it stopped being Ready".into());
+        if seat.pod.excused {
+            return Verdict::Excused;
         }
-        let deadline = self.spec.rollout.progress_deadline;
         let reachable = seat.pod.connected_at.map_or(since, |connected| connected.max(since));
+        if !ready && this_attempt && !given.first && !seat.pod.restarting {
+            if seat.is_loaded() {
+                return blame("it stopped being Ready".into());
+            }
+            if answerable && self.is_failing_to_load(seat, reachable) {
+                let error = error.map(|error| format!(": {error}")).unwrap_or_default();
+                return blame(format!("it stopped being Ready while it was loading the revision{error}"));
+            }
+        }
+        let is_in_place = seat.answer().is_some() && seat.active() == seat.revision();
+        // A restart that is slow to begin is cmset's doing, and it may be another set's.
+        if ready && is_in_place {
+            return Verdict::Pending;
+        }
+        // Neither a later restart nor an image that was slow to come has used up the app's time.
+        let running_since = seat.pod.running_since.filter(|_| answerable && given.first);
+        let later = [seat.pod.unready_since.filter(|_| is_in_place && answerable), running_since];
+        let (deadline, reachable) = (self.spec.rollout.progress_deadline, later.into_iter().flatten().fold(reachable, Ord::max));
         match (self.clock.elapsed(deadline, reachable), error) {
             (false, _) => Verdict::Pending,
             (true, Some(error)) => blame(format!("it did not load the revision within {deadline}: {error}")),

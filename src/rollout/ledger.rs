@@ -3,10 +3,12 @@
 use jiff::Timestamp;
 
 use super::model::{Candidate, Notice, Sources};
+use super::overtaken;
 use super::text::{self, MAX_MESSAGE, clip};
 use super::track::Track;
 use crate::api::{
-    ConfigMapSet, ConfigMapSetSpec, ConfigMapSetStatus, HistoryEntry, Outcome, Rejection, RevisionName, VersionStatus,
+    Change, ConfigMapSet, ConfigMapSetSpec, ConfigMapSetStatus, HistoryEntry, Outcome, Rejection, RevisionName,
+    Suspect, Times, VersionStatus,
 };
 
 /// The main version's index among the tracks. The others follow in the spec's order.
@@ -30,29 +32,25 @@ pub struct Ledger {
 impl Ledger {
     pub fn open(set: &ConfigMapSet, status: &ConfigMapSetStatus, now: Timestamp) -> Self {
         let index = |step: Option<i32>| step.and_then(|step| usize::try_from(step).ok());
-        let mut tracks = vec![Track {
-            name: None,
-            commit: status.commit.clone(),
-            target: status.target_revision.clone(),
-            stable: status.stable_revision.clone(),
-            step: index(status.current_step),
-            step_started_at: status.step_started_at,
-            progress: status.progress.clone(),
-            hidden: None,
-        }];
-        for version in &set.spec.versions {
-            let known = status.versions.iter().find(|known| known.name == version.name).cloned().unwrap_or_default();
-            tracks.push(Track {
-                name: Some(version.name.clone()),
+        let known = status.all_versions();
+        let track = |name: Option<&String>| {
+            let known =
+                known.iter().find(|known| known.name == name.map_or("", String::as_str)).cloned().unwrap_or_default();
+            Track {
+                name: name.cloned(),
                 commit: known.commit,
+                change: known.change,
                 target: known.target_revision,
                 stable: known.stable_revision,
                 step: index(known.current_step),
                 step_started_at: known.step_started_at,
                 progress: known.progress,
                 hidden: None,
-            });
-        }
+                hidden_off_stable: None,
+            }
+        };
+        let names = std::iter::once(None).chain(set.spec.versions.iter().map(|version| Some(&version.name)));
+        let mut tracks: Vec<_> = names.map(track).collect();
         let steps = set.spec.rollout.steps.len();
         for (index, track) in tracks.iter_mut().enumerate() {
             if track.step.is_some_and(|step| step >= steps) {
@@ -86,17 +84,25 @@ impl Ledger {
         let track = &mut self.tracks[index];
         track.commit.clone_from(&candidate.commit);
         if track.target.as_ref() == Some(&candidate.revision) {
+            // An earlier release kept no change for a version.
+            track.change.get_or_insert_with(|| entry(candidate, None));
             return;
         }
+        let overtaken = overtaken::carried_over(track, &candidate.revision);
         track.target = Some(candidate.revision.clone());
+        let entry = track.change.insert(entry(candidate, Some(self.now))).clone();
         if track.progress.previous_revision == track.target {
             track.go_back_to(candidate.revision.clone());
         }
         let message = format!("{} is the target", track.describe());
         self.begin(index);
+        self.tracks[index].progress.overtaken = overtaken;
         self.notify(false, "NewTarget", &message);
         if index == MAIN {
-            self.record(candidate);
+            if let Some(last) = self.history.first_mut().filter(|last| last.outcome == Outcome::Progressing) {
+                last.outcome = Outcome::Superseded;
+            }
+            self.history.insert(0, entry);
         }
     }
 
@@ -121,38 +127,33 @@ impl Ledger {
         track.enter_step(0, self.steps, self.now);
     }
 
-    fn record(&mut self, candidate: &Candidate) {
-        if let Some(last) = self.history.first_mut().filter(|last| last.outcome == Outcome::Progressing) {
-            last.outcome = Outcome::Superseded;
-        }
-        let entry = HistoryEntry {
-            change: candidate.change.clone(),
-            revision: candidate.revision.clone(),
-            times: Default::default(),
-            settings: candidate.settings.clone(),
-            outcome: Outcome::Progressing,
+    /// The revision has passed its trial on the track's pods.
+    pub fn pass(&mut self, index: usize, revision: RevisionName) {
+        let track = &mut self.tracks[index];
+        let mut entry = self.history.iter_mut().find(|entry| index == MAIN && entry.revision == revision);
+        entry.iter_mut().for_each(|entry| entry.outcome = Outcome::Stable);
+        let what = match track.target.as_ref() == Some(&revision) {
+            true => track.describe(),
+            false => track.named(text::content(entry.map(|entry| &entry.change), &revision)),
         };
-        self.history.insert(0, entry);
+        track.make_stable(Some(revision), Some(self.now));
+        self.notify(false, "Stable", &format!("{what} passed its trial"));
+        self.settle();
     }
 
-    pub fn reject(&mut self, index: usize, cause: &str, requested: bool) {
-        let Track { target: Some(revision), commit, .. } = self.tracks[index].clone() else { return };
-        // Later commits elsewhere move the track's commit, and are not to blame.
-        let brought = self.history.first().filter(|entry| index == MAIN && entry.revision == revision);
-        let commit = brought.and_then(|entry| entry.change.commit.clone()).or(commit);
+    pub fn reject(&mut self, index: usize, cause: &str, requested: bool, suspects: Vec<Suspect>) {
+        let Track { target: Some(revision), change, progress, .. } = self.tracks[index].clone() else { return };
         self.rejected.retain(|rejection| rejection.revision != revision);
-        self.rejected.insert(
-            0,
-            Rejection {
-                revision,
-                commit,
-                cause: clip(cause, MAX_CAUSE),
-                requested,
-                at: None,
-                second_try: false,
-                suspects: Vec::new(),
-            },
-        );
+        let rejection = Rejection {
+            revision,
+            commit: change.and_then(|entry| entry.change.commit),
+            cause: clip(cause, MAX_CAUSE),
+            requested,
+            at: Some(self.now),
+            second_try: progress.second_try,
+            suspects,
+        };
+        self.rejected.insert(0, rejection);
         if let Some(older) = self.rejected.get_mut(FULL_CAUSES) {
             older.cause = clip(&older.cause, MAX_LINE);
         }
@@ -178,13 +179,15 @@ impl Ledger {
     pub fn settle(&mut self) {
         for index in 0..self.tracks.len() {
             let mut track = std::mem::take(&mut self.tracks[index]);
+            track.progress.overtaken.retain(|trial| !self.is_rejected(&trial.revision));
             track.progress.previous_revision.take_if(|previous| self.is_rejected(previous));
             if track.stable.as_ref().is_some_and(|stable| self.is_rejected(stable)) {
                 track.stable = track.progress.previous_revision.take();
+                (track.progress.stable_at, track.progress.failing_since) = (None, None);
             }
             let proven = index != MAIN && track.target.is_some() && track.target == self.tracks[MAIN].stable;
             if proven && track.stable != track.target {
-                track.make_target_stable();
+                track.make_stable(track.target.clone(), None);
             }
             self.tracks[index] = track;
             if self.on_trial(index).is_none() {
@@ -228,13 +231,21 @@ impl Ledger {
     pub fn close(&self, spec: &ConfigMapSetSpec, status: &mut ConfigMapSetStatus) {
         let main = self.tracks[MAIN].clone();
         status.history.clone_from(&self.history);
-        status.history.truncate(usize::try_from(spec.revision_history_limit).unwrap_or(0).max(MIN_HISTORY));
+        let limit = usize::try_from(spec.revision_history_limit).unwrap_or(0).max(MIN_HISTORY);
+        // However many commits have come since, what pods may go back to keeps its name.
+        let mut needed: Vec<_> = main.stable.iter().chain(&main.progress.previous_revision).collect();
+        needed.extend(main.progress.overtaken.iter().map(|trial| &trial.revision));
+        let newest = |revision: &RevisionName| self.history.iter().position(|entry| entry.revision == *revision);
+        let needed: Vec<_> = needed.into_iter().filter_map(newest).collect();
+        let spare = (1..self.history.len()).rev().filter(|at| !needed.contains(at));
+        spare.take(self.history.len().saturating_sub(limit)).for_each(|at| drop(status.history.remove(at)));
+        let outcome = |track: &Track, revision: &RevisionName| match revision {
+            revision if self.is_rejected(revision) => Outcome::Rejected,
+            revision if track.stable.as_ref() == Some(revision) => Outcome::Stable,
+            _ => Outcome::Progressing,
+        };
         if let Some(entry) = status.history.first_mut() {
-            entry.outcome = match &entry.revision {
-                revision if self.is_rejected(revision) => Outcome::Rejected,
-                revision if main.stable.as_ref() == Some(revision) => Outcome::Stable,
-                _ => Outcome::Progressing,
-            };
+            entry.outcome = outcome(&main, &entry.revision);
         }
         status.rejected.clone_from(&self.rejected);
         status.short_commit = main.commit.as_ref().map(|commit| commit.short().to_owned());
@@ -245,6 +256,10 @@ impl Ledger {
         status.step_started_at = main.step_started_at;
         status.progress = main.progress;
         let version = |track: Track| VersionStatus {
+            change: track
+                .change
+                .clone()
+                .map(|entry| HistoryEntry { outcome: outcome(&track, &entry.revision), ..entry }),
             name: track.name.unwrap_or_default(),
             commit: track.commit,
             target_revision: track.target,
@@ -254,9 +269,20 @@ impl Ledger {
             current_step: track.step.map(text::count),
             step_started_at: track.step_started_at,
             progress: track.progress,
-            change: None,
         };
         status.versions = self.tracks.iter().skip(1).cloned().map(version).collect();
+    }
+}
+
+fn entry(candidate: &Candidate, seen_at: Option<Timestamp>) -> HistoryEntry {
+    let Candidate { change, revision, settings, .. } = candidate.clone();
+    let change = Change { author: clip(&change.author, MAX_LINE), subject: clip(&change.subject, MAX_LINE), ..change };
+    HistoryEntry {
+        change,
+        revision,
+        settings,
+        outcome: Outcome::Progressing,
+        times: Times { seen_at, ..Times::default() },
     }
 }
 

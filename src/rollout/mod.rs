@@ -1,18 +1,22 @@
 //! The planner: one pure function decides which pod runs which revision. No I/O, and no clock of its own.
 
 mod advice;
+mod arrivals;
 mod budget;
 mod census;
 mod clock;
 mod conditions;
 mod health;
+mod late_crashes;
 mod leaderless;
 mod ledger;
 mod model;
 mod moves;
+mod overtaken;
 mod pins;
 mod planner;
 mod recall;
+mod refusals;
 mod requests;
 pub mod restart;
 mod retention;
@@ -20,7 +24,9 @@ mod scene;
 mod seating;
 mod shares;
 mod spare;
+mod stalls;
 mod summary;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -38,3 +44,4 @@ pub use recall::{expanded, remembered, settings};
 pub use retention::{Mark, marks, restore, retained};
 pub use shares::rounded_up;
 pub use spare::can_spare;
+pub use text::clip;

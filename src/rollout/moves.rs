@@ -3,18 +3,24 @@
 use std::collections::BTreeMap;
 
 use super::budget::Budget;
+use super::census::{Room, is_off_stable};
 use super::health::{Standing, Verdict, refusal};
 use super::ledger::MAIN;
 use super::model::{Assignment, Replacement};
 use super::scene::Scene;
 use super::seating::{Role, Seat, selected_by};
-use crate::api::{RevisionName, Rollout, Strategy};
+use crate::api::{Duration, RevisionName, Rollout, Strategy};
+
+/// A pod that refuses a revision that is not rejected is asked again after 2 s, and then ever more rarely.
+const LONGEST_PAUSE_SECONDS: u64 = 30;
 
 #[derive(Default)]
 pub struct Moves {
     pub assignments: BTreeMap<String, Assignment>,
     pub waiting: BTreeMap<String, String>,
     pub replacements: BTreeMap<String, Replacement>,
+    /// The last Ready pod, if it waits to go back because that would restart it.
+    pub spared: Option<String>,
 }
 
 pub fn choose(scene: &Scene) -> Moves {
@@ -35,6 +41,7 @@ pub fn choose(scene: &Scene) -> Moves {
     members().filter(|seat| !awaits_trial(scene, seat)).for_each(|seat| mover.go_back(seat));
     (0..scene.ledger.tracks.len()).for_each(|index| mover.go_forward(index));
     members().filter(|seat| awaits_trial(scene, seat)).for_each(|seat| mover.go_back(seat));
+    members().for_each(|seat| mover.ask_again(seat));
     members().filter(|seat| seat.is_migrating()).for_each(|seat| mover.migrate(seat));
     seats.iter().filter(|seat| seat.role == Role::Pinned && seat.is_movable()).for_each(|seat| mover.follow_pin(seat));
     seats.iter().filter(|seat| seat.is_heard() && seat.role != Role::Terminating).for_each(|seat| mover.refresh(seat));
@@ -50,8 +57,8 @@ struct Mover<'a> {
     rollout: &'a Rollout,
     recreates: bool,
     budget: Budget,
-    /// For each track, how many more pods its step allows on the target.
-    room: Vec<usize>,
+    /// For each track.
+    room: Vec<Room>,
     stand_ins: Vec<Option<&'a RevisionName>>,
     moves: Moves,
 }
@@ -91,8 +98,10 @@ impl<'a> Mover<'a> {
         }
         let home = seat.home.unwrap_or(MAIN);
         let is_member = seat.role == Role::Member;
-        if let Some(target) = self.open_target(home).filter(|_| is_member || ledger.tracks[home].step.is_none()) {
-            self.room[home] -= usize::from(is_member);
+        if let Some(target) = self.open_target(home, seat).filter(|_| is_member || ledger.tracks[home].step.is_none()) {
+            if is_member {
+                self.room[home].take(false);
+            }
             return Ok(target);
         }
         self.stand_ins[home].or_else(|| self.scene.last_resort(home)).ok_or_else(|| {
@@ -106,33 +115,52 @@ impl<'a> Mover<'a> {
         })
     }
 
-    /// The track's target, if one more pod may have it now.
-    fn open_target(&self, index: usize) -> Option<&'a RevisionName> {
-        let open = self.room[index] > 0 && !self.rollout.paused;
+    /// The track's target, if this pod may have it now.
+    fn open_target(&self, index: usize, seat: &Seat) -> Option<&'a RevisionName> {
+        let open = self.room[index].admits(is_off_stable(seat, self.scene.ledger)) && !self.rollout.paused;
         self.scene.ledger.on_trial(index).filter(|target| open && self.scene.is_stored(target))
     }
 
     fn go_back(&mut self, seat: &Seat) {
         let ledger = self.scene.ledger;
         let (Some(home), Some(given)) = (seat.home, seat.given) else { return };
-        let Some(stable) = ledger.baseline(home).filter(|stable| **stable != given.revision) else { return };
         let target = ledger.tracks[home].target.as_ref();
         let rejection = ledger.rejection(&given.revision);
+        let own = self.scene.own_way_back(seat).filter(|_| rejection.is_some());
+        let Some(stable) = ledger.baseline(home).or(own).filter(|stable| **stable != given.revision) else { return };
         let failed = || matches!(self.scene.health.verdict(seat, None, true), Verdict::Failed(_));
         let due = match rejection {
             Some(rejection) => rejection.requested || self.rollout.auto_rollback || target == Some(stable),
             None if seat.is_migrating() || target.is_none() => false,
             None if ledger.on_trial(home).is_none() => true,
-            None if target == Some(&given.revision) || self.open_target(home).is_some() => false,
+            None if target == Some(&given.revision) || self.open_target(home, seat).is_some() => false,
             // A pod keeps an overtaken target until its step comes, unless that fails it. One that is still on a
             // revision that was left by going back does not wait.
             None => given.known_good || (self.rollout.auto_rollback && failed()),
         };
         let at_hand = seat.pod.report.as_ref().is_some_and(|report| report.last_known_good.as_ref() == Some(stable));
-        if due && ((at_hand && !self.recreates) || self.scene.is_stored(stable)) {
+        if due && !self.is_decided(seat) && ((at_hand && !self.recreates) || self.scene.is_stored(stable)) {
             // A pod that crashed on trial may be Ready again for a moment.
             let exempt = rejection.is_some() && !given.known_good && failed();
-            self.change(seat, stable, exempt);
+            let standing = self.scene.health.standing(seat);
+            if self.budget.spend_going_back(standing, exempt) {
+                self.carry_out(seat, stable, standing);
+            } else if self.budget.spares_last_pod() {
+                self.moves.spared = Some(seat.name().into());
+            }
+        }
+    }
+
+    /// A new time for the same revision makes a reloader load it again.
+    fn ask_again(&mut self, seat: &Seat) {
+        let Some(given) = seat.given.filter(|_| refusal(seat).is_some() && !self.is_decided(seat)) else { return };
+        let pause = Duration::from_secs((2_u64 << given.refusals.min(8)).min(LONGEST_PAUSE_SECONDS));
+        let known_good = self.is_known_good(seat, &given.revision);
+        let on_trial = seat.home.and_then(|home| self.scene.ledger.on_trial(home)) == Some(&given.revision);
+        if (known_good || (on_trial && !self.rollout.paused)) && self.scene.health.clock.elapsed(pause, given.at) {
+            let (at, refusals) = (self.scene.ledger.now, given.refusals.saturating_add(1));
+            let again = Assignment { at, refusals, known_good, ..given.clone() };
+            self.moves.assignments.insert(seat.name().into(), again);
         }
     }
 
@@ -145,8 +173,8 @@ impl<'a> Mover<'a> {
         if self.recreates || seating.leaving > 0 {
             // Pods that are on their way will start on the target.
             let census = &censuses[index];
-            let expected = seating.leaving + census.unknown + census.unscheduled;
-            self.room[index] = self.room[index].min(census.room().saturating_sub(expected));
+            let expected = seating.leaving + census.unknown + census.unstarted;
+            self.room[index] = self.room[index].within(census.room(), expected);
         }
         let members = seating.seats.iter().filter(|seat| seat.role == Role::Member && seat.home == Some(index));
         let (there, mut behind): (Vec<_>, Vec<_>) =
@@ -162,19 +190,21 @@ impl<'a> Mover<'a> {
         let stand_in = self.stand_ins[index];
         behind.sort_by_cached_key(|seat| (seat.revision() == stand_in, !health.is_healthy(seat)));
         for seat in behind {
-            if self.room[index] > 0 && !health.is_landing(seat) && self.change(seat, target, false) {
-                self.room[index] -= 1;
+            let is_off = is_off_stable(seat, ledger);
+            if self.room[index].admits(is_off) && !health.is_landing(seat) && self.change(seat, target) {
+                self.room[index].take(is_off);
             }
         }
     }
 
     /// Takes a pod to another version, where it cannot have the target.
     fn migrate(&mut self, seat: &Seat) {
-        let Some(home) = seat.home.filter(|&home| !self.rollout.paused && self.open_target(home).is_none()) else {
+        let Some(home) = seat.home.filter(|&home| !self.rollout.paused && self.open_target(home, seat).is_none())
+        else {
             return;
         };
         if let Some(revision) = self.stand_ins[home].filter(|_| !self.fits(seat, home)) {
-            self.change(seat, revision, false);
+            self.change(seat, revision);
         }
     }
 
@@ -188,16 +218,21 @@ impl<'a> Mover<'a> {
         if let Some(revision) = pinned.filter(|_| pinned != seat.revision() && !self.rollout.paused)
             && self.scene.is_stored(revision)
         {
-            self.change(seat, revision, false);
+            self.change(seat, revision);
         }
     }
 
     /// Whether the budget allowed it.
-    fn change(&mut self, seat: &Seat, revision: &RevisionName, exempt: bool) -> bool {
+    fn change(&mut self, seat: &Seat, revision: &RevisionName) -> bool {
         let standing = self.scene.health.standing(seat);
-        if self.is_decided(seat) || !self.budget.spend(standing, exempt) {
-            return false;
+        let allowed = !self.is_decided(seat) && self.budget.spend(standing, false);
+        if allowed {
+            self.carry_out(seat, revision, standing);
         }
+        allowed
+    }
+
+    fn carry_out(&mut self, seat: &Seat, revision: &RevisionName, standing: Standing) {
         if self.recreates && !seat.is_untouched() {
             let unready = standing == Standing::Down && seat.pod.ready_since.is_none();
             let replacement = if unready { Replacement::Delete } else { Replacement::Evict };
@@ -205,7 +240,6 @@ impl<'a> Mover<'a> {
         } else {
             self.assign(seat, revision, false);
         }
-        true
     }
 
     fn is_decided(&self, seat: &Seat) -> bool {
@@ -232,7 +266,10 @@ impl<'a> Mover<'a> {
 
     fn is_known_good(&self, seat: &Seat, revision: &RevisionName) -> bool {
         let ledger = self.scene.ledger;
-        seat.home.map_or_else(|| ledger.is_stable(revision), |home| ledger.baseline(home) == Some(revision))
+        seat.home.map_or_else(
+            || ledger.is_stable(revision),
+            |home| ledger.baseline(home).or(self.scene.own_way_back(seat)) == Some(revision),
+        )
     }
 
     /// Updates what can change without touching the pod's files.

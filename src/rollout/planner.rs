@@ -10,7 +10,7 @@ use super::model::{Input, Plan};
 use super::pins::Pins;
 use super::scene::Scene;
 use super::seating::Seating;
-use super::{conditions, moves, requests, trial};
+use super::{arrivals, conditions, moves, refusals, requests, suspects, trial};
 
 /// Each pass sees the assignments of those before it, so the status describes the pods as the plan leaves them, and
 /// planning again changes nothing. Two or three passes get there.
@@ -22,6 +22,8 @@ pub fn plan(input: &Input) -> Plan {
     let mut ledger = Ledger::open(input.set, &status, input.now);
     ledger.follow(spec, input.sources);
     requests::handle(input, &mut ledger, &mut status);
+    suspects::try_again(input, &mut ledger);
+    status.refused = refusals::commits(input, &status);
     let pins = Pins::resolve(input, &status);
     status.pins = pins.listed();
     status.observed_generation = input.set.metadata.generation.unwrap_or(1);
@@ -33,7 +35,7 @@ pub fn plan(input: &Input) -> Plan {
         let clock = Clock::new(input.now);
         let health = Health { spec, clock: &clock };
         let seating = Seating::new(input, &ledger, &assignments);
-        let judged = trial::judge(&mut ledger, &seating, health);
+        let judged = trial::judge(input, &mut ledger, &seating, health);
         let censuses = (0..ledger.tracks.len()).map(|index| Census::take(index, &ledger, &seating, health)).collect();
         let scene = Scene { input, ledger: &ledger, pins: &pins, seating: &seating, health, censuses };
         let moves = moves::choose(&scene);
@@ -43,7 +45,9 @@ pub fn plan(input: &Input) -> Plan {
         }
         ledger.close(spec, &mut status);
         scene.count_into(&mut status);
-        let changes = conditions::update(&scene, &moves.waiting, &mut status);
+        arrivals::note(&scene, &mut status);
+        status.refused_pods = refusals::pods(&status, &clock);
+        let changes = conditions::update(&scene, &moves, &mut status);
         return Plan {
             status,
             assignments,

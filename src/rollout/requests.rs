@@ -6,9 +6,10 @@ use sha2::{Digest, Sha256};
 use super::ledger::{Ledger, MAIN};
 use super::model::Input;
 use super::text::{MAX_MESSAGE, clip, count};
-use crate::api::{Action, ConfigMapSetStatus, Outcome, Request, RequestResult, RevisionName, keys};
+use crate::api::{Action, ConfigMapSetStatus, Outcome, Request, RequestResult, RevisionName, Strategy, keys};
 
 const EARLIER_REQUESTS: usize = 16;
+const REQUESTED: &str = "a rollback was requested";
 
 /// Acts on the set's annotation, and records in `status` that it did.
 pub fn handle(input: &Input, ledger: &mut Ledger, status: &mut ConfigMapSetStatus) {
@@ -84,21 +85,35 @@ fn roll_back(input: &Input, ledger: &mut Ledger, request: &Request, index: usize
         Some(to) if !input.stored.contains(to) => return Err(format!("{to} is not a stored revision of this set")),
         Some(to) if ledger.is_rejected(to) => return Err(format!("{to} was rejected; name another revision")),
         Some(to) => to.clone(),
-        None => way_back(input, ledger, index, target)
-            .ok_or_else(|| format!("there is no earlier revision than {target} to go back to"))?,
+        None => match way_back(input, ledger, index, target) {
+            Some(to) => to,
+            None => return roll_back_each(input, ledger, index, target),
+        },
     };
     let undone =
         ledger.rejection(target).is_some_and(|rejection| rejection.requested || input.set.spec.rollout.auto_rollback);
     if undone && ledger.baseline(index) == Some(&to) {
         return Err(format!("{target} is already rolled back to {to}; name a revision to go further back"));
     }
-    let cause = ledger.rejection(target).map_or("a rollback was requested", |rejection| &rejection.cause).to_owned();
+    let cause = ledger.rejection(target).map_or(REQUESTED, |rejection| &rejection.cause).to_owned();
     // A version that only borrows the main one's stable revision goes on following it.
     if request.to.is_some() || ledger.baseline(index) != Some(&to) {
         ledger.tracks[index].go_back_to(to.clone());
     }
-    ledger.reject(index, &cause, true);
+    ledger.reject(index, &cause, true, Vec::new());
     Ok(format!("{} is rejected; its pods go back to {to}", ledger.tracks[index].describe()))
+}
+
+/// A set that was made again has no earlier revision, but its pods may.
+fn roll_back_each(input: &Input, ledger: &mut Ledger, index: usize, target: &RevisionName) -> Result<String, String> {
+    let mut known_good = input.pods.iter().filter_map(|pod| pod.report.as_ref()?.last_known_good.as_ref());
+    let swaps = !matches!(input.set.spec.load.strategy, Strategy::RecreatePod | Strategy::OnCreate);
+    if !(swaps && known_good.any(|own| own != target && !ledger.is_rejected(own))) {
+        return Err(format!("there is no earlier revision than {target} to go back to"));
+    }
+    let cause = ledger.rejection(target).map_or(REQUESTED, |rejection| &rejection.cause).to_owned();
+    ledger.reject(index, &cause, true, Vec::new());
+    Ok(format!("{} is rejected; each pod goes back to its own last known good", ledger.tracks[index].describe()))
 }
 
 fn way_back(input: &Input, ledger: &Ledger, index: usize, target: &RevisionName) -> Option<RevisionName> {

@@ -6,14 +6,15 @@ use super::ledger::MAX_REJECTED;
 use super::model::PodState;
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, RevisionName};
 
-/// The revisions to keep; absent until the set has been planned and its pods have reported.
+/// The revisions to keep; absent until the set has been planned and, if it `waits`, its running pods have reported.
 pub fn retained(
     set: &ConfigMapSet,
     pods: &[PodState],
     stored_newest_first: &[RevisionName],
+    waits: bool,
 ) -> Option<BTreeSet<RevisionName>> {
     let status = set.status.as_ref().filter(|status| status.target_revision.is_some())?;
-    if pods.iter().any(|pod| pod.report.is_none() && pod.scheduled && !pod.node_lost && !pod.terminating) {
+    if waits && pods.iter().any(|pod| pod.report.is_none() && pod.started && !pod.node_lost && !pod.terminating) {
         return None;
     }
     let limit = usize::try_from(set.spec.revision_history_limit).unwrap_or(0).max(1);
@@ -25,6 +26,9 @@ pub fn retained(
         let used = [&version.target_revision, &version.stable_revision, &version.progress.previous_revision];
         kept.extend(used.into_iter().flatten());
     }
+    let progress = status.versions.iter().map(|version| &version.progress).chain([&status.progress]);
+    kept.extend(progress.flat_map(|progress| &progress.overtaken).map(|trial| &trial.revision));
+    kept.extend(status.running.iter().map(|running| &running.revision));
     kept.extend(set.spec.versions.iter().filter_map(|version| version.revision.as_ref()));
     kept.extend(status.pins.iter().filter_map(|pin| pin.revision.as_ref()));
     for pod in pods {

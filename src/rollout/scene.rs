@@ -7,7 +7,7 @@ use super::health::Health;
 use super::ledger::{Ledger, MAIN};
 use super::model::Input;
 use super::pins::Pins;
-use super::seating::Seating;
+use super::seating::{Seat, Seating};
 use crate::api::RevisionName;
 
 pub struct Scene<'a> {
@@ -47,6 +47,12 @@ impl Scene<'_> {
         let targets = [index, MAIN].into_iter().filter_map(|index| self.ledger.tracks[index].target.as_ref());
         let history = self.ledger.history.iter().map(|entry| &entry.revision);
         targets.chain(history).find(|revision| self.is_usable(revision))
+    }
+
+    /// The pod's last known good, for when the set has no stable revision. Its reloader has the files.
+    pub fn own_way_back<'s>(&self, seat: &Seat<'s>) -> Option<&'s RevisionName> {
+        let own = seat.pod.report.as_ref()?.last_known_good.as_ref()?;
+        (!self.ledger.is_rejected(own)).then_some(own)
     }
 
     fn is_usable(&self, revision: &RevisionName) -> bool {

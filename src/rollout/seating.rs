@@ -95,6 +95,8 @@ pub struct Seating<'a> {
     pub presumed: Vec<usize>,
     /// Pods that will be replaced: the terminating ones under RecreatePod, and any evicted in place of a restart.
     pub leaving: usize,
+    /// Every pod keeps its first revision.
+    pub is_on_create: bool,
 }
 
 /// The first version whose selector takes the pod, as the index of its track.
@@ -131,7 +133,14 @@ impl<'a> Seating<'a> {
         let leaving = input.pods.iter().filter(replaced).count();
         let has_share = std::iter::once(true).chain(spec.versions.iter().map(|version| version.selector.is_none()));
         let presumed = presume(input, &seats, &pool);
-        let mut seating = Self { seats, sizes, has_share: has_share.collect(), presumed, leaving };
+        let mut seating = Self {
+            seats,
+            sizes,
+            has_share: has_share.collect(),
+            presumed,
+            leaving,
+            is_on_create: spec.load.strategy == Strategy::OnCreate,
+        };
         seating.share_out(ledger, &pool, &quotas);
         seating
     }

@@ -1,19 +1,17 @@
 //! What the pods add up to: the counts, and in words what the set is waiting for.
 
-use std::collections::BTreeMap;
-
 use kube::ResourceExt;
 
 use super::clock::{after, whole_seconds};
 use super::health::refusal;
 use super::ledger::MAIN;
+use super::moves::Moves;
 use super::scene::Scene;
 use super::seating::{Role, Seat};
 use super::text::{clip, count, named, pods};
-use super::track::Track;
 use crate::api::{ConfigMapSetStatus, Duration, RevisionName, Strategy};
 
-const MAX_DETAIL: usize = 512;
+pub const MAX_DETAIL: usize = 512;
 
 /// A condition's reason and message.
 #[derive(Clone)]
@@ -29,7 +27,7 @@ impl Finding {
         Self { reason: reason.into(), message: message.into(), stalled: false }
     }
 
-    fn stall(reason: &str, message: String) -> Self {
+    pub fn stall(reason: &str, message: String) -> Self {
         Self { stalled: true, ..Self::new(reason, message) }
     }
 }
@@ -50,12 +48,12 @@ impl Scene<'_> {
         seat.is_loaded() && seat.revision() == self.goal(seat)
     }
 
-    fn names(&self, picked: impl Fn(&Seat) -> bool) -> Option<String> {
+    pub fn names(&self, picked: impl Fn(&Seat) -> bool) -> Option<String> {
         named(self.counted().filter(|seat| !seat.pod.of_job && picked(seat)).map(Seat::name))
     }
 
     /// A `cmset` command for this set, as it would be typed.
-    fn command(&self, verb: &str, index: usize) -> String {
+    pub fn command(&self, verb: &str, index: usize) -> String {
         let set = self.input.set;
         let namespace = set.namespace().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
         let version = self.ledger.tracks[index].name.as_ref().map(|name| format!(" --version {name}"));
@@ -78,34 +76,18 @@ impl Scene<'_> {
     }
 
     /// Why the pods are not all as they should be, the gravest first.
-    pub fn obstacles(&self, waiting: &BTreeMap<String, String>) -> Vec<Finding> {
+    pub fn obstacles(&self, moves: &Moves) -> Vec<Finding> {
         let tracks = 0..self.ledger.tracks.len();
-        let mut found: Vec<_> = tracks.clone().filter_map(|index| self.rejection(index)).collect();
+        let mut found: Vec<_> = tracks.clone().filter_map(|index| self.late_crashes(index)).collect();
+        found.extend(tracks.clone().filter_map(|index| self.rejection(index, moves)));
         found.extend(tracks.clone().filter_map(|index| self.overdue(index)));
-        let held = || self.counted().filter_map(|seat| Some((seat.name(), waiting.get(seat.name())?)));
+        let held = || self.counted().filter_map(|seat| Some((seat.name(), moves.waiting.get(seat.name())?)));
         if let (Some(names), Some((_, reason))) = (named(held().map(|(name, _)| name)), held().next()) {
             found.push(Finding::new("PodsWaiting", format!("{names} cannot start: {}", clip(reason, MAX_DETAIL))));
         }
         found.extend(tracks.filter_map(|index| self.step(index)));
         found.extend(self.pod_trouble());
         found
-    }
-
-    fn rejection(&self, index: usize) -> Option<Finding> {
-        let track = &self.ledger.tracks[index];
-        let rejection = self.ledger.rejection(track.target.as_ref()?)?;
-        let goes_back = rejection.requested || self.input.set.spec.rollout.auto_rollback;
-        let (reason, fate) = match self.ledger.baseline(index) {
-            Some(stable) if goes_back => ("RolledBack", format!("its pods go back to {stable}")),
-            None => ("RolledBack", "its pods stay on it, as there is no stable revision".into()),
-            Some(_) => {
-                let command = self.command("rollback", index);
-                ("RolloutHalted", format!("autoRollback is false, so its pods stay on it until {command}"))
-            }
-        };
-        let blamed = Track { commit: rejection.commit.clone().or(track.commit.clone()), ..track.clone() };
-        let (what, cause, retry) = (blamed.describe(), &rejection.cause, self.command("retry", index));
-        Some(Finding::stall(reason, format!("{what} was rejected: {cause}; {fate}. Push a fix, or run {retry}")))
     }
 
     fn overdue(&self, index: usize) -> Option<Finding> {
@@ -226,6 +208,9 @@ impl Scene<'_> {
     pub fn hints(&self) -> String {
         const CURE: &str = "recreate them, for instance with `kubectl rollout restart`";
         let mut hints = String::new();
+        if let Some(git) = self.input.set.spec.source.git.as_ref().filter(|_| self.input.suspended) {
+            hints += &format!(". ConfigRepository {} is suspended, so no new commit arrives", git.repository);
+        }
         if let Some(names) = named(self.input.not_injected.iter().map(String::as_str)) {
             hints += &format!(". Not injected, and so without files: {names}; {CURE}");
         }

@@ -1,6 +1,6 @@
 //! Bounded wording for the status.
 
-use crate::api::{CommitId, RevisionName};
+use crate::api::{Change, RevisionName};
 
 pub const MAX_MESSAGE: usize = 2048;
 const NAMES_SHOWN: usize = 3;
@@ -32,9 +32,10 @@ pub fn named<'a>(names: impl IntoIterator<Item = &'a str>) -> Option<String> {
     (!names.is_empty()).then(|| format!("{} ({shown}{more})", pods(names.len())))
 }
 
-pub fn content(commit: Option<&CommitId>, revision: &RevisionName) -> String {
-    match commit {
-        Some(commit) => format!("commit {} ({revision})", commit.short()),
+pub fn content(change: Option<&Change>, revision: &RevisionName) -> String {
+    let remark = change.and_then(Change::remark).map(|remark| format!(", {remark}")).unwrap_or_default();
+    match change.and_then(|change| change.commit.as_ref()) {
+        Some(commit) => format!("commit {} ({revision}{remark})", commit.short()),
         None => format!("revision {revision}"),
     }
 }

@@ -3,13 +3,15 @@
 use jiff::Timestamp;
 
 use super::text;
-use crate::api::{CommitId, Progress, RevisionName};
+use crate::api::{CommitId, HistoryEntry, Progress, RevisionName};
 
 #[derive(Clone, Default)]
 pub struct Track {
     /// Absent for the main version.
     pub name: Option<String>,
     pub commit: Option<CommitId>,
+    /// The change that gave the target.
+    pub change: Option<HistoryEntry>,
     pub target: Option<RevisionName>,
     pub stable: Option<RevisionName>,
     pub step: Option<usize>,
@@ -17,6 +19,8 @@ pub struct Track {
     pub progress: Progress,
     /// How many unheard pods may have the target. Worked out once a plan, before it gives the target to others.
     pub hidden: Option<usize>,
+    /// Likewise, how many may have any revision that is not proved.
+    pub hidden_off_stable: Option<usize>,
 }
 
 impl Track {
@@ -31,27 +35,35 @@ impl Track {
     }
 
     pub fn end_rollout(&mut self) {
-        let Progress { previous_revision, pin, .. } = std::mem::take(&mut self.progress);
-        self.progress = Progress { previous_revision, pin, ..Progress::default() };
+        let Progress { previous_revision, pin, off_stable, stable_at, failing_since, .. } =
+            std::mem::take(&mut self.progress);
+        self.progress =
+            Progress { previous_revision, pin, off_stable, stable_at, failing_since, ..Progress::default() };
         (self.step, self.step_started_at) = (None, None);
     }
 
-    pub fn make_target_stable(&mut self) {
-        self.progress.previous_revision = std::mem::replace(&mut self.stable, self.target.clone());
+    /// `at` is when it passed a trial on this track's pods, if it did.
+    pub fn make_stable(&mut self, revision: Option<RevisionName>, at: Option<Timestamp>) {
+        self.progress.previous_revision = std::mem::replace(&mut self.stable, revision);
+        (self.progress.stable_at, self.progress.failing_since) = (at, None);
     }
 
     /// The revision that is left gets no favour later, so it does not become the previous one.
     pub fn go_back_to(&mut self, revision: RevisionName) {
         if self.stable.as_ref() != Some(&revision) {
-            self.stable = Some(revision);
+            self.make_stable(Some(revision), None);
             self.progress.previous_revision = None;
         }
     }
 
     /// The target, as messages name it.
     pub fn describe(&self) -> String {
-        let content = self.target.as_ref().map(|target| text::content(self.commit.as_ref(), target));
-        let content = content.unwrap_or_else(|| "no revision".into());
+        let change = self.change.as_ref().map(|entry| &entry.change);
+        self.named(self.target.as_ref().map_or_else(|| "no revision".into(), |target| text::content(change, target)))
+    }
+
+    /// `content` with the version's name.
+    pub fn named(&self, content: String) -> String {
         match &self.name {
             Some(name) => format!("{content} of version {name}"),
             None => content,

@@ -1,35 +1,41 @@
 //! Judges each target on trial: rejects it, takes it through its steps, or makes it stable.
 
-use super::census::Census;
+use super::census::{Census, off_stable};
 use super::health::Health;
 use super::ledger::Ledger;
-use super::seating::Seating;
+use super::model::Input;
+use super::seating::{Role, Seat, Seating};
 use super::shares::rounded_up;
 use super::text::{count, pods};
+use super::{late_crashes, overtaken, suspects};
 
 /// Whether any target was rejected or moved on.
-pub fn judge(ledger: &mut Ledger, seating: &Seating, health: Health) -> bool {
+pub fn judge(input: &Input, ledger: &mut Ledger, seating: &Seating, health: Health) -> bool {
     let mut changed = false;
     // All failures come first: two versions may have the same target, and one must not pass what the other fails.
     for index in 0..ledger.tracks.len() {
-        changed |= reject_if_failed(index, ledger, seating, health);
+        changed |= reject_if_failed(index, input, ledger, seating, health);
     }
     for index in 0..ledger.tracks.len() {
+        changed |= overtaken::judge(index, ledger, seating, health);
+        count_off_stable(index, ledger, seating);
         while ledger.on_trial(index).is_some() && advance(index, ledger, seating, health) {
             changed = true;
         }
+        late_crashes::judge(index, ledger, seating, health);
     }
     changed
 }
 
-fn reject_if_failed(index: usize, ledger: &mut Ledger, seating: &Seating, health: Health) -> bool {
+fn reject_if_failed(index: usize, input: &Input, ledger: &mut Ledger, seating: &Seating, health: Health) -> bool {
     let census = Census::take(index, ledger, seating, health);
-    let Some((pod, cause)) = census.failures.first() else { return false };
+    let Some((seat, cause)) = census.failures.first() else { return false };
     let threshold = rounded_up(health.spec.rollout.failure_threshold, census.given).min(seating.sizes[index]);
     let failed = census.failures.len() >= threshold;
     if failed {
+        let (pod, suspects) = (seat.name(), suspects::in_pod(input, seat, ledger.tracks[index].progress.second_try));
         let cause = format!("it failed on {} of {}; pod {pod}: {cause}", census.failures.len(), pods(census.given));
-        ledger.reject(index, &cause, false);
+        ledger.reject(index, &cause, false, suspects);
     }
     failed
 }
@@ -62,19 +68,30 @@ fn advance(index: usize, ledger: &mut Ledger, seating: &Seating, health: Health)
     }
     let Some(reached_at) = progress.reached_at.filter(|_| proven && census.warming == 0) else { return false };
 
-    let (reason, message) = match track.step.and_then(|step| Some((step, rollout.steps.get(step)?))) {
+    match track.step.and_then(|step| Some((step, rollout.steps.get(step)?))) {
         Some((_, step)) if step.manual || rollout.paused => return false,
         Some((number, step)) if health.clock.elapsed(step.pause.unwrap_or_default(), reached_at) => {
             track.enter_step(number + 1, steps, now);
-            ("StepPassed", format!("{} passed step {} of {steps}", track.describe(), number + 1))
+            let message = format!("{} passed step {} of {steps}", track.describe(), number + 1);
+            ledger.notify(false, "StepPassed", &message);
         }
         None if health.clock.elapsed(rollout.trial_period, reached_at) => {
-            track.make_target_stable();
-            ("Stable", format!("{} passed its trial", track.describe()))
+            track.target.clone().into_iter().for_each(|target| ledger.pass(index, target));
         }
         _ => return false,
-    };
-    ledger.notify(false, reason, &message);
-    ledger.settle();
+    }
     true
+}
+
+/// It is kept from one target to the next, so that a new leader can allow for the pods that it has not heard from.
+fn count_off_stable(index: usize, ledger: &mut Ledger, seating: &Seating) {
+    let known = off_stable(index, ledger, seating);
+    let may_be_own =
+        |seat: &&Seat| seat.role == Role::Member && seat.home.map_or(seating.has_share[index], |home| home == index);
+    let unheard =
+        seating.seats.iter().filter(may_be_own).filter(|seat| seat.pod.scheduled && seat.pod.report.is_none()).count();
+    let track = &mut ledger.tracks[index];
+    let recorded = usize::try_from(track.progress.off_stable.unwrap_or(0)).unwrap_or(0);
+    let hidden = *track.hidden_off_stable.get_or_insert(recorded.saturating_sub(known).min(unheard));
+    track.progress.off_stable = Some(count(known + hidden)).filter(|pods| *pods > 0 && ledger.steps > 0);
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ObjectMeta, Patch, PatchParams};
@@ -15,6 +16,9 @@ use crate::controller::context::Chunk;
 use crate::inject::THROWAWAY_PREFIX;
 use crate::rollout::{self, Mark};
 use crate::store::{self, InTime};
+
+/// How long a new leader puts collection off for pods that it has not heard from. After that it goes by the status.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 fn label(mark: Mark) -> &'static str {
     match mark {
@@ -57,7 +61,9 @@ pub async fn tidy(term: &Term, set: &ConfigMapSet, building: &BTreeSet<&Revision
     // Looking at every pod is the costly part, and is needed only if something could go.
     let has_surplus = names.len() > usize::try_from(set.spec.revision_history_limit).unwrap_or_default()
         || chunks.iter().any(|(name, _)| !names.contains(name));
-    let retained = has_surplus.then(|| rollout::retained(set, &term.roster(set).states(), &names)).flatten();
+    let retained = has_surplus
+        .then(|| rollout::retained(set, &term.roster(set).states(), &names, term.began.elapsed() < PATIENCE))
+        .flatten();
     let is_kept = |name: &RevisionName| {
         building.contains(name) || retained.as_ref().is_none_or(|retained| retained.contains(name))
     };

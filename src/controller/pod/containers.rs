@@ -12,6 +12,9 @@ use crate::rollout::upgrade::Pull;
 
 pub const PULL_FAILURES: [&str; 4] = ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];
 
+/// A clean exit, SIGKILL and SIGTERM.
+const STOPPED: [i32; 3] = [0, 137, 143];
+
 /// Enough of a container's id to tell its runs apart.
 fn run_id(id: Option<&String>) -> String {
     id.and_then(|id| id.rsplit("://").next()).unwrap_or_default().chars().take(12).collect()
@@ -56,6 +59,8 @@ pub fn read_containers(spec: &PodSpec, status: &PodStatus) -> (BTreeMap<String, 
             run: run_id(status.container_id.as_ref()),
             running_since: state.and_then(|state| Some(state.running.as_ref()?.started_at.as_ref()?.0)),
             pulling: waiting.is_some_and(|reason| PULL_FAILURES.contains(&reason)),
+            was_stopped: terminated(status)
+                .is_some_and(|end| STOPPED.contains(&end.exit_code) && end.reason.as_deref() != Some("OOMKilled")),
             last_end: last_end(status)
                 .filter(|_| !ended_blamelessly(spec, pod, status))
                 .map(|(run, _, crash)| (run, crash)),

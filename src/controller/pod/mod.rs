@@ -239,6 +239,10 @@ impl PodInfo {
         let started = containers().filter_map(|(_, container)| container.running_since).max();
         let restart_is_due =
             account.and_then(|account| account.restart_for).is_some_and(|swap| self.record.is_due(name, swap));
+        let is_coming_back = containers().any(|(name, container)| {
+            let unready_since = self.unready_since.filter(|_| self.record.was_stopped_late(name, container));
+            unready_since.is_some_and(|since| container.running_since.is_none_or(|started| started >= since))
+        });
         PodState {
             name: self.key.name.clone(),
             labels: self.labels.clone(),
@@ -257,7 +261,7 @@ impl PodInfo {
             started: self.containers.get(RELOADER).is_some_and(|reloader| !reloader.run.is_empty()),
             ready_since: self.ready_since.map(|since| since.max(started.unwrap_or(since))),
             crash: crashes.max_by_key(|crash| crash.at).cloned(),
-            restarting: restart_is_due || self.record.is_under_way() || self.awaits_reloader,
+            restarting: restart_is_due || self.record.is_under_way() || self.awaits_reloader || is_coming_back,
             connected: connected_at.is_some(),
             connected_at,
             scheduled: self.node.is_some(),

@@ -18,11 +18,16 @@ pub use self::image::is_rewrite_of;
 pub use self::upgrade::begin_upgrade;
 use self::upgrade::{FailedUpgrade, Upgrade};
 use super::Crash;
+use super::clock::whole_seconds;
 
 /// How long past `drain` to wait for the kubelet to mark the pod unready.
 const UNREADY_PATIENCE: Duration = Duration::from_secs(10);
-/// A container's last two ends may both be restarts, while the status shows either.
-const REMEMBERED_ENDS: usize = 2;
+/// A container's present run and the one before, for each of two restarts, since its status may show any of them.
+const REMEMBERED_ENDS: usize = 4;
+/// How long after a new image string the kubelet may still start a run with the old one, only to stop it again.
+const KUBELET_LAG: Duration = Duration::from_secs(2);
+/// The usual grace period, and some slack.
+const LONGEST_STOP: Duration = Duration::from_secs(40);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -55,8 +60,11 @@ struct Retagged {
     /// The string that it replaced, which a policy may have turned it back into.
     #[serde(skip_serializing_if = "String::is_empty")]
     replaced: String,
-    /// The runs that a restart ended, which are no crashes.
+    /// The runs that a restart ended, or that had ended before it. None says anything of the files since.
     ended: Vec<String>,
+    /// When the string was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    at: Option<Timestamp>,
 }
 
 impl Retagged {
@@ -92,6 +100,8 @@ pub struct Container {
     pub pulling: bool,
     /// Its last end, with that run's id.
     pub last_end: Option<(String, Crash)>,
+    /// That end had an exit code that stopping a container gives.
+    pub was_stopped: bool,
 }
 
 pub struct Subject<'a> {
@@ -158,7 +168,20 @@ impl Record {
     /// The container's last end, unless a restart caused it.
     pub fn crash<'a>(&self, name: &str, container: &'a Container) -> Option<&'a Crash> {
         let (run, crash) = container.last_end.as_ref()?;
-        (!self.ended(name, run)).then_some(crash)
+        (!self.ended(name, run) && !self.was_stopped_late(name, container)).then_some(crash)
+    }
+
+    /// Whether a restart ended another run than the one that the pod's status showed when it was written.
+    pub fn was_stopped_late(&self, name: &str, container: &Container) -> bool {
+        let both = self.containers.get(name).and_then(|retagged| retagged.at).zip(container.last_end.as_ref());
+        both.is_some_and(|(at, (run, end))| {
+            let began_before = end.started <= later(at, KUBELET_LAG);
+            container.was_stopped
+                && !self.ended(name, run)
+                && began_before
+                && later(end.at, KUBELET_LAG) >= at
+                && end.at <= later(at, LONGEST_STOP)
+        })
     }
 
     fn ended(&self, name: &str, run: &str) -> bool {
@@ -173,6 +196,7 @@ impl Record {
 
     fn note_end(&mut self, name: &str, run: &str) -> &mut Retagged {
         let retagged = self.containers.entry(name.to_owned()).or_default();
+        retagged.ended.retain(|ended| ended != run);
         retagged.ended.insert(0, run.to_owned());
         retagged.ended.truncate(REMEMBERED_ENDS);
         retagged
@@ -203,7 +227,7 @@ pub fn step(pod: &Subject<'_>, due: &[Due], now: Timestamp) -> Step {
         }
         Some(Phase::Draining { until, images }) => {
             let limit = if pod.ready { later(*until, UNREADY_PATIENCE) } else { *until };
-            if now < limit { Step::Wait(Some(limit)) } else { retag(pod, &due, images) }
+            if now < limit { Step::Wait(Some(limit)) } else { retag(pod, &due, images, now) }
         }
         // The run that is coming may have read the files before this swap, and only its start time can tell.
         Some(Phase::Restarting { containers }) => {
@@ -227,8 +251,10 @@ pub fn step(pod: &Subject<'_>, due: &[Due], now: Timestamp) -> Step {
         }
         _ if !due.is_empty() => begin(pod, &due, now),
         Some(Phase::Returning { containers }) => {
+            let swapped_at = record.handled.values().max().copied().map(whole_seconds);
             let crashed = |name: &String| {
-                pod.containers.get(name).is_some_and(|container| record.crash(name, container).is_some())
+                let crash = pod.containers.get(name).and_then(|container| record.crash(name, container));
+                crash.is_some_and(|crash| Some(crash.started) >= swapped_at)
             };
             if pod.ready || containers.iter().any(crashed) { serve(None) } else { Step::Wait(None) }
         }
@@ -284,7 +310,7 @@ fn begin(pod: &Subject<'_>, due: &[&Due], now: Timestamp) -> Step {
     // Being unready is not enough: with its gate open, the kubelet may be about to put the pod into its Services.
     let is_down = !pod.ready && stale.iter().any(|(name, container)| pod.record.crash(name, container).is_some());
     if stale.is_empty() || !can_retag || drain.is_zero() || is_down || pod.in_service != Some(true) {
-        return retag(pod, due, &BTreeMap::new());
+        return retag(pod, due, &BTreeMap::new(), now);
     }
     let images = stale.iter().map(|(name, container)| ((*name).clone(), container.image.clone())).collect();
     Step::Record {
@@ -293,7 +319,7 @@ fn begin(pod: &Subject<'_>, due: &[&Due], now: Timestamp) -> Step {
     }
 }
 
-fn retag(pod: &Subject<'_>, due: &[&Due], images_before: &BTreeMap<String, String>) -> Step {
+fn retag(pod: &Subject<'_>, due: &[&Due], images_before: &BTreeMap<String, String>, now: Timestamp) -> Step {
     let stale = stale(pod, due);
     if stale.is_empty() {
         let containers = due.iter().flat_map(|due| due.containers.iter().cloned()).collect();
@@ -306,7 +332,11 @@ fn retag(pod: &Subject<'_>, due: &[&Due], images_before: &BTreeMap<String, Strin
     record.count = count;
     let mut images = BTreeMap::new();
     for (name, container) in stale {
+        if let Some((run, _)) = &container.last_end {
+            record.note_end(name, run);
+        }
         let retagged = record.note_end(name, &container.run);
+        retagged.at = Some(now);
         if !retagged.is_in_place(container) {
             retagged.original.clone_from(&container.image);
         }

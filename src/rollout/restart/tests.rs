@@ -74,7 +74,7 @@ impl Pod {
 
     fn end_run(&mut self, now: i64) {
         let app = self.app();
-        app.last_end = Some((app.run.clone(), Crash { started: at(0), at: at(now), detail: String::new() }));
+        app.last_end = Some((app.run.clone(), Crash { started: app.running_since.unwrap(), at: at(now), detail: String::new() }));
         (app.run, app.running_since) = (format!("run-{now}"), Some(at(now)));
     }
 
@@ -205,4 +205,29 @@ fn an_upgrade_that_crashes_or_stays_silent_is_undone() {
         assert_eq!(pod.record.upgraded_to, None);
         assert!(pod.record.failed_upgrade.unwrap().reason.contains(words));
     }
+}
+
+#[test]
+fn a_run_that_the_kubelet_began_just_before_a_restart_is_no_crash() {
+    for (was_stopped, is_crash) in [(true, false), (false, true)] {
+        let mut pod = Pod::swapped_at(100, 0);
+        pod.settle(100);
+        pod.end_run(100);
+        pod.end_run(103);
+        pod.app().was_stopped = was_stopped;
+        assert_eq!(pod.has_crashed(), is_crash);
+        pod.end_run(104);
+        assert!(pod.has_crashed());
+    }
+}
+
+#[test]
+fn a_crash_from_before_the_swap_does_not_end_the_restart() {
+    let mut pod = Pod::swapped_at(100, 0);
+    pod.ready = false;
+    pod.end_run(99);
+    pod.settle(100);
+    (pod.app().run, pod.app().running_since) = ("run-101".into(), Some(at(101)));
+    pod.settle(101);
+    assert!(pod.record.is_under_way() && !pod.has_crashed());
 }

@@ -153,8 +153,7 @@ fn check_rejections(world: &World, plan: &Plan) {
     let asked = before.last_handled_request != plan.status.last_handled_request;
     for rejection in before.rejected.iter().filter(|old| plan.status.rejection(&old.revision).is_none()) {
         let pinned = before.progress.pin != plan.status.progress.pin;
-        let other_failed =
-            world.neighbours.values().any(|other| other.status.as_ref().is_some_and(|it| !it.rejected.is_empty()));
+        let other_failed = !rejection.suspects.is_empty() && !world.neighbours.is_empty();
         assert!(
             asked || pinned || (other_failed && !rejection.requested),
             "rejected: {} was let in again unasked",

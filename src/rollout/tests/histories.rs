@@ -376,7 +376,7 @@ fn every_rule_holds_through_thousands_of_histories() {
     if std::env::var("CMSET_TALLY").is_ok() {
         let mut tally = BTreeMap::<String, Vec<u64>>::new();
         std::panic::set_hook(Box::new(|_| {}));
-        for seed in 0..histories {
+        for seed in std::env::var("CMSET_TALLY").unwrap().parse().unwrap()..histories {
             if let Some(text) = failure(seed, plan) {
                 tally
                     .entry(

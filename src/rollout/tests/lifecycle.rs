@@ -112,7 +112,7 @@ fn collection_keeps_the_newest_and_all_in_use_once_pods_have_reported() {
     let kept = |world: &World| {
         let pods: Vec<_> = world.pods.iter().map(|pod| pod.seen.clone()).collect();
         let stored: Vec<_> = (1..=9).rev().map(revision).collect();
-        retained(&world.set, &pods, &stored).map(|kept| kept.iter().map(content).collect::<Vec<_>>())
+        retained(&world.set, &pods, &stored, true).map(|kept| kept.iter().map(content).collect::<Vec<_>>())
     };
     assert_eq!(kept(&world), Some(vec![1, 4, 5, 8, 9]));
     world.change_leader();

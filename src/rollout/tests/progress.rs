@@ -41,7 +41,7 @@ pub fn has_gone_back(world: &World) -> Result<(), String> {
 /// A pod whose reloader has never run holds up no collection.
 pub fn collects(world: &World) -> Result<(), String> {
     let pods: Vec<_> = world.pods.iter().filter(|pod| !pod.cut_off).map(|pod| pod.seen.clone()).collect();
-    let waits = world.status().target_revision.is_some() && retained(&world.set, &pods, &[]).is_none();
+    let waits = world.status().target_revision.is_some() && retained(&world.set, &pods, &[], true).is_none();
     (!waits).then_some(()).ok_or("collection: it waits for a pod".into())
 }
 

@@ -1,0 +1,45 @@
+//! What is refused before it reaches a rollout: commits by the source, and pods by the webhook.
+
+use super::clock::{Clock, after};
+use super::model::{Input, Resolution};
+use super::text::clip;
+use crate::api::{ConfigMapSetStatus, Duration, Refusal, RefusedPods, SourceReason};
+
+const MAX_MESSAGE: usize = 512;
+/// The replica that refused the pods needs less than this to try them on a new spec.
+const RECHECK: Duration = Duration::from_secs(5);
+
+/// A refusal stands through an outage of the git host, which says nothing of the commit.
+pub fn commits(input: &Input, status: &ConfigMapSetStatus) -> Vec<Refusal> {
+    let of = |version: Option<&String>, resolution: Option<&Resolution>| {
+        let before = status.refused.iter().find(|refusal| refusal.version.as_ref() == version);
+        let error = match resolution {
+            Some(Ok(_)) => return None,
+            Some(Err(error)) if error.reason != SourceReason::FetchFailed => error,
+            _ => return before.cloned(),
+        };
+        let culprit = error.culprit.as_ref()?;
+        let first = before.and_then(|before| before.first_commit.as_ref()).or(culprit.change.commit.as_ref());
+        Some(Refusal {
+            version: version.cloned(),
+            change: culprit.change.clone(),
+            first_commit: first.filter(|_| culprit.is_new).cloned(),
+            reason: error.reason.to_string(),
+            message: clip(&error.message, MAX_MESSAGE),
+            since: before
+                .filter(|before| before.change.commit == culprit.change.commit)
+                .map_or(input.now, |it| it.since),
+        })
+    };
+    let versions = input.set.spec.versions.iter().map(|it| of(Some(&it.name), input.sources.versions.get(&it.name)));
+    std::iter::once(of(None, input.sources.main.as_ref())).chain(versions).flatten().collect()
+}
+
+/// The replica that refused them writes this, and takes it back. It lapses in case that replica is gone.
+pub fn pods(status: &ConfigMapSetStatus, clock: &Clock) -> Option<RefusedPods> {
+    let mut refused = status.refused_pods.clone()?;
+    if refused.generation != status.observed_generation {
+        refused.until = refused.until.min(after(RECHECK, clock.now));
+    }
+    (!clock.has_come(refused.until)).then_some(refused)
+}

@@ -1,0 +1,93 @@
+//! In words, the commits that have failed their pods, and what can be done about it.
+
+use super::health::refusal;
+use super::ledger::MAIN;
+use super::moves::Moves;
+use super::scene::Scene;
+use super::seating::Seat;
+use super::summary::{Finding, MAX_DETAIL};
+use super::text::{clip, content, named};
+use super::{late_crashes, suspects};
+use crate::api::{Outcome, Rejection};
+
+impl Scene<'_> {
+    pub fn rejection(&self, index: usize, moves: &Moves) -> Option<Finding> {
+        let track = &self.ledger.tracks[index];
+        let rejection = self.ledger.rejection(track.target.as_ref()?)?;
+        let goes_back = rejection.requested || self.input.set.spec.rollout.auto_rollback;
+        let has_own_way = |seat: &Seat| seat.home == Some(index) && self.own_way_back(seat).is_some();
+        let way_back = self.ledger.baseline(index).map(ToString::to_string);
+        let way_back =
+            way_back.or_else(|| self.seating.seats.iter().any(has_own_way).then(|| "their own last known good".into()));
+        let (reason, fate) = match way_back {
+            Some(stable) if goes_back => {
+                ("RolledBack", format!("its pods go back to {stable}{}", self.held_up(index, moves)))
+            }
+            None => ("RolledBack", "its pods stay on it, as there is no stable revision".into()),
+            Some(_) => {
+                let command = self.command("rollback", index);
+                ("RolloutHalted", format!("autoRollback is false, so its pods stay on it until {command}"))
+            }
+        };
+        let (what, cause, retry) = (track.describe(), &rejection.cause, self.command("retry", index));
+        let others = self.other_causes(index, rejection);
+        Some(Finding::stall(
+            reason,
+            format!("{what} was rejected: {cause}; {fate}.{others} Push a fix, or run {retry}"),
+        ))
+    }
+
+    /// What keeps pods from going back, if it is more than time.
+    fn held_up(&self, index: usize, moves: &Moves) -> String {
+        let refuses = |seat: &Seat| {
+            let asked = seat.given.filter(|given| given.known_good && seat.home == Some(index) && !seat.is_loaded());
+            asked.is_some_and(|given| given.refusals > 0 || refusal(seat).is_some())
+        };
+        match (self.names(refuses), &moves.spared) {
+            (Some(names), _) => format!(", but {names} refused to load it, and will be asked again"),
+            (None, Some(pod)) => {
+                format!(", but pod {pod} is the last that is Ready, and is restarted only when another is")
+            }
+            (None, None) => String::new(),
+        }
+    }
+
+    /// Sentences on what else had changed in the pods that failed.
+    fn other_causes(&self, index: usize, rejection: &Rejection) -> String {
+        let mut sentences = String::new();
+        let stable = self.ledger.tracks[index].stable.as_ref().filter(|_| index == MAIN);
+        let since_stable = self.ledger.history.iter().position(|entry| Some(&entry.revision) == stable);
+        let earlier = self.ledger.history.get(1..since_stable.unwrap_or(0)).unwrap_or_default();
+        let rejected = earlier.iter().rfind(|entry| entry.outcome == Outcome::Rejected);
+        if let Some(commit) = rejected.or(earlier.last()).and_then(|entry| entry.change.commit.as_ref()) {
+            let fate = if rejected.is_some() { "was rejected too" } else { "had not passed its trial" };
+            sentences += &format!(" It follows commit {}, which {fate}.", commit.short());
+        }
+        if let Some(suspect) = rejection.suspects.iter().find(|suspect| suspects::is_rejected(self.input, suspect)) {
+            let set = &suspect.set;
+            sentences +=
+                &format!(" Set {set} was rejected for the same pod, so this is tried once more when {set} changes.");
+        }
+        sentences
+    }
+
+    pub fn late_crashes(&self, index: usize) -> Option<Finding> {
+        let track = &self.ledger.tracks[index];
+        let (since, stable) = track.progress.failing_since.zip(track.stable.as_ref())?;
+        let previous = track.progress.previous_revision.as_ref()?;
+        let crashing = late_crashes::crashing(index, self.ledger, self.seating, self.health);
+        let who = named(crashing.iter().map(|(name, _)| *name)).unwrap_or_else(|| "pods".into());
+        let how =
+            crashing.first().map(|(_, crash)| format!(": {}", clip(&crash.detail, MAX_DETAIL))).unwrap_or_default();
+        let entry = track.change.iter().chain(&self.ledger.history).find(|entry| entry.revision == *stable);
+        let what = track.named(content(entry.map(|entry| &entry.change), stable));
+        let mut undo = self.command("rollback", index);
+        if track.target != track.stable {
+            undo.insert_str(undo.len() - 1, &format!(" --to {previous}"));
+        }
+        let message = format!(
+            "{who} began to crash by {since}, soon after {what} passed its trial{how}. If it is the cause, {undo} undoes it"
+        );
+        Some(Finding::stall("FailingAfterChange", message))
+    }
+}
