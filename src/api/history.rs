@@ -30,6 +30,9 @@ pub struct ConfigHistorySpec {
     /// The last 1,000 periods in which some pod ran a revision, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub periods: Vec<Period>,
+    /// The commit that the set pinned when this was last written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin: Option<String>,
     /// The time from which `periods` is complete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]

@@ -135,12 +135,6 @@ impl ConfigMapSetStatus {
         entries.find(|entry| entry.revision == *revision).map(|entry| &entry.change)
     }
 
-    /// The main version's changes since its stable revision, newest first.
-    pub fn unproved(&self) -> &[HistoryEntry] {
-        let stable = self.history.iter().position(|entry| Some(&entry.revision) == self.stable_revision.as_ref());
-        &self.history[..stable.unwrap_or(self.history.len())]
-    }
-
     /// The main version's refused commit.
     pub fn refusal(&self) -> Option<&Refusal> {
         self.refused.iter().find(|refusal| refusal.version.is_none())
@@ -308,6 +302,10 @@ pub struct RequestResult {
     pub accepted: bool,
     /// What it changed, or why not.
     pub message: String,
+    /// When it was handled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -324,7 +322,7 @@ pub struct Running {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RefusedPods {
-    /// Their workload, such as `ReplicaSet web`, or the one pod.
+    /// Their workload, such as `the pods of Deployment web`.
     pub workload: String,
     /// What the webhook answered.
     pub message: String,

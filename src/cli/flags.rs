@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::cluster::{Cluster, Remote, block_on};
 use super::terminal::{self, printable};
-use crate::api::is_object_name;
+use crate::api::{MAX_REASON, is_object_name};
 
 /// kubectl's flags, but for `--context`, which `status` takes several times.
 #[derive(clap::Args)]
@@ -59,6 +59,15 @@ pub struct ChangeArgs {
     /// How long to wait for the controller's answer
     #[arg(long, default_value = "30s")]
     pub timeout: crate::api::Duration,
+    /// Why, for `cmset history`
+    #[arg(long, value_name = "TEXT", value_parser = reason)]
+    pub reason: Option<String>,
+}
+
+fn reason(text: &str) -> Result<String, String> {
+    (text.len() <= MAX_REASON)
+        .then(|| text.to_owned())
+        .ok_or_else(|| format!("the history keeps at most {MAX_REASON} bytes; shorten it"))
 }
 
 pub fn set_name(text: &str) -> Result<String, String> {

@@ -14,7 +14,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("Where two clusters differ", "status --context eu --context us"),
         ],
     ),
-    ("history", &[("The commits that changed the set, and how each ended", "history web")]),
+    (
+        "history",
+        &[
+            ("The changes and the actions, and how each ended", "history web"),
+            ("What the pods ran during the night", "history web --at 2026-03-01T02:30:00Z"),
+        ],
+    ),
     ("diff", &[("The last change", "diff web"), ("From a commit to what is stable now", "diff web 4f2a9c1 stable")]),
     (
         "cat",
@@ -35,7 +41,8 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
     (
         "revert",
         &[
-            ("Undo the set's last change", "revert web --push"),
+            ("Undo the commit that is blamed, or else the last change", "revert web --push"),
+            ("Undo one commit, and keep those after it", "revert web --commit 4f2a9c1"),
             ("Go back to a commit's files, with no cluster", "revert web -f deploy/web.yaml --to 4f2a9c1"),
         ],
     ),

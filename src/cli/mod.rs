@@ -43,7 +43,7 @@ enum Command {
     /// Show which commit each pod runs, and what a rollout is waiting for
     Status(status::Args),
     /// List the commits that changed a set
-    History(flags::SetArgs),
+    History(history::Args),
     /// Show what changed between two commits or revisions
     Diff(diff::Args),
     /// Print a file of a revision

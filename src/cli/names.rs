@@ -10,7 +10,9 @@ use crate::api::{CommitId, ConfigMapSetStatus, ConfigRevision, RevisionName, is_
 pub fn commits(status: &ConfigMapSetStatus) -> impl Iterator<Item = (CommitId, RevisionName)> {
     let targets = status.all_versions().into_iter().map(|version| (version.commit, version.target_revision));
     let pins = status.pins.iter().map(|pin| (pin.commit.clone(), pin.revision.clone()));
-    let history = status.history.iter().map(|entry| (entry.change.commit.clone(), Some(entry.revision.clone())));
+    let entries = status.history.iter().chain(status.versions.iter().filter_map(|version| version.change.as_ref()));
+    let history = entries
+        .flat_map(|it| [&it.change.commit, &it.change.tip].map(|commit| (commit.clone(), Some(it.revision.clone()))));
     targets.chain(pins).chain(history).filter_map(|(commit, revision)| commit.zip(revision))
 }
 

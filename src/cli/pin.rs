@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::cluster::Remote;
 use super::flags::ChangeArgs;
-use crate::api::{ConfigMapSet, ConfigMapSetStatus, SourceReason, is_commit_prefix};
+use crate::api::{ConfigMapSet, ConfigMapSetStatus, SourceReason, is_commit_prefix, keys};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +42,7 @@ async fn set_pin(remote: &Remote, args: &ChangeArgs, sha: Option<&str>) -> anyho
         (None, true) => format!("{name} is unpinned"),
         (None, false) => format!("{name} was not pinned"),
     };
-    let patch = json!({"spec": {"source": {"git": {"ref": {"commit": sha}}}}});
+    let patch = json!({"metadata": {"annotations": {keys::REASON: args.reason}}, "spec": {"source": {"git": {"ref": {"commit": sha}}}}});
     let patched = if changed { remote.merge(patch).await? } else { before };
     let answered = |set: &ConfigMapSet| {
         let status = set.status.as_ref()?;
@@ -61,7 +61,9 @@ async fn set_pin(remote: &Remote, args: &ChangeArgs, sha: Option<&str>) -> anyho
     }
     // With git down, a commit that is in the history can still be pinned.
     let reached = sha.is_some_and(|sha| status.commit.as_ref().is_some_and(|commit| commit.matches(sha)));
-    if source.status != "True" && !(reached && source.reason == SourceReason::FetchFailed.to_string()) {
+    if source.status != "True"
+        && !(reached && ["Suspended", &SourceReason::FetchFailed.to_string()].contains(&source.reason.as_str()))
+    {
         let undo = sha.map(|_| format!(", and `cmset unpin {name} -n {namespace}` clears the pin")).unwrap_or_default();
         bail!(
             "{state}, but its source fails with {}: {}\nIts pods keep their files{undo}",
@@ -75,8 +77,9 @@ async fn set_pin(remote: &Remote, args: &ChangeArgs, sha: Option<&str>) -> anyho
 
 fn target(status: &ConfigMapSetStatus) -> String {
     let (Some(commit), Some(revision)) = (&status.commit, &status.target_revision) else { return String::new() };
-    let entry = status.history.iter().find(|entry| entry.change.commit.as_ref() == Some(commit));
-    let subject = entry.map(|entry| format!(" \"{}\"", entry.change.subject)).unwrap_or_default();
+    let change = status.change_to(revision);
+    let commit = change.and_then(|change| change.commit.as_ref()).unwrap_or(commit);
+    let subject = change.map(|change| format!(" \"{}\"", change.subject)).unwrap_or_default();
     let rejected = status.rejection(revision).map_or("", |_| ", which stays rejected until `cmset retry`");
     format!(": its target is {revision}, from commit {}{subject}{rejected}", commit.short())
 }

@@ -94,7 +94,15 @@ impl Args {
             let request = complete(
                 remote,
                 &status,
-                Request { action, revision, step: None, full: false, to: None, reason: None, nonce },
+                Request {
+                    action,
+                    revision,
+                    step: None,
+                    full: false,
+                    to: None,
+                    reason: self.change.reason.clone(),
+                    nonce,
+                },
             )
             .await?;
             let message = self.deliver(remote, &request).await?;

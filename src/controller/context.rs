@@ -22,6 +22,7 @@ use super::events::Events;
 use super::lease::Leadership;
 use super::metrics::Metrics;
 use super::pod::PodInfo;
+use super::refusals::Refusals;
 use super::selectors::Selectors;
 use super::signals::{Signals, Topic};
 use super::surroundings::Surroundings;
@@ -54,6 +55,7 @@ pub struct Context {
     pub events: Events,
     pub certificates: Certificates,
     pub contents: Contents,
+    pub refusals: Refusals,
     pub leadership: watch::Sender<Leadership>,
     pub metrics: Metrics,
     pub classes: Cache<ReloaderClass>,
@@ -103,6 +105,7 @@ impl Context {
             signals: Signals::default(),
             certificates: Certificates::default(),
             contents: Contents::default(),
+            refusals: Refusals::default(),
             leadership: watch::Sender::new(Leadership::Vacant),
             metrics: Metrics::default(),
             classes: Cache::default(),

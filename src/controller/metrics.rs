@@ -36,6 +36,7 @@ pub struct Metrics {
     pub commit_to_pod_seconds: Histogram,
     pub streams: Gauge,
     pub builds: Counter,
+    pub history_failures: Counter,
     pub sent_bytes: Counter,
 }
 
@@ -53,6 +54,7 @@ impl Default for Metrics {
             commit_to_pod_seconds: Histogram::new(exponential_buckets(0.01, 2.0, 19)),
             streams: Gauge::default(),
             builds: Counter::default(),
+            history_failures: Counter::default(),
             sent_bytes: Counter::default(),
         };
         let registry = &mut metrics.registry;
@@ -77,6 +79,11 @@ impl Default for Metrics {
         registry.register("admissions", "Pods reviewed, by result", metrics.admissions.clone());
         registry.register("streams", "Reloaders connected to this replica", metrics.streams.clone());
         registry.register("builds", "Times that a set's files were read from its source", metrics.builds.clone());
+        registry.register(
+            "history_failures",
+            "Writes of a ConfigHistory that failed",
+            metrics.history_failures.clone(),
+        );
         registry.register("sent_bytes", "Files and their lists sent to reloaders", metrics.sent_bytes.clone());
         // A counter that is born at 1 shows no increase.
         for cause in ["automatic", "requested"] {

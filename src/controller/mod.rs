@@ -1,5 +1,6 @@
 //! The controller. Every replica caches, admits pods and takes push hooks; the one with the Lease does the rest.
 
+mod actions;
 mod cache;
 mod certificates;
 mod contents;
@@ -7,11 +8,13 @@ mod context;
 mod events;
 mod hooks;
 mod http;
+mod injection;
 mod leader;
 mod lease;
 mod metrics;
 mod patience;
 mod pod;
+mod refusals;
 mod selectors;
 mod sidecars;
 mod signals;
@@ -157,6 +160,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
         ));
         let (hooks, relay) = hooks::routes(context.clone());
         tasks.spawn(relay);
+        tasks.spawn(refusals::publish(context.clone()));
         tasks.spawn(http::serve(settings.listen(settings.ports.hooks_port)?, hooks, None, closing.clone()));
         tasks.spawn(stream::serve(settings.listen(settings.ports.stream_port)?, context.clone(), tls));
         context.mark_serving();

@@ -1,4 +1,4 @@
-//! The admission webhook. It writes nothing, so a dry run is safe.
+//! The admission webhooks. A dry run leaves no trace.
 
 use std::sync::Arc;
 
@@ -10,19 +10,22 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview
 use kube::core::{DeserializeGuard, DynamicObject};
 use kube::{Api, ResourceExt};
 
-use super::cache::Key;
+use super::actions;
 use super::context::Context;
 use super::lease::Leadership;
-use crate::api::{ConfigMapSet, Labels, PROBE, ProbeAnswer, RevisionName, is_commit_prefix, keys};
-use crate::inject::{Sidecar, inject, selects};
-use crate::rollout;
+use crate::api::{ConfigMapSet, Labels, PROBE, ProbeAnswer, keys};
+use crate::inject::selects;
 use crate::store::{InTime, in_words};
 
 /// A pod is at most the API server's 3 MiB.
 const MAX_REVIEW_BYTES: usize = 4 << 20;
 
 pub fn routes(context: Arc<Context>) -> Router {
-    Router::new().route("/inject", post(review)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)).with_state(context)
+    Router::new()
+        .route("/inject", post(review))
+        .route("/actions", post(review_set))
+        .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
+        .with_state(context)
 }
 
 async fn review(
@@ -40,6 +43,17 @@ async fn review(
         Err(error) => AdmissionResponse::invalid(error),
     };
     context.metrics.reviewed(began.elapsed(), response.allowed);
+    Json(response.into_review())
+}
+
+async fn review_set(
+    State(context): State<Arc<Context>>,
+    Json(review): Json<AdmissionReview<DynamicObject>>,
+) -> Json<AdmissionReview<DynamicObject>> {
+    let response = match TryInto::<AdmissionRequest<DynamicObject>>::try_into(review) {
+        Ok(request) => actions::note(&context, &request).unwrap_or_else(|| AdmissionResponse::from(&request)),
+        Err(error) => AdmissionResponse::invalid(error),
+    };
     Json(response.into_review())
 }
 
@@ -72,21 +86,11 @@ async fn admit(context: &Context, request: &AdmissionRequest<DynamicObject>) -> 
             _ => Ok(request.into()),
         };
     }
-    for set in &sets {
-        let key = keys::commit_pin(&set.name_any());
-        if let Some(sha) = pod.annotations().get(&key).filter(|sha| !is_commit_prefix(sha)) {
-            return Err(format!("annotation {key} is {sha:?}; give a commit sha of 7 to 40 hex digits"));
-        }
+    let patch = context.patch_for(namespace, pod, &sets);
+    if let Some(refusal) = patch.as_ref().err().filter(|_| !request.dry_run) {
+        context.refusals.note(namespace, pod, &sets, refusal);
     }
-    let before = serde_json::to_value(pod).map_err(|error| error.to_string())?;
-    let sets: Vec<&ConfigMapSet> = sets.iter().map(Arc::as_ref).collect();
-    let is_stored = |name: RevisionName| context.revisions.get(&Key::new(namespace, name.as_str())).is_some();
-    let expects_files = sets.iter().all(|set| match pod.annotations().get(&keys::commit_pin(&set.name_any())) {
-        Some(sha) => rollout::known_pin(set, sha).is_some_and(is_stored),
-        None => rollout::serves_new_pods(set),
-    });
-    let after = inject(&before, &sets, &Sidecar { expects_files, ..context.sidecar_for(&sets)? })?;
-    AdmissionResponse::from(request).with_patch(json_patch::diff(&before, &after)).map_err(|error| error.to_string())
+    AdmissionResponse::from(request).with_patch(patch?).map_err(|error| error.to_string())
 }
 
 async fn selecting(context: &Context, namespace: &str, labels: &Labels) -> Result<Vec<Arc<ConfigMapSet>>, String> {

@@ -130,7 +130,7 @@ mod tests {
     use super::*;
     use crate::revision::Selection;
 
-    struct Repo(Repository, #[expect(dead_code, reason = "it holds the folder")] tempfile::TempDir);
+    struct Repo(Repository, tempfile::TempDir);
 
     impl Repo {
         fn new() -> Self {

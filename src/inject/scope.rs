@@ -45,7 +45,8 @@ pub fn webhooks<'a>(
             "matchPolicy": "Equivalent",
             // A later webhook may add the labels that a set selects.
             "reinvocationPolicy": "IfNeeded",
-            "sideEffects": "None",
+            // A refusal is noted in the set's status.
+            "sideEffects": "NoneOnDryRun",
             "timeoutSeconds": 10,
             "namespaceSelector": {},
             "objectSelector": object_selector,
@@ -64,7 +65,28 @@ pub fn webhooks<'a>(
         entry["matchConditions"] = json!([{"name": "selected-by-a-set", "expression": expression}]);
         entry
     });
-    [webhook("required", json!({"matchLabels": {keys::INJECT: "true"}}))].into_iter().chain(selected).collect()
+    let mut actions = webhook("actions", json!({}));
+    json_patch::merge(&mut actions, &on_actions());
+    let required = webhook("required", json!({"matchLabels": {keys::INJECT: "true"}}));
+    [required].into_iter().chain(selected).chain([actions]).collect()
+}
+
+/// How the webhook that notes who steers a set differs from those for pods.
+fn on_actions() -> Value {
+    let request = format!("metadata.?annotations[?{}]", json!(keys::REQUEST));
+    let changed = [&request, "spec.source.?git.?ref.?commit"]
+        .map(|it| format!("object.{it}.orValue('') != oldObject.{it}.orValue('')"));
+    json!({
+        "name": "actions.sets.cmset.dev",
+        "clientConfig": {"service": {"path": "/actions"}},
+        "rules": [{"apiGroups": ["cmset.dev"], "apiVersions": ["v1alpha1"], "operations": ["UPDATE"], "resources": ["configmapsets"], "scope": "Namespaced"}],
+        "matchConditions": [{"name": "holds-an-action", "expression": changed.join(" || ")}],
+        // Going back must not depend on it.
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": 2,
+        "reinvocationPolicy": "Never",
+        "sideEffects": "None",
+    })
 }
 
 fn none_of(key: &str, values: &[&str]) -> Value {

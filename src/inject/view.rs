@@ -17,6 +17,9 @@ pub struct View {
     pub active: Option<RevisionName>,
     pub last_known_good: Option<RevisionName>,
     pub error: Option<String>,
+    /// The version that the pod counts towards; absent for the main one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
 }
 
 impl View {
@@ -32,10 +35,13 @@ struct Sparse<'a>(&'a View);
 
 impl Serialize for Sparse<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let View { assigned, active, last_known_good, error } = self.0;
+        let View { assigned, active, last_known_good, error, version } = self.0;
         let revisions = [("assigned", assigned), ("active", active), ("lastKnownGood", last_known_good)];
         let revisions = revisions.into_iter().filter_map(|(key, name)| Some((key, name.as_ref()?.as_str())));
-        out.collect_map(revisions.chain(error.as_deref().map(|error| ("error", error))))
+        let texts = [("error", error), ("version", version)]
+            .into_iter()
+            .filter_map(|(key, text)| Some((key, text.as_deref()?)));
+        out.collect_map(revisions.chain(texts))
     }
 }
 

@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 use serde::Serialize;
 
+use super::undo::undo;
 use crate::api::{ConfigMapSet, VersionStatus};
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -13,7 +14,7 @@ pub struct Advice {
 }
 
 /// `context` is the kubeconfig context to name, if any.
-pub fn advise(set: &ConfigMapSet, context: Option<&str>) -> Advice {
+pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: bool) -> Advice {
     let (name, status) = (set.name_any(), set.status.clone().unwrap_or_default());
     let context = context.map(|context| format!(" --context {}", shell_word(context))).unwrap_or_default();
     let place = format!("-n {}{context}", set.namespace().unwrap_or_default());
@@ -32,15 +33,39 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>) -> Advice {
     let pinned = set.spec.source.git.as_ref().is_some_and(|git| git.reference.commit.is_some());
     let main_rejected = status.all_versions().first().is_some_and(rejected);
 
+    let source = status.condition("SourceReady");
+    let suspended = set.spec.source.git.as_ref().filter(|_| source.is_some_and(|source| source.reason == "Suspended"));
+    let resume = suspended.map(|git| {
+        let patch = r#"'{"spec":{"suspend":false}}'"#;
+        ("to fetch commits again", format!("kubectl patch cmrepo {} {place} --type merge -p {patch}", git.repository))
+    });
+    let revert = undo(set).filter(|undo| undo.is_blamed && can_push_undo(set)).map(|undo| {
+        let purpose =
+            if undo.after.is_some() { "in a clone, to undo these commits" } else { "in a clone, to undo the commit" };
+        (purpose, format!("{} --commit {undo} --push", cmset("revert")))
+    });
+    let cure_in_git = resume.clone().or(revert);
+
     let (purpose, command) = match status.condition("Ready").map_or("", |ready| &ready.reason) {
+        _ if controller_is_down => ("to see why the controller is down", format!("cmset doctor {place}")),
         _ if Some(status.observed_generation) != set.metadata.generation => (
             "to see whether the controller runs",
             format!("kubectl get pods -A -l app.kubernetes.io/name=cmset{context}"),
         ),
         "RolledBack" if main_rejected && pinned => ("to leave the rejected commit", cmset("unpin")),
-        "RolledBack" if main_rejected && set.spec.source.git.is_some() => {
-            ("in a clone, to undo the commit", format!("{} --push", cmset("revert")))
+        "RolledBack" if let Some(cure) = cure_in_git.clone().filter(|_| main_rejected) => cure,
+        "PathNotFound" | "EmptySource" | "InvalidContent" | "ValidationFailed" | "TooLarge"
+            if let Some(cure) = cure_in_git.clone().filter(|_| status.refusal().is_some()) =>
+        {
+            cure
         }
+        "FailingAfterChange" => {
+            let failing = |it: &VersionStatus| it.progress.failing_since.is_some();
+            let previous = status.all_versions().into_iter().find(failing).and_then(|it| it.progress.previous_revision);
+            let to = previous.map(|previous| format!(" --to {previous}")).unwrap_or_default();
+            ("to go back to the revision before", for_version("rollback", &failing) + &to)
+        }
+        "PodsRefused" => ("to see what is in the way", cmset("doctor")),
         "RolledBack" => ("to try again once the cause is gone", for_version("retry", &rejected)),
         "RolloutHalted" => ("to take its pods back", for_version("rollback", &rejected)),
         "AwaitingPromotion" => ("to pass this step", for_version("promote", &manual)),
@@ -55,10 +80,11 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>) -> Advice {
             "to look at the pods",
             format!("kubectl get pods {place} -o wide -l {}", shell_word(&set.spec.selector.to_string())),
         ),
+        _ if let Some(resume) = resume => resume,
         "RolledOut" | "OnTrial"
             if status.history.len() > 1 && status.condition("SourceReady").is_some_and(|it| it.status == "True") =>
         {
-            ("to see the last change, which `cmset rollback` undoes", cmset("diff"))
+            ("to see the last change", cmset("diff"))
         }
         _ if status.condition("SourceReady").is_some_and(|source| source.status == "True") => {
             ("to see its commits", cmset("history"))
@@ -71,6 +97,14 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>) -> Advice {
         _ => ("to see its events", format!("kubectl describe cms {name} {place}")),
     };
     Advice { purpose, command }
+}
+
+/// Whether a commit on the set's branch would reach it.
+pub fn can_push_undo(set: &ConfigMapSet) -> bool {
+    let reference = set.spec.source.git.as_ref().map(|git| &git.reference);
+    let source = set.status.as_ref().and_then(|status| status.condition("SourceReady"));
+    reference.is_some_and(|reference| reference.commit.is_none() && reference.followed_branch().is_some())
+        && source.is_some_and(|source| source.reason != "Suspended")
 }
 
 pub fn shell_word(text: &str) -> String {

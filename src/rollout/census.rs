@@ -129,8 +129,7 @@ impl<'a> Census<'a> {
             }
             Verdict::Failed(cause) => {
                 // Below the threshold, a lone canary that has recovered must not hold its step for ever.
-                let has_recovered = seat.pod.crash.as_ref().is_some_and(|crash| health.has_outlasted(seat, crash));
-                self.arrived += usize::from(seat.is_loaded() && has_recovered);
+                self.arrived += usize::from(seat.is_loaded() && health.has_recovered(seat));
                 self.failures.push((seat, cause));
             }
             Verdict::Excused => {}

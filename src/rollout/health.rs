@@ -13,6 +13,8 @@ const OUTLAST_SECONDS: u64 = 10;
 const LONGEST_LOOP_SECONDS: u64 = 600;
 /// How long a pod that is on its way back is left to arrive before it is given something new.
 const LANDING: Duration = Duration::from_secs(30);
+/// A pod that goes unready this soon after a swap does so for that swap's restart.
+const OWN_RESTART: Duration = Duration::from_secs(3);
 /// An app may be unready while it reloads: for this long, or for as long as one call may take.
 const RELOADING: Duration = Duration::from_secs(10);
 
@@ -81,6 +83,10 @@ impl Health<'_> {
     pub fn has_outlasted(&self, seat: &Seat, crash: &Crash) -> bool {
         let run = crash.at.as_second().abs_diff(crash.started.as_second()).min(LONGEST_LOOP_SECONDS);
         seat.pod.ready_since.is_some_and(|since| self.clock.elapsed(Duration::from_secs(run + OUTLAST_SECONDS), since))
+    }
+
+    pub fn has_recovered(&self, seat: &Seat) -> bool {
+        seat.pod.ready_since.is_some_and(|since| self.clock.elapsed(Duration::from_secs(OUTLAST_SECONDS), since))
     }
 
     /// Whether a change takes a pod down.
@@ -175,8 +181,11 @@ impl Health<'_> {
         }
         // Neither a later restart nor an image that was slow to come has used up the app's time.
         let running_since = seat.pod.running_since.filter(|_| answerable && given.first);
-        let later = [seat.pod.unready_since.filter(|_| is_in_place && answerable), running_since];
-        let (deadline, reachable) = (self.spec.rollout.progress_deadline, later.into_iter().flatten().fold(reachable, Ord::max));
+        let swapped_at = seat.answer().and_then(|report| report.swapped_at).unwrap_or(since);
+        let is_later = |unready: &Timestamp| is_in_place && answerable && *unready > after(OWN_RESTART, swapped_at);
+        let later = [seat.pod.unready_since.filter(is_later), running_since];
+        let (deadline, reachable) =
+            (self.spec.rollout.progress_deadline, later.into_iter().flatten().fold(reachable, Ord::max));
         match (self.clock.elapsed(deadline, reachable), error) {
             (false, _) => Verdict::Pending,
             (true, Some(error)) => blame(format!("it did not load the revision within {deadline}: {error}")),

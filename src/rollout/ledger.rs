@@ -78,6 +78,18 @@ impl Ledger {
             }
         }
         self.settle();
+        self.trim_history(usize::try_from(spec.revision_history_limit).unwrap_or(0).max(MIN_HISTORY));
+    }
+
+    /// However many commits have come since, what pods may go back to keeps its entry.
+    fn trim_history(&mut self, limit: usize) {
+        let Track { stable, progress, .. } = &self.tracks[MAIN];
+        let overtaken = progress.overtaken.iter().map(|trial| &trial.revision);
+        let newest = |revision: &RevisionName| self.history.iter().position(|entry| entry.revision == *revision);
+        let needed: Vec<_> =
+            stable.iter().chain(&progress.previous_revision).chain(overtaken).filter_map(newest).collect();
+        let spare = (1..self.history.len()).rev().filter(|at| !needed.contains(at));
+        spare.take(self.history.len().saturating_sub(limit)).for_each(|at| drop(self.history.remove(at)));
     }
 
     fn aim(&mut self, index: usize, candidate: &Candidate) {
@@ -228,17 +240,9 @@ impl Ledger {
     }
 
     /// Writes what it remembers into `status`, leaving the counts at zero.
-    pub fn close(&self, spec: &ConfigMapSetSpec, status: &mut ConfigMapSetStatus) {
+    pub fn close(&self, status: &mut ConfigMapSetStatus) {
         let main = self.tracks[MAIN].clone();
         status.history.clone_from(&self.history);
-        let limit = usize::try_from(spec.revision_history_limit).unwrap_or(0).max(MIN_HISTORY);
-        // However many commits have come since, what pods may go back to keeps its name.
-        let mut needed: Vec<_> = main.stable.iter().chain(&main.progress.previous_revision).collect();
-        needed.extend(main.progress.overtaken.iter().map(|trial| &trial.revision));
-        let newest = |revision: &RevisionName| self.history.iter().position(|entry| entry.revision == *revision);
-        let needed: Vec<_> = needed.into_iter().filter_map(newest).collect();
-        let spare = (1..self.history.len()).rev().filter(|at| !needed.contains(at));
-        spare.take(self.history.len().saturating_sub(limit)).for_each(|at| drop(status.history.remove(at)));
         let outcome = |track: &Track, revision: &RevisionName| match revision {
             revision if self.is_rejected(revision) => Outcome::Rejected,
             revision if track.stable.as_ref() == Some(revision) => Outcome::Stable,

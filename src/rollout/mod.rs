@@ -32,9 +32,10 @@ mod tests;
 mod text;
 mod track;
 mod trial;
+mod undo;
 pub mod upgrade;
 
-pub use advice::{Advice, advise, shell_word};
+pub use advice::{Advice, advise, can_push_undo, shell_word};
 pub use conditions::shows_injection;
 pub use leaderless::{serves_new_pods, without_leader};
 pub use model::*;
@@ -45,3 +46,4 @@ pub use retention::{Mark, marks, restore, retained};
 pub use shares::rounded_up;
 pub use spare::can_spare;
 pub use text::clip;
+pub use undo::{Undo, undo};

@@ -107,7 +107,8 @@ impl<'a> Mover<'a> {
         self.stand_ins[home].or_else(|| self.scene.last_resort(home)).ok_or_else(|| {
             match (&ledger.tracks[home].target, &input.sources.main) {
                 (Some(target), _) if ledger.is_rejected(target) => {
-                    format!("{target} was rejected and there is no other revision; push a fix, or run `cmset retry`")
+                    let retry = self.scene.command("retry", home);
+                    format!("{target} was rejected and there is no other revision; push a fix, or run {retry}")
                 }
                 (_, Some(Err(error))) => format!("the source gives no revision: {}: {error}", error.reason),
                 _ => "the source has not given a revision yet".into(),
@@ -129,8 +130,9 @@ impl<'a> Mover<'a> {
         let own = self.scene.own_way_back(seat).filter(|_| rejection.is_some());
         let Some(stable) = ledger.baseline(home).or(own).filter(|stable| **stable != given.revision) else { return };
         let failed = || matches!(self.scene.health.verdict(seat, None, true), Verdict::Failed(_));
+        let is_ordered_off = || seat.active().and_then(|active| ledger.rejection(active)).is_some_and(|it| it.requested);
         let due = match rejection {
-            Some(rejection) => rejection.requested || self.rollout.auto_rollback || target == Some(stable),
+            Some(rejection) => rejection.requested || is_ordered_off() || self.rollout.auto_rollback || target == Some(stable),
             None if seat.is_migrating() || target.is_none() => false,
             None if ledger.on_trial(home).is_none() => true,
             None if target == Some(&given.revision) || self.open_target(home, seat).is_some() => false,
@@ -191,7 +193,9 @@ impl<'a> Mover<'a> {
         behind.sort_by_cached_key(|seat| (seat.revision() == stand_in, !health.is_healthy(seat)));
         for seat in behind {
             let is_off = is_off_stable(seat, ledger);
-            if self.room[index].admits(is_off) && !health.is_landing(seat) && self.change(seat, target) {
+            // One that crashes on the stable revision serves nobody, and may hold the budget that the others need.
+            let is_lost = seat.pod.ready_since.is_none() && seat.pod.crash.is_some();
+            if self.room[index].admits(is_off || is_lost) && !health.is_landing(seat) && self.change(seat, target) {
                 self.room[index].take(is_off);
             }
         }

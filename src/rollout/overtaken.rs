@@ -3,7 +3,9 @@
 
 use super::health::{Health, Verdict};
 use super::ledger::Ledger;
+use super::model::Input;
 use super::seating::{Role, Seating};
+use super::suspects::is_suspected;
 use super::track::Track;
 use crate::api::{Overtaken, RevisionName};
 
@@ -25,8 +27,9 @@ pub fn carried_over(track: &Track, next: &RevisionName) -> Vec<Overtaken> {
 }
 
 /// Makes the newest whose trial has ended stable, unless a pod has failed. Returns whether it did.
-pub fn judge(index: usize, ledger: &mut Ledger, seating: &Seating, health: Health) -> bool {
+pub fn judge(index: usize, input: &Input, ledger: &mut Ledger, seating: &Seating, health: Health) -> bool {
     let progress = &mut ledger.tracks[index].progress;
+    progress.overtaken.retain(|trial| !is_suspected(input, &trial.revision));
     if progress.overtaken.is_empty() {
         return false;
     }

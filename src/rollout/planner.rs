@@ -43,7 +43,7 @@ pub fn plan(input: &Input) -> Plan {
             assignments.extend(moves.assignments);
             continue;
         }
-        ledger.close(spec, &mut status);
+        ledger.close(&mut status);
         scene.count_into(&mut status);
         arrivals::note(&scene, &mut status);
         status.refused_pods = refusals::pods(&status, &clock);

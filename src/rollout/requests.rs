@@ -37,7 +37,8 @@ pub fn handle(input: &Input, ledger: &mut Ledger, status: &mut ConfigMapSetStatu
         status.earlier_requests.insert(0, earlier);
         status.earlier_requests.truncate(EARLIER_REQUESTS);
     }
-    status.last_request_result = Some(RequestResult { accepted, message: clip(&message, MAX_MESSAGE) });
+    status.last_request_result =
+        Some(RequestResult { accepted, message: clip(&message, MAX_MESSAGE), at: Some(input.now) });
 }
 
 fn act(input: &Input, ledger: &mut Ledger, request: &Request) -> Result<(&'static str, String), String> {

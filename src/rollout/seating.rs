@@ -161,10 +161,13 @@ impl<'a> Seating<'a> {
                 None => unknown += 1,
             }
         }
-        let presumed = &self.presumed;
+        // A version with too many pods may just have lost one, which the status still counts.
+        let mut presumed: Vec<_> =
+            self.presumed.iter().zip(&lacking).map(|(&pods, &lacks)| (pods as i64).min(lacks.max(0))).collect();
+        presumed[MAIN] = self.presumed.iter().sum::<usize>() as i64 - presumed[1..].iter().sum::<i64>();
         let neediest = |lacking: &[i64]| {
             let open = (0..lacking.len()).filter(|&at| lacking[at] > 0);
-            open.min_by_key(|&at| Reverse(lacking[at] - presumed[at] as i64)).unwrap_or(MAIN)
+            open.min_by_key(|&at| Reverse(lacking[at] - presumed[at])).unwrap_or(MAIN)
         };
         for at in unplaced {
             let home = neediest(&lacking);

@@ -82,9 +82,7 @@ impl Scene<'_> {
         let entry = track.change.iter().chain(&self.ledger.history).find(|entry| entry.revision == *stable);
         let what = track.named(content(entry.map(|entry| &entry.change), stable));
         let mut undo = self.command("rollback", index);
-        if track.target != track.stable {
-            undo.insert_str(undo.len() - 1, &format!(" --to {previous}"));
-        }
+        undo.insert_str(undo.len() - 1, &format!(" --to {previous}"));
         let message = format!(
             "{who} began to crash by {since}, soon after {what} passed its trial{how}. If it is the cause, {undo} undoes it"
         );

@@ -4,7 +4,7 @@ use super::clock::after;
 use super::ledger::Ledger;
 use super::model::Input;
 use super::seating::Seat;
-use crate::api::{ConfigMapSetStatus, Duration, Suspect, VersionStatus};
+use crate::api::{ConfigMapSetStatus, Duration, RevisionName, Suspect, VersionStatus};
 
 /// A rejected revision may still be in a pod for about this long.
 const LEAVING: Duration = Duration::from_secs(30);
@@ -31,8 +31,21 @@ pub fn in_pod(input: &Input, seat: &Seat, is_second_try: bool) -> Vec<Suspect> {
             }
         }
     }
+    suspects.retain(|suspect| !is_stable(input, suspect));
     suspects.truncate(MAX_SUSPECTS);
     suspects
+}
+
+fn is_stable(input: &Input, suspect: &Suspect) -> bool {
+    let versions = status_of(input, &suspect.set).map(ConfigMapSetStatus::all_versions).unwrap_or_default();
+    versions.iter().any(|version| version.stable_revision.as_ref() == Some(&suspect.revision))
+}
+
+/// Whether another set saw a pod fail while this revision may have been in it.
+pub fn is_suspected(input: &Input, revision: &RevisionName) -> bool {
+    let rejections =
+        input.neighbours.values().filter_map(|set| set.status.as_ref()).flat_map(|status| &status.rejected);
+    rejections.flat_map(|rejection| &rejection.suspects).any(|suspect| suspect.revision == *revision)
 }
 
 /// Whether the other set has rejected it too.
@@ -65,15 +78,10 @@ pub fn try_again(input: &Input, ledger: &mut Ledger) {
     let aimed_at: Vec<_> = ledger.rejected.iter().map(|it| !ledger.aiming_at(&it.revision).is_empty()).collect();
     let done = ledger.rejected.iter_mut().zip(aimed_at).filter(|(it, aimed_at)| it.requested || !aimed_at);
     done.for_each(|(rejection, _)| rejection.suspects.clear());
-    for rejection in &mut ledger.rejected {
-        let is_stable = |suspect: &Suspect| {
-            let versions = status_of(input, &suspect.set).map(ConfigMapSetStatus::all_versions).unwrap_or_default();
-            versions.iter().any(|version| version.stable_revision.as_ref() == Some(&suspect.revision))
-        };
-        rejection.suspects.retain(|suspect| !is_stable(suspect));
-    }
+    ledger.rejected.iter_mut().for_each(|rejection| rejection.suspects.retain(|suspect| !is_stable(input, suspect)));
     let due = ledger.rejected.iter().filter_map(|rejection| {
-        let suspect = rejection.suspects.iter().find(|suspect| is_out_of_the_way(input, suspect, rejection.second_try))?;
+        let suspect =
+            rejection.suspects.iter().find(|suspect| is_out_of_the_way(input, suspect, rejection.second_try))?;
         Some((rejection.revision.clone(), suspect.set.clone()))
     });
     for (revision, set) in due.collect::<Vec<_>>() {

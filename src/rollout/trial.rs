@@ -17,7 +17,7 @@ pub fn judge(input: &Input, ledger: &mut Ledger, seating: &Seating, health: Heal
         changed |= reject_if_failed(index, input, ledger, seating, health);
     }
     for index in 0..ledger.tracks.len() {
-        changed |= overtaken::judge(index, ledger, seating, health);
+        changed |= overtaken::judge(index, input, ledger, seating, health);
         count_off_stable(index, ledger, seating);
         while ledger.on_trial(index).is_some() && advance(index, ledger, seating, health) {
             changed = true;

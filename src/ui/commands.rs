@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::summary::Change;
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, RevisionName};
-use crate::rollout::{Advice, advise, shell_word};
+use crate::rollout::{Advice, advise, can_push_undo, shell_word, undo};
 
 #[derive(Serialize)]
 pub struct Command {
@@ -13,31 +13,25 @@ pub struct Command {
     line: String,
 }
 
-pub fn suggest(set: &ConfigMapSet, status: &ConfigMapSetStatus, flags: &[String]) -> Vec<Command> {
-    let Advice { purpose, command } = advise(set, None);
+pub fn suggest(set: &ConfigMapSet, status: &ConfigMapSetStatus, is_down: bool, flags: &[String]) -> Vec<Command> {
+    let Advice { purpose, command } = advise(set, None, is_down);
     let cmset = |verb: &str| format!("cmset {verb} {} -n {}", set.name_any(), set.namespace().unwrap_or_default());
     // The page shows the diff and the history itself, and follows the set by itself.
     let on_the_page = ["diff", "history", "status"].iter().any(|verb| command.starts_with(&cmset(verb)));
+    let goes_back = command.starts_with(&cmset("rollback"));
     let mut commands = Vec::from_iter((!on_the_page).then(|| Command { purpose: purpose.into(), line: command }));
 
-    if let Some((target, back)) = status.target_revision.as_ref().zip(way_back(status)) {
-        // The status may be about a newer commit that was refused, so say which one this undoes.
-        let undone = Change::to(target, status).commit.map_or(target.digits().into(), |it| it.short().to_owned());
+    // With the source broken the target is the last good commit, and undoing it cures nothing.
+    let source_works = status.condition("SourceReady").is_some_and(|source| source.status == "True");
+    if let Some(back) = way_back(status).filter(|_| source_works && !is_down) {
         let commit = Change::to(back, status).commit;
         let known = status.history.iter().any(|entry| entry.revision == *back);
         let to = commit.as_ref().filter(|_| known).map_or(back.digits(), |commit| commit.short());
         let line = format!("{} --to {to}", cmset("rollback"));
-        commands.push(Command { purpose: format!("to undo {undone} now"), line });
-        let follows_a_branch = set
-            .spec
-            .source
-            .git
-            .as_ref()
-            .map(|git| &git.reference)
-            .is_some_and(|reference| reference.commit.is_none() && reference.followed_branch().is_some());
-        if let Some(commit) = commit.filter(|_| follows_a_branch) {
-            let line = format!("{} --to {} --push", cmset("revert"), commit.short());
-            commands.push(Command { purpose: "in a clone, to undo it in git".into(), line });
+        commands.extend((!goes_back).then(|| Command { purpose: format!("to go back to {to} now"), line }));
+        if let Some(undo) = undo(set).filter(|_| can_push_undo(set)) {
+            let line = format!("{} --commit {undo} --push", cmset("revert"));
+            commands.push(Command { purpose: format!("in a clone, to undo {undo} in git"), line });
         }
     }
     for command in &mut commands {

@@ -8,8 +8,11 @@ use super::commands::{self, Command};
 use super::summary::{Change, Summary};
 use super::watch::Items;
 use crate::api::{
-    Amount, CommitId, ConfigMapSet, ConfigMapSetStatus, ConfigRevision, HistoryEntry, Outcome, RevisionName, Step,
+    Amount, CommitId, ConfigHistorySpec, ConfigMapSet, ConfigMapSetStatus, ConfigRevision, HistoryEntry, Outcome,
+    RecordedAction, RecordedChange, RevisionName, Step,
 };
+use crate::git::commit_page;
+use crate::history::up_to_date;
 use crate::rollout::rounded_up;
 
 /// A stored revision.
@@ -40,7 +43,23 @@ pub struct Detail {
     revisions: Vec<Revision>,
     /// What the target replaces or replaced.
     previous: Option<RevisionName>,
+    /// As the status has it.
     history: Vec<Entry>,
+    changes: Vec<RecordedChange>,
+    actions: Vec<RecordedAction>,
+    /// Why those are only what the status has.
+    history_trouble: Option<String>,
+    /// The address of a commit's page at the git host, up to its sha.
+    commit_page: Option<String>,
+    has_versions: bool,
+}
+
+/// What is known around a set.
+pub struct Around<'a> {
+    pub records: &'a Items<Record>,
+    pub history: Result<Option<&'a ConfigHistorySpec>, &'a String>,
+    pub repository_url: Option<&'a String>,
+    pub controller_is_down: bool,
 }
 
 #[derive(Serialize)]
@@ -77,8 +96,10 @@ struct Stage {
 }
 
 impl Detail {
-    pub fn of(set: &ConfigMapSet, records: &Items<Record>, flags: &[String]) -> Self {
-        let (summary, status) = (Summary::of(set), set.status.clone().unwrap_or_default());
+    pub fn of(set: &ConfigMapSet, around: &Around, flags: &[String]) -> Self {
+        let record = up_to_date(around.history.ok().flatten().cloned().unwrap_or_default(), set, Timestamp::now());
+        let (summary, status) =
+            (Summary::of(set).unless_down(around.controller_is_down), set.status.clone().unwrap_or_default());
         let source = status.condition("SourceReady").filter(|it| it.status == "False" && it.reason != summary.reason);
         let entry = |entry: &HistoryEntry| {
             let rejection = status.rejection(&entry.revision).filter(|_| entry.outcome == Outcome::Rejected);
@@ -87,11 +108,16 @@ impl Detail {
         Self {
             facts: facts(set, &status),
             source_trouble: source.map(|source| source.message.clone()),
-            commands: commands::suggest(set, &status, flags),
+            commands: commands::suggest(set, &status, around.controller_is_down, flags),
             rollouts: rollouts(set, &status),
-            revisions: revisions(&status, records),
+            revisions: revisions(&status, around.records),
             previous: status.replaced_by(status.target_revision.as_ref()).cloned(),
             history: status.history.iter().map(entry).collect(),
+            changes: record.changes,
+            actions: record.actions,
+            history_trouble: around.history.err().cloned(),
+            commit_page: around.repository_url.and_then(|url| commit_page(url)),
+            has_versions: !set.spec.versions.is_empty(),
             summary,
         }
     }

@@ -17,11 +17,12 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 
 use super::Cluster;
-use super::detail::{Detail, Record};
+use super::controller::Controller;
+use super::detail::{Around, Detail, Record};
 use super::pod::{self, PodRow};
 use super::summary::Summary;
 use super::watch::{Delta, Items, Watch, by_name, by_namespace_and_name};
-use crate::api::{ConfigMapSet, ConfigRevision, keys};
+use crate::api::{ConfigHistory, ConfigMapSet, ConfigRepository, ConfigRevision, keys};
 use crate::store::{InTime, has_code};
 
 /// Changes within this time become one message.
@@ -38,11 +39,12 @@ pub enum Subject {
 pub fn stream(cluster: Arc<Cluster>, subject: Subject, slot: OwnedSemaphorePermit) -> Response {
     let (page, mut events) = mpsc::channel(1);
     tokio::spawn(async move {
+        let controller = Controller::default();
         let follow = async {
             send(&page, Event::default().event("cluster"), json!(cluster.name)).await;
             match &subject {
-                Subject::Sets => follow_sets(&cluster, &page).await,
-                Subject::Set { namespace, name } => follow_set(&cluster, namespace, name, &page).await,
+                Subject::Sets => follow_sets(&cluster, &controller, &page).await,
+                Subject::Set { namespace, name } => follow_set(&cluster, &controller, namespace, name, &page).await,
             }
         };
         let namespace = match &subject {
@@ -52,6 +54,7 @@ pub fn stream(cluster: Arc<Cluster>, subject: Subject, slot: OwnedSemaphorePermi
         let Err(complaint) = tokio::select! {
             () = page.closed() => return,
             outcome = follow => outcome,
+            outcome = controller.follow(&cluster.client) => outcome,
             outcome = probe(&cluster, namespace) => outcome,
         };
         drop((page.send(trouble(&complaint)).await, slot));
@@ -89,8 +92,10 @@ async fn probe(cluster: &Cluster, namespace: Option<&str>) -> Result<Infallible,
     }
 }
 
-async fn follow_sets(cluster: &Cluster, page: &Page) -> Result<Infallible, String> {
-    let read = |set: DeserializeGuard<ConfigMapSet>| {
+async fn follow_sets(cluster: &Cluster, controller: &Controller, page: &Page) -> Result<Infallible, String> {
+    let learner = controller.clone();
+    let read = move |set: DeserializeGuard<ConfigMapSet>| {
+        set.0.iter().for_each(|set| learner.learn_from(set));
         Some(set.0.map_or_else(|invalid| Summary::unreadable(&invalid), |set| Summary::of(&set)))
     };
     let namespace = cluster.namespace.as_deref();
@@ -102,7 +107,9 @@ async fn follow_sets(cluster: &Cluster, page: &Page) -> Result<Infallible, Strin
             outcome = sets.advance() => outcome.map_err(&cluster.explain)?,
             _ = beats.tick() => {
                 let Some(sets) = &sets.items else { continue };
-                let delta = Delta::since(&mut told, sets);
+                let down = || sets.iter().map(|(key, set)| (key.clone(), set.unless_down(true))).collect();
+                let down: Option<Items<Summary>> = controller.is_down().then(down);
+                let delta = Delta::since(&mut told, down.as_ref().unwrap_or(sets));
                 if std::mem::take(&mut first) || !delta.is_empty() {
                     send(page, Event::default(), json!({"scope": scope, "sets": delta})).await;
                 }
@@ -111,7 +118,7 @@ async fn follow_sets(cluster: &Cluster, page: &Page) -> Result<Infallible, Strin
     }
 }
 
-/// A watch that the page can do without, if the user has no right to it.
+/// A watch that the page can do without, if the user has no right to it, or the cluster no such kind.
 struct Optional<V> {
     watch: Watch<V>,
     refused: Option<String>,
@@ -123,7 +130,7 @@ impl<V: Send + 'static> Optional<V> {
             return std::future::pending().await;
         }
         match self.watch.advance().await {
-            Err(error) if has_code(&error, 403) => {
+            Err(error) if has_code(&error, 403) || has_code(&error, 404) => {
                 self.watch.items = Some(Items::new());
                 self.refused = Some((cluster.explain)(error));
                 Ok(())
@@ -143,10 +150,16 @@ fn the_set<'a>(
     sets.get(name).ok_or_else(missing)?.as_ref().map_err(Clone::clone)
 }
 
-async fn follow_set(cluster: &Cluster, namespace: &str, name: &str, page: &Page) -> Result<Infallible, String> {
+async fn follow_set(
+    cluster: &Cluster,
+    controller: &Controller,
+    namespace: &str,
+    name: &str,
+    page: &Page,
+) -> Result<Infallible, String> {
     let read = |set: DeserializeGuard<ConfigMapSet>| Some(set.0.map_err(|it| Summary::unreadable(&it).message));
     let named = Config::default().fields(&format!("metadata.name={name}"));
-    let mut sets = Watch::new(cluster.api(Some(namespace)), named, by_name, read);
+    let mut sets = Watch::new(cluster.api(Some(namespace)), named.clone(), by_name, read);
     let at_start = loop {
         sets.advance().await.map_err(&cluster.explain)?;
         if let Some(sets) = &sets.items {
@@ -159,21 +172,36 @@ async fn follow_set(cluster: &Cluster, namespace: &str, name: &str, page: &Page)
     let labelled = Config::default().labels(&format!("{}={name}", keys::SET));
     let mut records =
         Optional { watch: Watch::new(cluster.api(Some(namespace)), labelled, by_name, read), refused: None };
+    let read = |history: DeserializeGuard<ConfigHistory>| Some(history.0.ok()?.spec);
+    let mut history = Optional { watch: Watch::new(cluster.api(Some(namespace)), named, by_name, read), refused: None };
+    let read = |repository: DeserializeGuard<ConfigRepository>| Some(repository.0.ok()?.spec.url);
+    let mut urls =
+        Optional { watch: Watch::new(cluster.api(Some(namespace)), Config::default(), by_name, read), refused: None };
     let (mut beats, mut told_pods, mut told) = (beats(), Items::new(), Value::Null);
     loop {
         tokio::select! {
             outcome = sets.advance() => outcome.map_err(&cluster.explain)?,
             outcome = pods.advance(cluster) => outcome?,
             outcome = records.advance(cluster) => outcome?,
+            outcome = history.advance(cluster) => outcome?,
+            outcome = urls.advance(cluster) => outcome?,
             _ = beats.tick() => {
                 let (Some(sets), Some(records)) = (&sets.items, &records.watch.items) else { continue };
+                let (Some(histories), Some(urls)) = (&history.watch.items, &urls.watch.items) else { continue };
                 let set = the_set(sets, namespace, name)?;
+                controller.learn_from(set);
                 if set.spec.selector != at_start.spec.selector {
                     return Err(format!("{name} was replaced by a set that selects other pods"));
                 }
                 // Thousands of pods take seconds to list, and the rest of the page does not wait for them.
                 let delta = pods.watch.items.as_ref().map(|pods| Delta::since(&mut told_pods, pods));
-                let detail = Detail::of(set, records, &cluster.flags);
+                let around = Around {
+                    records,
+                    history: history.refused.as_ref().map_or(Ok(histories.get(name)), Err),
+                    repository_url: set.spec.source.git.as_ref().and_then(|git| urls.get(&git.repository)),
+                    controller_is_down: controller.is_down(),
+                };
+                let detail = Detail::of(set, &around, &cluster.flags);
                 let state = json!({"set": detail, "podsListed": delta.is_some(), "podsTrouble": pods.refused});
                 if state != told || delta.as_ref().is_some_and(|delta| !delta.is_empty()) {
                     told = state;

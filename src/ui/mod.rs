@@ -1,6 +1,7 @@
 //! The dashboard: a read-only page on loopback that shows what the user's own credentials may see.
 
 mod commands;
+mod controller;
 mod detail;
 mod diff;
 mod guard;

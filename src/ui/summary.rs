@@ -6,6 +6,7 @@ use kube::core::error_boundary::InvalidObject;
 use serde::Serialize;
 
 use crate::api::{CommitId, ConfigMapSet, ConfigMapSetStatus, RevisionName};
+use crate::liveness::{DOWN_REASON, down_message};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub enum Health {
@@ -43,15 +44,15 @@ pub struct Change {
 impl Change {
     /// The newest commit that changed the files to `revision`, if the status still has one.
     pub fn to(revision: &RevisionName, status: &ConfigMapSetStatus) -> Self {
-        let entry = status.history.iter().find(|entry| entry.revision == *revision);
+        let change = status.change_to(revision);
         let versions = status.versions.iter().map(|version| (&version.target_revision, &version.commit));
         let mut others = versions.chain(status.pins.iter().map(|pin| (&pin.revision, &pin.commit)));
         let other = others.find(|(named, _)| named.as_ref() == Some(revision)).and_then(|(_, commit)| commit.clone());
         Self {
             revision: Some(revision.clone()),
-            commit: entry.and_then(|entry| entry.change.commit.clone()).or(other),
-            subject: entry.map(|entry| entry.change.subject.clone()).unwrap_or_default(),
-            time: entry.map(|entry| entry.change.time),
+            commit: change.and_then(|change| change.commit.clone()).or(other),
+            subject: change.map(|change| change.subject.clone()).unwrap_or_default(),
+            time: change.map(|change| change.time),
         }
     }
 }
@@ -77,6 +78,13 @@ impl Summary {
         }
     }
 
+    /// With the controller down, no status is to be believed.
+    pub fn unless_down(&self, is_down: bool) -> Self {
+        let message = down_message(&self.reason, &self.message);
+        let down = Self { health: Health::Unknown, reason: DOWN_REASON.into(), message, ..self.clone() };
+        if is_down { down } else { self.clone() }
+    }
+
     pub fn unreadable(set: &InvalidObject) -> Self {
         Self {
             namespace: set.metadata.namespace.clone().unwrap_or_default(),
@@ -95,6 +103,7 @@ fn health(status: &ConfigMapSetStatus, reason: &str) -> Health {
         _ if is("Stalled", "True") => Health::Failed,
         "Paused" | "AwaitingPromotion" => Health::Waiting,
         _ if is("SourceReady", "False") => Health::Warning,
+        _ if status.condition("SourceReady").is_some_and(|source| source.reason == "Suspended") => Health::Waiting,
         "Progressing" | "StepPause" | "OnTrial" | "Resolving" | "InjectionPending" => Health::Progressing,
         _ if is("Ready", "True") && !strays => Health::Healthy,
         _ => Health::Warning,

@@ -192,3 +192,29 @@ fn a_set_above_the_default_limits_is_reverted_with_the_flag_that_the_error_names
     revert(&scene, &["--max-revision-depth=40"]).success();
     assert_eq!(files(&scene, &[&path]), ["1"]);
 }
+
+#[test]
+fn one_commit_is_undone_and_later_changes_of_the_same_file_are_kept() {
+    let scene = clone_of("path: web");
+    scene.commit(&[("web/a", "port: 1\n\n\n\nlevel: 1\n")]);
+    let bad = scene.commit(&[("web/a", "port: 2\n\n\n\nlevel: 1\n"), ("other/a", "2")]);
+    scene.commit(&[("web/a", "port: 2\n\n\n\nlevel: 2\n"), ("web/b", "new")]);
+
+    assert!(revert(&scene, &["--commit", &bad[..7]]).success().contains("keeps the later changes"));
+    assert_eq!(files(&scene, &["web/a", "web/b", "other/a"]), ["port: 1\n\n\n\nlevel: 2\n", "new", "2"]);
+    revert(&scene, &["--commit", &bad[..7]]).failure(&["nothing to revert"]);
+}
+
+#[test]
+fn a_commit_whose_lines_have_changed_again_is_undone_only_with_those() {
+    let scene = clone_of("path: web");
+    let good = head(&scene);
+    let bad = scene.commit(&[("web/a", "2")]);
+    let later = scene.commit(&[("web/a", "3")]);
+    let last = scene.commit(&[("web/b", "kept")]);
+
+    revert(&scene, &["--commit", &bad]).failure(&["cannot be undone alone", &format!("--to {good:.7}")]);
+    assert_eq!(head(&scene), last);
+    revert(&scene, &["--commit", &format!("{good}..{later}")]).success();
+    assert_eq!(files(&scene, &["web/a", "web/b"]), ["1", "kept"]);
+}

@@ -33,6 +33,9 @@ mesh:
   istioNamespace: istio-system
   linkerdNamespace: linkerd
 
+# The groups that may read the controller's Lease, and so are told by `cmset status` when it is down.
+leaseReaders: ["system:authenticated"]
+
 # The only hosts that a ConfigRepository may name or be redirected to. Any host if empty.
 allowedGitHosts: []
 # More arguments for `cmset controller`, such as its limits.

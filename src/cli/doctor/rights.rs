@@ -10,12 +10,13 @@ use crate::cli::cluster::Cluster;
 
 const CHECK: &str = "rights";
 /// Each verb, group and resource. The role `edit` has them all.
-const NEEDED: [(&str, &str, &str); 10] = [
+const NEEDED: [(&str, &str, &str); 11] = [
     ("list", "cmset.dev", "configmapsets"),
     ("watch", "cmset.dev", "configmapsets"),
     ("patch", "cmset.dev", "configmapsets"),
     ("get", "cmset.dev", "configrepositories"),
     ("list", "cmset.dev", "configrevisions"),
+    ("get", "cmset.dev", "confighistories"),
     ("get", "", "configmaps"),
     ("get", "", "secrets"),
     ("list", "", "pods"),

@@ -65,7 +65,7 @@ async fn repository(cluster: &Cluster, name: &str) -> Vec<Finding> {
 
 fn state(set: &ConfigMapSet) -> Finding {
     const CHECK: &str = "set";
-    let advice = advise(set, None);
+    let advice = advise(set, None, false);
     let next = format!("{}, run: {}", advice.purpose, advice.command);
     let status = set.status.as_ref().filter(|status| Some(status.observed_generation) == set.metadata.generation);
     let Some((status, ready)) = status.and_then(|status| Some((status, status.condition("Ready")?))) else {

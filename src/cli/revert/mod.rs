@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use kube::Api;
 use serde_json::json;
 
-use self::reverter::Reverter;
+use self::reverter::{Made, Reverter};
 use self::upstream::Upstream;
 use super::clone::{commit, deepen_until, git, is_ancestor};
 use super::cluster::block_on;
@@ -19,12 +19,17 @@ use super::terminal::warn;
 use crate::api::{ConfigMapSet, ConfigRepository};
 use crate::git::Checkout;
 use crate::revision::Limits;
+use crate::rollout::{Undo, undo};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     target: SetArgs,
-    /// Go back to the files of this commit [default: the stable revision's, or else those before the last change]
+    /// Undo this commit, or those in the range GOOD..BAD, and keep later changes [default: what the set's status
+    /// blames, or else the changes since the stable revision, or else the last change]
+    #[arg(long, value_name = "SHA", conflicts_with = "to")]
+    commit: Option<String>,
+    /// Go back to the files of this commit, which undoes every change since
     #[arg(long, value_name = "SHA")]
     to: Option<String>,
     /// Push the commit to the branch's upstream; never by force
@@ -70,15 +75,24 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             let known = source.reference.commit.is_some() || deepen_until(descends).await == Some(true);
             ensure!(known, "{name} is at commit {}, which HEAD lacks; switch to its branch and pull", deployed.short());
         }
-        let to = match &args.to {
-            Some(to) => {
-                deepen_until(async || commit(to).await.ok()).await;
-                commit(to).await?
+        let blamed = undo(&set).filter(|undo| undo.is_blamed && args.to.is_none());
+        let range = args.commit.clone().or(blamed.as_ref().map(Undo::to_string));
+        let (to, undone) = match (&range, &args.to) {
+            (Some(range), _) => {
+                let (to, last) = range
+                    .split_once("..")
+                    .map_or((format!("{range}^"), range.as_str()), |(to, last)| (to.into(), last));
+                let last = find(last).await?;
+                let is_there = deepen_until(async || is_ancestor(&last, &head).await).await == Some(true);
+                ensure!(is_there, "nothing to revert: HEAD lacks commit {last:.7}; switch to its branch and pull");
+                (find(&to).await?, Some(last))
             }
-            None => reverter.default_destination(&head).await?,
+            (None, Some(to)) => (find(to).await?, None),
+            (None, None) => (reverter.default_destination(&head).await?, None),
         };
-        let (made, paths) =
-            reverter.commit(&head, &to, must_sign && source.reference.followed_branch().is_some()).await?;
+        let must_sign = must_sign && source.reference.followed_branch().is_some();
+        let Made { commit: made, paths, keeps_later } =
+            reverter.commit(&head, &to, undone.as_deref(), must_sign).await?;
         // This moves the branch and updates just those files, or refuses if one of them has uncommitted changes.
         let careful = ["--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures"];
         git(&[&["merge", "--quiet"], &careful[..], &[&made]].concat()).bytes().await.context("nothing was reverted")?;
@@ -99,7 +113,19 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             warn(&format!("{name} follows {followed}, and takes the commit only once that has it"));
         }
         let state = if args.push { "it is pushed" } else { "`git push` sends it" };
-        let message = format!("commit {made:.7} takes {name} back to the files of {to:.7}; {state}");
-        args.target.report(&message, json!({"commit": made, "to": to, "paths": paths, "pushed": args.push}))
+        let message = match range.filter(|_| keeps_later) {
+            Some(range) => {
+                format!("commit {made:.7} undoes {range} in the files of {name}, and keeps the later changes; {state}")
+            }
+            None => format!("commit {made:.7} takes {name} back to the files of {to:.7}; {state}"),
+        };
+        args.target
+            .report(&message, json!({"commit": made, "to": to, "undone": undone, "paths": paths, "pushed": args.push}))
     })
+}
+
+/// A commit's full sha, with more history if the clone is shallow.
+async fn find(name: &str) -> anyhow::Result<String> {
+    deepen_until(async || commit(name).await.ok()).await;
+    commit(name).await
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 
 use crate::api::{ConfigMapSet, Digest, RevisionName, SourceError, SourceReason};
 use crate::cli::clone::{commit, deepen_until, git};
@@ -12,6 +12,14 @@ use crate::revision::{Globs, Kind, Limits, Manifest, Selection, decrypt};
 
 /// How many commits of the set's folders are searched for other content.
 const SEARCH: &str = "--max-count=200";
+
+/// A commit that is on no branch yet.
+pub struct Made {
+    pub commit: String,
+    pub paths: Vec<String>,
+    /// Whether the files had changed again since what it undoes.
+    pub keeps_later: bool,
+}
 
 pub struct Reverter<'a> {
     checkout: Checkout,
@@ -83,6 +91,11 @@ impl<'a> Reverter<'a> {
         let status = self.set.status.clone().unwrap_or_default();
         let revision = |digest: &Digest| RevisionName::new(name, digest);
         let is_stable = present.as_ref().is_ok_and(|it| Some(revision(it)) == status.stable_revision);
+        let is_undone = present.as_ref().is_ok_and(|it| Some(revision(it)) == status.progress.previous_revision);
+        ensure!(
+            !is_undone,
+            "nothing to revert: HEAD has undone the last change of {name} already; `git push` sends it"
+        );
         let known_good = if is_stable { &status.progress.previous_revision } else { &status.stable_revision };
         for entry in status.history.iter().filter(|entry| Some(&entry.revision) == known_good.as_ref()) {
             let Some(commit) = &entry.change.commit else { continue };
@@ -109,40 +122,76 @@ impl<'a> Reverter<'a> {
         Ok(None)
     }
 
-    /// Makes the commit, on no branch yet, and gives it with the paths that it changes.
-    pub async fn commit(&mut self, head: &str, to: &str, must_sign: bool) -> anyhow::Result<(String, Vec<String>)> {
+    /// Undoes the changes from `to` up to `last`, or else up to `head`.
+    pub async fn commit(&mut self, head: &str, to: &str, last: Option<&str>, must_sign: bool) -> anyhow::Result<Made> {
         let name = self.name;
         let wanted = self.digest(to).with_context(|| format!("commit {to:.7} gives {name} no revision"))?;
-        ensure!(self.digest(head).ok().as_ref() != Some(&wanted), "nothing to revert: {name} has the files of {to:.7}");
-        let (entries, paths) = self.changes(head, to).await?;
+        let present = self.digest(head).ok();
+        ensure!(present.as_ref() != Some(&wanted), "nothing to revert: {name} has the files of {to:.7}");
+        let has_changed_since = match last {
+            Some(last) => !self.changes(head, last).await?.is_empty(),
+            None => false,
+        };
+        let base = last.filter(|_| has_changed_since);
+        let mut tree = self.restored(base.unwrap_or(head), to).await?;
+        let restoring = git(&["commit-tree", "--no-gpg-sign", "-m", "Revert", "-p", base.unwrap_or(head), &tree]);
+        let restoring = restoring.text().await.context("nothing was reverted")?;
+        ensure!(
+            self.digest(&restoring).ok() == Some(wanted),
+            "nothing was reverted: {name} is in a submodule, or has a symlink to something else, that changed since {to:.7}; use `git revert`"
+        );
+        let mut message =
+            format!("Revert {name} to {to:.7}\n\nThis restores the files of the set {name} as of commit {to}.\n");
+        if let Some(last) = base {
+            tree = git(&["merge-tree", "--write-tree", "--no-messages", head, &restoring]).text().await.map_err(|_| {
+                anyhow!(
+                    "nothing was reverted: commit {last:.7} cannot be undone alone, as later commits change the same lines; \
+                     resolve that with `git revert`, or undo those too with --to {to:.7}"
+                )
+            })?;
+            message = format!(
+                "Revert {last:.7} in {name}\n\nThis undoes what {to}..{last} changed in the files of the set {name}.\n"
+            );
+        }
+        let changed = git(&["diff-tree", "-r", "-z", "--no-renames", "--name-only", head, &tree]).text().await?;
+        let paths: Vec<String> = changed.split_terminator('\0').map(Into::into).collect();
+        ensure!(
+            !paths.is_empty(),
+            "nothing to revert: HEAD has undone that already; --to {to:.7} undoes the later changes too"
+        );
 
-        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let index = scratch.path().join("index");
-        let aside = |args: &[&str]| git(args).env("GIT_INDEX_FILE", &index);
-        aside(&["read-tree", head]).bytes().await?;
-        aside(&["update-index", "-z", "--index-info"]).input(entries).bytes().await?;
-        let tree = aside(&["write-tree"]).text().await?;
         let signs = git(&["config", "--type=bool", "commit.gpgSign"]).text().await.is_ok_and(|value| value == "true");
         let signing = if signs || must_sign { "--gpg-sign" } else { "--no-gpg-sign" };
-        let message =
-            format!("Revert {name} to {to:.7}\n\nThis restores the files of the set {name} as of commit {to}.\n");
         let made = git(&["commit-tree", signing, "-p", head, &tree]).input(message.into_bytes()).text().await;
-        let made = made.context(match must_sign {
+        let commit = made.context(match must_sign {
             true => "nothing was reverted: the repository requires a signed commit; set git's user.signingKey",
             false => "nothing was reverted",
         })?;
-        ensure!(
-            self.digest(&made).ok() == Some(wanted),
-            "nothing was reverted: {name} is in a submodule, or has a symlink to something else, that changed since {to:.7}; use `git revert`"
-        );
-        let refusal =
-            || format!("nothing was reverted: the files of {to:.7} would be refused; choose others with --to");
-        self.validate(&made).await.with_context(refusal)?;
-        Ok((made, paths))
+        let valid = match self.digest(&commit) {
+            Ok(_) => self.validate(&commit).await,
+            Err(error) => Err(error),
+        };
+        valid.with_context(|| match base {
+            Some(_) => format!(
+                "nothing was reverted: with the later changes the files would be refused; --to {to:.7} undoes those too"
+            ),
+            None => format!("nothing was reverted: the files of {to:.7} would be refused; choose others with --to"),
+        })?;
+        Ok(Made { commit, paths, keeps_later: has_changed_since })
     }
 
-    /// The set's files that differ, as `git update-index` takes their state in `to`, and their paths.
-    async fn changes(&self, head: &str, to: &str) -> anyhow::Result<(Vec<u8>, Vec<String>)> {
+    /// The tree of `commit`, with the set's files as they are in `to`.
+    async fn restored(&self, commit: &str, to: &str) -> anyhow::Result<String> {
+        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let index = scratch.path().join("index");
+        let aside = |args: &[&str]| git(args).env("GIT_INDEX_FILE", &index);
+        aside(&["read-tree", commit]).bytes().await?;
+        aside(&["update-index", "-z", "--index-info"]).input(self.changes(commit, to).await?).bytes().await?;
+        aside(&["write-tree"]).text().await
+    }
+
+    /// The set's files that differ, as `git update-index` takes their state in `to`.
+    async fn changes(&self, head: &str, to: &str) -> anyhow::Result<Vec<u8>> {
         let globs = |texts| Globs::new(texts).map_err(anyhow::Error::msg);
         let (include, exclude) = (globs(&self.selection.include)?, globs(&self.selection.exclude)?);
         let folders: Vec<_> = self.folders().collect();
@@ -156,14 +205,13 @@ impl<'a> Reverter<'a> {
         };
         let listing = git(&["diff-tree", "-r", "-z", "--no-renames", head, to]).bytes().await?;
         let fields: Vec<_> = listing.split(|byte| *byte == 0).collect();
-        let (mut entries, mut paths) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
         for [change, path] in fields.as_chunks().0 {
             let (change, name) = (String::from_utf8_lossy(change), String::from_utf8_lossy(path));
             if let ([_, mode, _, blob, _], true) = (&change.split(' ').collect::<Vec<_>>()[..], belongs(&name)) {
                 entries.extend([format!("{mode} {blob}\t").as_bytes(), path, b"\0"].concat());
-                paths.push(name.into_owned());
             }
         }
-        Ok((entries, paths))
+        Ok(entries)
     }
 }

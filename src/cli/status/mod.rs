@@ -16,6 +16,7 @@ use super::flags::{Flags, set_name};
 use super::terminal::{self, is_screen};
 use crate::api::{ConfigMapSet, ConfigMapSetStatus};
 use crate::inject::PodView;
+use crate::liveness::{self, Liveness};
 use crate::rollout::{Advice, advise, shell_word};
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -62,6 +63,7 @@ struct Found {
     status: ConfigMapSetStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
     pods: Option<Vec<PodView>>,
+    controller: Liveness,
     next: Advice,
     #[serde(skip)]
     set: ConfigMapSet,
@@ -115,9 +117,13 @@ async fn survey(args: &Args, clusters: &[(Option<&String>, Cluster)]) -> Survey 
         };
         let Ok(sets) = answer.map_err(&mut note) else { continue };
         let in_detail = args.set.is_some() && sets.len() == 1 && clusters.len() == 1;
+        let controller = match sets.iter().find_map(|set| set.status.as_ref()?.controller_namespace.as_ref()) {
+            Some(namespace) => liveness::look(&cluster.client, namespace).await,
+            None => Liveness::Unknown,
+        };
         for set in sets {
             let pods = if in_detail { pods(cluster, &set).await.map_err(&mut note).ok() } else { None };
-            let mut next = advise(&set, context.map(String::as_str));
+            let mut next = advise(&set, context.map(String::as_str), controller == Liveness::Down);
             next.command.extend(args.flags.kubeconfig_words().iter().map(|word| format!(" {}", shell_word(word))));
             survey.sets.push(Found {
                 context: context.cloned(),
@@ -125,6 +131,7 @@ async fn survey(args: &Args, clusters: &[(Option<&String>, Cluster)]) -> Survey 
                 name: set.name_any(),
                 status: set.status.clone().unwrap_or_default(),
                 pods,
+                controller,
                 next,
                 set,
             });

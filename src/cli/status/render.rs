@@ -9,6 +9,7 @@ use crate::api::{ConfigMapSetStatus, RevisionName};
 use crate::cli::names;
 use crate::cli::terminal::{Row, Style, ago, plain, printable, table};
 use crate::inject::PodView;
+use crate::liveness::{DOWN_REASON, Liveness, down_message};
 use crate::revision::one_line;
 
 const PODS_SHOWN: usize = 20;
@@ -33,6 +34,10 @@ fn is_true(status: &ConfigMapSetStatus, kind: &str) -> bool {
     status.condition(kind).is_some_and(|condition| condition.status == "True")
 }
 
+fn is_suspended(status: &ConfigMapSetStatus) -> bool {
+    status.condition("SourceReady").is_some_and(|source| source.reason == "Suspended")
+}
+
 fn is_observed(found: &Found) -> bool {
     Some(found.status.observed_generation) == found.set.metadata.generation
 }
@@ -40,24 +45,27 @@ fn is_observed(found: &Found) -> bool {
 /// The lower, the sooner someone should look.
 fn urgency(found: &Found) -> u8 {
     match &found.status {
-        status if is_true(status, "Stalled") => 0,
+        status if is_true(status, "Stalled") || found.controller == Liveness::Down => 0,
         status if !is_true(status, "Ready") || !is_observed(found) => 1,
-        status if !is_true(status, "SourceReady") => 2,
+        status if !is_true(status, "SourceReady") || is_suspended(status) => 2,
         _ => 3,
     }
 }
 
 /// The reason and the message of `Ready`.
-fn state(found: &Found) -> ((Style, String), &str) {
-    let Some(ready) = found.status.condition("Ready").filter(|_| is_observed(found)) else {
-        return ((Style::Yellow, "NotObserved".into()), "the controller has not seen this spec yet");
-    };
+fn state(found: &Found) -> ((Style, String), String) {
+    let ready = found.status.condition("Ready").filter(|_| is_observed(found));
+    let (reason, message) =
+        ready.map_or(("NotObserved", "the controller has not seen this spec yet"), |it| (&it.reason, &it.message));
+    if found.controller == Liveness::Down {
+        return ((Style::Red, DOWN_REASON.into()), down_message(reason, message));
+    }
     let style = match urgency(found) {
         0 => Style::Red,
         1 | 2 => Style::Yellow,
         _ => Style::Green,
     };
-    ((style, ready.reason.clone()), &ready.message)
+    ((style, reason.into()), message.into())
 }
 
 /// A fault of the source, or a stall, that `Ready` does not tell of.
@@ -69,9 +77,9 @@ fn further_fault(found: &Found) -> Option<String> {
 
 /// The commit that changed the files, whose author and subject are shown; the ref may have moved on since.
 fn commit_of(status: &ConfigMapSetStatus, revision: Option<&RevisionName>) -> String {
-    let changed = status.history.iter().find(|entry| Some(&entry.revision) == revision);
+    let changed = revision.and_then(|revision| status.change_to(revision));
     let named = || names::commits(status).find(|(_, its)| Some(its) == revision).map(|(commit, _)| commit);
-    let found = changed.and_then(|entry| entry.change.commit.clone()).or_else(named);
+    let found = changed.and_then(|change| change.commit.clone()).or_else(named);
     found.map(|commit| commit.short().to_owned()).unwrap_or_default()
 }
 
@@ -98,7 +106,8 @@ fn overview(args: &Args, survey: &Survey) -> Vec<String> {
     let mut parts = vec![table(&headings, &survey.sets.iter().map(row).collect::<Vec<_>>())];
 
     let trouble = |found: &Found| {
-        let message = if urgency(found) < 2 { state(found).1.to_owned() } else { further_fault(found)? };
+        let is_told = urgency(found) < 2 || is_suspended(&found.status);
+        let message = if is_told { state(found).1 } else { further_fault(found)? };
         Some(printable(&format!("{}: {message}", label(found))) + "\n")
     };
     parts.push(survey.sets.iter().filter_map(trouble).collect());
@@ -134,11 +143,17 @@ fn differences(args: &Args, survey: &Survey) -> String {
 fn detail(found: &Found, all_pods: bool, now: Timestamp) -> Vec<String> {
     let ((style, reason), message) = state(found);
     let title = Style::Bold.paint(&format!("{}/{}", found.namespace, found.name));
-    let mut head = format!("{title}: {}\n  {}\n", style.paint(&reason), printable(message));
+    let mut head = format!("{title}: {}\n  {}\n", style.paint(&reason), printable(&message));
     head.extend(further_fault(found).map(|fault| format!("  {}\n", Style::Yellow.paint(&fault))));
     if let Some(git) = &found.set.spec.source.git {
         let (kind, name) = git.reference.describe();
         head += &format!("  {}\n", printable(&format!("From {}, {kind} {name}", git.repository)));
+    }
+    if found.controller == Liveness::Unknown && found.status.controller_namespace.is_some() {
+        head += &format!(
+            "  {}\n",
+            Style::Faint.paint("You cannot read the controller's Lease, so it is not known whether it runs")
+        );
     }
     let mut parts = vec![head];
     let revisions = revisions(found, now);
@@ -181,15 +196,15 @@ fn revisions(found: &Found, now: Timestamp) -> Vec<Row> {
         let rejected = status.rejection(revision).map(|_| "rejected");
         let own = roles.iter().filter(|(its, _)| its == revision).map(|(_, role)| role.as_str());
         let commit = commit_of(status, Some(revision));
-        let entry = status.history.iter().find(|entry| entry.revision == *revision);
+        let change = status.change_to(revision);
         vec![
             plain(commit),
             plain(revision),
             (rejected.map_or(Style::Plain, |_| Style::Red), own.chain(rejected).collect::<Vec<_>>().join(", ")),
             plain(found.pods.as_ref().map(|_| running.get(revision).unwrap_or(&0).to_string()).unwrap_or_default()),
-            plain(entry.map(|entry| ago(entry.change.time, now)).unwrap_or_default()),
-            plain(entry.map(|entry| one_line(&entry.change.author, 24)).unwrap_or_default()),
-            plain(entry.map(|entry| one_line(&entry.change.subject, 60)).unwrap_or_default()),
+            plain(change.map(|change| ago(change.time, now)).unwrap_or_default()),
+            plain(change.map(|change| one_line(&change.author, 24)).unwrap_or_default()),
+            plain(change.map(|change| one_line(&change.subject, 60)).unwrap_or_default()),
         ]
     };
     listed.into_iter().map(row).collect()
@@ -219,13 +234,16 @@ fn pod_table(status: &ConfigMapSetStatus, pods: &[PodView], all: bool) -> String
         vec![
             plain(&pod.name),
             if pod.ready { plain("yes") } else { (Style::Red, "no".into()) },
+            plain(pod.view.version.as_deref().unwrap_or_default()),
             plain(commit_of(status, pod.view.active.as_ref())),
             plain(pod.view.active.as_ref().map_or("", RevisionName::digits)),
             (Style::Yellow, note(pod)),
         ]
     };
-    let listed =
-        table(&["POD", "READY", "COMMIT", "REVISION", "NOTE"], &sorted[..shown].iter().map(row).collect::<Vec<_>>());
+    let listed = table(
+        &["POD", "READY", "VERSION", "COMMIT", "REVISION", "NOTE"],
+        &sorted[..shown].iter().map(row).collect::<Vec<_>>(),
+    );
     match pods.len() - shown {
         0 => listed,
         more => format!("{listed}and {more} more; --all-pods lists them\n"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::{ConfigMapSet, ConfigMapSetStatus, GitRef, HistoryEntry, VersionStatus};
+use crate::api::{ConfigMapSet, ConfigMapSetStatus, GitRef, HistoryEntry, Refusal, VersionStatus};
 use crate::cli::clone::{self, git};
 
 pub struct Lineage<'a> {
@@ -42,7 +42,7 @@ impl<'a> Lineage<'a> {
     /// Whether the version's stable revision came from the awaited commit or a descendant.
     pub async fn covers_stable(&mut self, version: &VersionStatus, status: &ConfigMapSetStatus) -> bool {
         for (index, entry) in status.history.iter().enumerate() {
-            if let Some(commit) = &entry.change.commit
+            if let Some(commit) = entry.change.tip.as_ref().or(entry.change.commit.as_ref())
                 && Some(&entry.revision) == version.stable_revision.as_ref()
                 && self.covers(commit.as_str()).await.unwrap_or(came_before(&status.history[index..], self.sha))
             {
@@ -76,6 +76,17 @@ impl<'a> Lineage<'a> {
         self.known.values().all(Option::is_some)
     }
 
+    /// The refusal of a ref that has the awaited commit, if there is one.
+    pub async fn refusal<'s>(&mut self, status: &'s ConfigMapSetStatus) -> Option<&'s Refusal> {
+        for refusal in &status.refused {
+            let Some(tip) = refusal.change.tip.as_ref().or(refusal.change.commit.as_ref()) else { continue };
+            if refusal.change.matches(self.sha).is_some() || self.covers(tip.as_str()).await == Some(true) {
+                return Some(refusal);
+            }
+        }
+        None
+    }
+
     pub async fn is_named_in(&mut self, message: &str) -> bool {
         let words = message.split("commit ").skip(1).filter_map(|rest| rest.get(..7));
         for sha in words.filter(|word| crate::api::is_commit_prefix(word)) {
@@ -101,6 +112,6 @@ impl<'a> Lineage<'a> {
 
 /// Without a clone, the history has to do: the set had the commit, and its first entry is no older.
 fn came_before(history: &[HistoryEntry], sha: &str) -> bool {
-    let entry = history.iter().find(|entry| entry.change.commit.as_ref().is_some_and(|commit| commit.matches(sha)));
+    let entry = history.iter().find(|entry| entry.change.matches(sha).is_some());
     entry.zip(history.first()).is_some_and(|(entry, newest)| newest.change.time >= entry.change.time)
 }

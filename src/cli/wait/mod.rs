@@ -100,10 +100,19 @@ async fn look(
         return None;
     };
     let Some(version) = lineage.version_with_it(status).await else {
+        if let Some(refusal) = lineage.refusal(status).await {
+            return Some((End::Refused, format!("{}: {}", refusal.reason, refusal.message)));
+        }
         // A source's error names the commit that it is about, which may be the one before the fix that is awaited.
         let refused = source.status == "False" && source.reason != SourceReason::FetchFailed.to_string();
         if refused && lineage.is_named_in(&source.message).await {
             return Some((End::Refused, format!("{}: {}", source.reason, source.message)));
+        }
+        if source.reason == "Suspended" {
+            return Some((
+                End::Paused,
+                format!("the ConfigRepository of {name} is suspended, so the commit is not fetched"),
+            ));
         }
         let pin = set.spec.source.git.as_ref().and_then(|git| git.reference.commit.as_ref());
         if let Some(pin) = pin.filter(|_| source.status == "True")

@@ -119,6 +119,10 @@ impl Authority {
         &self.signing.certificate
     }
 
+    pub fn key(&self) -> &str {
+        &self.signing.key
+    }
+
     pub fn expires(&self) -> Timestamp {
         self.signing.expires
     }

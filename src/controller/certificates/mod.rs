@@ -84,6 +84,11 @@ impl Issued {
         self.authority.root()
     }
 
+    /// Every replica has it and nobody else, so it serves as the key of a MAC.
+    pub fn secret_key(&self) -> &[u8] {
+        self.authority.key().as_bytes()
+    }
+
     pub fn expires(&self) -> Timestamp {
         self.authority.expires()
     }

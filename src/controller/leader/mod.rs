@@ -4,6 +4,7 @@
 mod classes;
 mod condition;
 mod departures;
+mod history;
 mod housekeeping;
 mod orders;
 mod peers;
@@ -61,6 +62,8 @@ pub struct Term {
     loads: Turns,
     /// A set's status, or its tidying. A thousand at once would each open a connection, and crowd out the Lease.
     writes: Turns,
+    /// Few, since nothing waits for a history.
+    histories: Turns,
 }
 
 impl Term {
@@ -80,6 +83,7 @@ impl Term {
             builds: Turns::new(3, 2),
             loads: Turns::new(3, 2),
             writes: Turns::new(24, 8),
+            histories: Turns::new(2, 1),
         }
     }
 
@@ -113,7 +117,7 @@ pub async fn lead(term: Arc<Term>) {
             let (sources, resolved) = watch::channel(source::Resolved::default());
             let follow = async {
                 drop(gathered.wait_for(|is_gathered| *is_gathered).await);
-                source::follow(&term, &key, sources).await;
+                tokio::join!(source::follow(&term, &key, sources), history::keep(&term, &key));
             };
             tokio::join!(follow, rollout::drive(&term, &key, resolved));
         }

@@ -105,6 +105,7 @@ fn patch(term: &Term, pod: &PodInfo) -> Option<Value> {
             active: report.active.clone(),
             last_known_good: report.last_known_good.clone(),
             error: report.error.clone(),
+            version: report.assigned.as_ref().and_then(|assigned| assigned.version.clone()),
         };
         views.insert(set, view);
         let (label, digits) = (

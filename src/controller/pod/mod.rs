@@ -2,6 +2,7 @@
 
 mod containers;
 mod excuses;
+mod workload;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use kube::ResourceExt;
 pub use self::containers::PULL_FAILURES;
 use self::containers::{failed_start, last_end, pull, read_containers};
 use self::excuses::is_excused;
+pub use self::workload::workload;
 use super::cache::Key;
 use crate::api::{ConfigMapSet, Labels, Resources, Strategy, keys};
 use crate::inject::{RELOADER, Shape, is_for_windows, read_resources};
@@ -30,6 +32,8 @@ pub struct PodInfo {
     pub shape: Shape,
     /// The uid of the controller that would replace it.
     pub owner: Option<String>,
+    /// In words; empty unless it is injected.
+    pub workload: Box<str>,
     pub terminating: bool,
     pub finished: bool,
     pub containers_ready: bool,
@@ -103,6 +107,7 @@ impl From<Pod> for PodInfo {
             uid: pod.uid().unwrap_or_default(),
             resource_version: pod.resource_version().unwrap_or_default(),
             owner: owner.map(|owner| owner.uid.clone()),
+            workload: if shape.is_injected() { workload(&pod.metadata).into() } else { Box::default() },
             of_job: owner.is_some_and(|owner| owner.kind == "Job"),
             is_for_windows: is_for_windows(&spec),
             injected_image: pod.annotations().get(keys::RELOADER_IMAGE).cloned(),

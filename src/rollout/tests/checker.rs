@@ -221,7 +221,10 @@ fn check_off_stable(world: &World, plan: &Plan, version: &VersionStatus) {
     }
     let is_off = |held: &Assignment| held.revision != *stable && !held.known_good && held.at >= world.made_at;
     let members = || world.pods.iter().filter(|pod| is_member(pod) && version_of(pod).is_empty());
-    let was_on = |pod: &&Pod| pod.holds().is_none_or(|held| held.revision == *stable);
+    let was_on = |pod: &&Pod| {
+        let is_down = pod.seen.ready_since.is_none() && pod.seen.crash.is_some();
+        pod.holds().map(|held| &held.revision).into_iter().chain(&pod.own.active).all(|it| it == stable) && !is_down
+    };
     if !members().filter(was_on).any(|pod| plan.assignments.get(&pod.seen.name).is_some_and(is_off)) {
         return;
     }

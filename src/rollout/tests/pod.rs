@@ -46,7 +46,7 @@ pub struct Pod {
     pub refusals: u8,
     /// When it last failed for a reason of its own that looks like a bad revision.
     pub failed_at: Option<Timestamp>,
-    /// When the other set's bad files last crashed it.
+    /// When it last had bad files, of which one set need not know.
     pub hit_at: Option<Timestamp>,
     /// What the other set has in place, and since when.
     other: Option<(u32, Timestamp)>,
@@ -152,7 +152,8 @@ impl Pod {
             real.other = self.active().map(|content| (content, now));
         }
         self.failed_at = real.failed_at;
-        self.hit_at = self.hit_at.max(real.active().filter(|content| *content >= CRASHES).map(|_| now));
+        let has_bad_files = real.active().max(real.holds().map(|held| content(&held.revision))) >= Some(CRASHES);
+        self.hit_at = self.hit_at.max(real.hit_at).max(has_bad_files.then_some(now));
     }
 
     /// It crashes once, and the kubelet starts it again.
@@ -187,7 +188,7 @@ impl Pod {
         if assignment.known_good && self.own.active.as_ref() == Some(&assignment.revision) {
             self.own.last_known_good = self.own.active.clone();
         }
-        self.own.assigned = Some(assignment);
+        self.own.assigned = Some(Assignment { refusals: 0, ..assignment });
     }
 
     fn load(&mut self, revision: &RevisionName, now: Timestamp, strategy: Strategy) {

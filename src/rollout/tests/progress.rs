@@ -57,6 +57,11 @@ pub fn is_settled(world: &World) -> Result<(), String> {
         let Some(VersionStatus { target_revision: Some(target), stable_revision, .. }) = version(world, pod) else {
             continue;
         };
+        // A pod that is due for the main version stays where it is while that has nothing to give.
+        let main = world.status();
+        if main.stable_revision.is_none() && main.target_revision.as_ref().is_some_and(|it| main.rejection(it).is_some()) {
+            continue;
+        }
         let is_rejected = world.status().rejection(&target).is_some();
         let goal =
             if is_rejected { stable_revision.filter(|_| world.set.spec.rollout.auto_rollback) } else { Some(target) };

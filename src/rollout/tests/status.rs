@@ -103,17 +103,17 @@ fn counts_of_zero_are_written() {
 
 #[test]
 fn the_advice_fits_the_state() {
-    let next = |world: &World| advise(&world.set, None).command;
+    let next = |world: &World| advise(&world.set, None, false).command;
     let rollout = json!({"steps": [{"pods": 1, "manual": true}]});
     let mut world =
         World::running(4, json!({"rollout": rollout, "versions": [{"name": "next", "ref": {}, "weight": 50}]}));
-    assert_eq!(advise(&world.set, Some("eu west")).command, "cmset history web -n shop --context 'eu west'");
+    assert_eq!(advise(&world.set, Some("eu west"), false).command, "cmset history web -n shop --context 'eu west'");
     world.push_to("next", 2);
     world.run(3);
     assert_eq!(next(&world), "cmset promote web -n shop --version next");
     world.push(CRASHES);
     world.run(9);
-    assert_eq!(next(&world), "cmset revert web -n shop --push");
+    assert_eq!(next(&world), "cmset revert web -n shop --commit c000900 --push");
     world.edit(json!({"rollout": {"autoRollback": false}}));
     assert!(next(&world).starts_with("kubectl get pods -A"));
     world.tick();

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::checker;
 use super::pod::{Pod, revision};
 use crate::api::{Change, ConfigMapSet, ConfigMapSetStatus, RevisionName, keys};
-use crate::rollout::{Candidate, Input, Notice, Plan, Sources, plan};
+use crate::rollout::{Candidate, Input, Notice, Plan, Sources, plan, settings};
 
 pub struct World {
     pub set: ConfigMapSet,
@@ -106,7 +106,7 @@ impl World {
             revision: revision(content),
             change: Change { commit: commit.clone(), author, subject, time: self.now, ..Change::default() },
             commit,
-            settings: "settings".into(),
+            settings: settings(&self.set),
         }
     }
 
@@ -148,6 +148,9 @@ impl World {
 
     /// The new leader knows only the status, and what pods tell it from now on.
     pub fn change_leader(&mut self) {
+        let read_back: ConfigMapSetStatus =
+            serde_json::from_slice(&serde_json::to_vec(self.status()).unwrap()).unwrap();
+        assert_eq!(read_back, *self.status());
         self.pods.iter_mut().for_each(Pod::forget);
         self.twin.iter_mut().for_each(|twin| twin.change_leader());
     }
@@ -216,9 +219,7 @@ impl World {
         self.unlucky.extend(checker::unlucky(self, &plan));
         checker::check(self, &plan);
         let changed = plan.status != *self.status() || !plan.assignments.is_empty();
-        if plan.status != *self.status() {
-            self.set.status = Some(serde_json::from_slice(&serde_json::to_vec(&plan.status).unwrap()).unwrap());
-        }
+        self.set.status = Some(plan.status.clone());
         for pod in &mut self.pods {
             let Some(assignment) = plan.assignments.get(&pod.seen.name) else { continue };
             let before = pod.seen.assignment.replace(assignment.clone());

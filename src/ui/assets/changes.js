@@ -108,6 +108,11 @@ export function changesCard(namespace, name) {
     };
     node.hidden = !pair.to;
     if (!pair.to) return pair;
+    // The page goes on following the latest change, while its address names the one that is shown.
+    const address = `#/${namespace}/${name}?${new URLSearchParams(pair)}`;
+    if (location.hash.split("?")[0] === `#/${namespace}/${name}` && location.hash !== address && !query.has("to")) {
+      history.replaceState(null, "", address);
+    }
     const revisions = set.revisions.map(({ revision, commit, subject }) => ({ revision, commit, subject }));
     redraw(pickers, [pair, revisions], () => [picker("from", pair, revisions), picker("to", pair, revisions)]);
     if (asked?.pair.from !== pair.from || asked.pair.to !== pair.to) show(pair);

@@ -16,7 +16,7 @@ export class Palette {
     }
   }
 
-  /** `change` has a revision, and perhaps a commit. */
+  /** `change` has a revision, a commit or both. */
   chip(change) {
     const title = [change.commit, change.revision].filter(Boolean).join("\n");
     return el("code.chip", { "data-colour": this.colours[change.revision], title }, shortName(change));

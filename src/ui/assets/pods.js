@@ -24,6 +24,11 @@ function groupOf(pod) {
   return pod.active ?? (pod.injected ? "unreported" : "uninjected");
 }
 
+function versionOf(pod) {
+  if (pod.pin) return "pinned";
+  return pod.assigned ? (pod.version ?? "main") : "";
+}
+
 function stateOf(pod) {
   if (pod.error) return "failed";
   if (!pod.ready) return "unready";
@@ -47,7 +52,7 @@ export function podsCard(palette) {
   let trouble;
   let listed;
   let chosen;
-  const filter = filterBox("Filter by pod, node or state", () => draw(set));
+  const filter = filterBox("Filter by pod, node, version or state", () => draw(set));
   const [total, list, empty] = [el("span.muted"), el("div"), el("p.empty")];
   const detail = el("div.detail", { "aria-live": "polite" });
   const node = el("section.card.pods", el("header", el("h2", "Pods"), total, filter), list, empty, detail);
@@ -65,7 +70,8 @@ export function podsCard(palette) {
       const cell = pods.get(name)?.cell ?? el("div", { role: "option", id: `pod-${name}` }, el("span", name));
       cell.dataset.state = state;
       cell.dataset.mark = STATES[state][0];
-      cell.title = `${name}: ${STATES[state][1]}`;
+      cell.dataset.version = versionOf(pod);
+      cell.title = `${name}: ${STATES[state][1]}${pod.version ? `, version ${pod.version}` : ""}`;
       cell.ariaLabel = cell.title;
       pods.set(name, { ...pod, name, state, cell, rank: ORDER.indexOf(state) });
     }
@@ -106,15 +112,19 @@ export function podsCard(palette) {
     const { heading, grid, node } = groups.get(key);
     const change = WITHOUT[key] ? undefined : changeOf(key);
     const tally = ORDER.slice(0, -1).map((state) => [state, members.filter((pod) => pod.state === state).length]);
-    redraw(heading, [change, palette, members.length, tally], () => [
+    const byVersion = set.hasVersions ? [...Map.groupBy(members, versionOf)].filter(([name]) => name) : [];
+    const versions = byVersion.map(([name, its]) => `${its.length} ${name === "pinned" ? name : `of ${name}`}`).sort();
+    redraw(heading, [change, palette, members.length, tally, versions], () => [
       change && palette.chip(change),
       el("strong", count(members.length, "pod")),
+      versions.length > 0 && el("span.versions", `(${versions.join(", ")})`),
       el("span.clipped", change ? change.subject : WITHOUT[key]),
       change?.roles.map((role) => el("span.role", { "data-role": role }, role)),
       tally.map(([state, n]) => n > 0 && el("span.tally", { "data-state": state }, STATES[state].join(` ${n} `))),
     ]);
     node.dataset.colour = palette.colours[key] ?? "";
     grid.ariaLabel = change ? `Pods on ${shortName(change)}` : WITHOUT[key];
+    grid.classList.toggle("versioned", set.hasVersions);
     grid.classList.toggle("named", members.length <= NAMED);
     members.sort((one, other) => one.rank - other.rank || (one.name < other.name ? -1 : 1));
     arrange(
@@ -134,6 +144,7 @@ export function podsCard(palette) {
       return [
         el("strong", pod.name),
         el("span", pod.ready ? "Ready" : "Not ready"),
+        fact("version", set.hasVersions && !pod.pin && versionOf(pod)),
         fact("runs", chip(pod.active)),
         fact("assigned", pod.assigned !== pod.active && chip(pod.assigned)),
         fact("last known good", chip(pod.lastKnownGood)),
@@ -147,7 +158,8 @@ export function podsCard(palette) {
   function draw(latest) {
     set = latest;
     const word = filter.value.trim().toLowerCase();
-    const matches = (pod) => [pod.name, pod.node ?? "", STATES[pod.state][1]].some((text) => text.includes(word));
+    const texts = (pod) => [pod.name, pod.node ?? "", set.hasVersions ? versionOf(pod) : "", STATES[pod.state][1]];
+    const matches = (pod) => texts(pod).some((text) => text.includes(word));
     const shown = [...pods.values()].filter(matches);
     const members = Map.groupBy(shown, groupOf);
     const order = new Set([...set.revisions.map((it) => it.revision), ...[...members.keys()].sort()]);

@@ -1,12 +1,12 @@
-// One set: its state and what to do about it, then its pods, what changed, and its commits.
+// One set: its state and what to do about it, then its pods, what changed, and its history.
 
 import { changesCard } from "./changes.js";
-import { ago, badge, count, el, meter, redraw, sentence } from "./dom.js";
+import { badge, count, el, meter, redraw, sentence } from "./dom.js";
+import { historyCard } from "./history.js";
 import { follow } from "./live.js";
 import { Palette } from "./palette.js";
 import { podsCard } from "./pods.js";
 
-const OUTCOMES = { Stable: "Healthy", Progressing: "Progressing", Rejected: "Failed", Superseded: "Unknown" };
 const STEP_MARKS = { done: "✓ ", now: "▸ ", later: "" };
 const COPIED_MS = 1500;
 
@@ -46,48 +46,17 @@ function steps(track) {
   );
 }
 
-function commits(set, palette, chosen, podCounts) {
-  const before = ({ revision }, index) =>
-    set.history.slice(index + 1).find((older) => older.revision !== revision)?.revision ?? "none";
-  const leadsToChosen = (entry) => entry.revision === chosen.to;
-  const current =
-    set.history.find((entry, index) => leadsToChosen(entry) && before(entry, index) === chosen.from) ??
-    set.history.find(leadsToChosen);
-  const rows = set.history.map((entry, index) => {
-    const query = new URLSearchParams({ from: before(entry, index), to: entry.revision });
-    // A revert gives a revision a second row; its pods belong to the newest.
-    const newest = set.history.find((it) => it.revision === entry.revision) === entry;
-    const pods = newest && podCounts[entry.revision];
-    return el(
-      "li",
-      el(
-        "a.row",
-        {
-          href: `#/${set.namespace}/${set.name}?${query}`,
-          "data-key": `${entry.commit} ${entry.revision}`,
-          "data-colour": palette.colours[entry.revision],
-          "aria-current": entry === current && "true",
-        },
-        el("div.line", palette.chip(entry), badge(OUTCOMES[entry.outcome], entry.outcome), pods && count(pods, "pod")),
-        el("div.subject", entry.subject),
-        el("div.muted", entry.author && [el("bdi", entry.author), " · "], ago(entry.time)),
-        entry.cause && el("div.cause", entry.cause),
-      ),
-    );
-  });
-  return rows.length ? el("ol.timeline", rows) : el("p.empty", "The source has given no revision yet.");
-}
-
 export function setView(namespace, name) {
   let set;
   const palette = new Palette();
   const pods = podsCard(palette);
   const changes = changesCard(namespace, name);
   const [health, facts, words, commands] = [el("span"), el("p.facts"), el("div.words"), el("ul.commands")];
-  const [rollouts, timeline, loading] = [el("div"), el("div"), el("p.empty.loading", "Loading…")];
+  const [rollouts, loading] = [el("div"), el("p.empty.loading", "Loading…")];
   const state = el("section.card.state", { "aria-label": "State" }, words, rollouts, commands);
-  const history = el("section.card", el("header", el("h2", "Commits")), timeline);
-  const body = el("div", { hidden: "" }, facts, state, el("div.columns", el("div", pods.node, changes.node), history));
+  const history = historyCard(palette);
+  const columns = el("div.columns", el("div", pods.node, changes.node), history.node);
+  const body = el("div", { hidden: "" }, facts, state, columns);
   const crumbs = el("nav.muted", el("a", { href: "#/" }, "Sets"), " / ", namespace, " /");
   const node = el("div.set", el("div.title", crumbs, el("h1", { tabindex: -1 }, name), health), loading, body);
 
@@ -107,8 +76,7 @@ export function setView(namespace, name) {
     redraw(rollouts, set.rollouts, () => set.rollouts.map(steps));
     redraw(commands, set.commands, () => set.commands.map(command));
     pods.draw(set);
-    const chosen = changes.draw(set);
-    redraw(timeline, [set.history, palette, chosen, podCounts], () => commits(set, palette, chosen, podCounts));
+    history.draw(set, { chosen: changes.draw(set), podCounts });
   }
 
   document.title = `${name} · cmset`;

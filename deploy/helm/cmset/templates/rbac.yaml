@@ -27,6 +27,10 @@ rules:
   - apiGroups: [cmset.dev]
     resources: [configrevisions]
     verbs: [get, list, watch, create, patch, delete]
+  # Keeps each set's history.
+  - apiGroups: [cmset.dev]
+    resources: [confighistories]
+    verbs: [get, create, update]
   # Stores revisions' content, follows `source.configMap`, and publishes its CA as `cmset-trust`.
   - apiGroups: [""]
     resources: [configmaps]

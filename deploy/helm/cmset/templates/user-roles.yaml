@@ -8,10 +8,10 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [cmset.dev]
-    resources: [configmapsets, configrepositories, configrevisions]
+    resources: [configmapsets, configrepositories, configrevisions, confighistories]
     verbs: [get, list, watch]
 ---
-# Whoever may edit its pods and Secrets may also write sets and repositories. Revisions stay the controller's.
+# Whoever may edit its pods and Secrets may also write sets and repositories. Revisions and histories stay the controller's.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -23,3 +23,30 @@ rules:
   - apiGroups: [cmset.dev]
     resources: [configmapsets, configrepositories]
     verbs: [create, update, patch, delete, deletecollection]
+{{- with .Values.leaseReaders }}
+---
+# `cmset status` and the dashboard tell from the Lease whether the controller runs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cmset-lease-view
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "cmset.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cmset]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cmset-lease-view
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "cmset.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cmset-lease-view}
+subjects:
+  {{- range . }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ . | quote }}}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,37 @@
+//! What a pod belongs to, in words.
+
+use kube::api::ObjectMeta;
+
+use crate::rollout::clip;
+
+/// The same for every pod of a workload, and for every ReplicaSet of a Deployment.
+pub fn workload(pod: &ObjectMeta) -> String {
+    let hash = pod.labels.as_ref().and_then(|labels| labels.get("pod-template-hash")).map(|hash| format!("-{hash}"));
+    let Some(owner) = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) else {
+        return clip(
+            &format!("pod {}", pod.name.as_ref().or(pod.generate_name.as_ref()).map_or("", String::as_str)),
+            300,
+        );
+    };
+    let deployment = hash.and_then(|hash| owner.name.strip_suffix(&hash));
+    let (kind, name) = deployment.map_or((owner.kind.as_str(), owner.name.as_str()), |name| ("Deployment", name));
+    clip(&format!("the pods of {kind} {name}"), 300)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_deployment_is_one_workload_through_its_updates() {
+        let of = |kind: &str, name: &str, labels: serde_json::Value| {
+            let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "", "controller": true});
+            workload(&from_value(json!({"labels": labels, "ownerReferences": [owner]})).unwrap())
+        };
+        assert_eq!(of("ReplicaSet", "web-5d4", json!({"pod-template-hash": "5d4"})), "the pods of Deployment web");
+        assert_eq!(of("StatefulSet", "db", json!({})), "the pods of StatefulSet db");
+        assert_eq!(workload(&from_value(json!({"name": "probe"})).unwrap()), "pod probe");
+    }
+}
