@@ -25,6 +25,7 @@ struct History {
     world: World,
     rng: Rng,
     aloud: bool,
+    leaders: usize,
 }
 
 impl History {
@@ -48,7 +49,7 @@ impl History {
         });
         let mut world = World::new(json!({"load": {"strategy": strategy}, "rollout": rollout}));
         world.planner = planner;
-        let mut history = Self { world, rng, aloud };
+        let mut history = Self { world, rng, aloud, leaders: 1 };
         if aloud {
             println!("{strategy:?} {rollout}");
         }
@@ -103,6 +104,7 @@ impl History {
             self.world.set.status = Some(self.world.plan_at(self.world.now).status);
         }
         self.world.change_leader();
+        self.leaders += 1;
         let (now, strategy) = (self.world.now, self.world.set.spec.load.strategy);
         self.world.pods.iter_mut().filter(|_| self.rng.bool()).for_each(|pod| pod.live(now, strategy));
         let sources = std::mem::take(&mut self.world.sources);
@@ -338,10 +340,13 @@ impl History {
         }
         self.world.edit(json!({}));
         self.world.moves = 0;
+        let leaders = self.leaders;
         self.finish(true);
         let after = census(&self.world);
         let fewest: usize = before.iter().map(|(it, pods)| pods.saturating_sub(*after.get(it).unwrap_or(&0))).sum();
-        assert_eq!(self.world.moves, fewest, "fewest: {before:?} became {after:?}");
+        // A new leader cannot know where the last one put a replacement that no status counts yet.
+        let unknown = if self.world.set.spec.load.strategy == Strategy::RecreatePod { self.leaders - leaders } else { 0 };
+        assert!((fewest..=fewest + unknown).contains(&self.world.moves), "fewest: {before:?} became {after:?}");
     }
 
     fn finish(&mut self, new_leaders: bool) {

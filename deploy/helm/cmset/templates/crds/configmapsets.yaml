@@ -782,6 +782,10 @@ spec:
                   - type
                   type: object
                 type: array
+              controllerNamespace:
+                description: Where the controller's Lease is, by which `cmset status` tells whether it runs.
+                nullable: true
+                type: string
               currentStep:
                 description: The index in `rollout.steps` of the step that the main version is at; absent when no step holds it.
                 format: int32
@@ -793,15 +797,33 @@ spec:
                   type: string
                 type: array
               history:
-                description: The commits that changed the content, newest first; `revisionHistoryLimit` of them, and at least 10.
+                description: |-
+                  The commits that changed the content, newest first; `revisionHistoryLimit` of them, and at least 10.
+                  The stable revision's is always among them.
                 items:
+                  description: The newest commit on the first-parent line that changed a set's files.
                   properties:
+                    approximate:
+                      description: The fetched history ends at this commit, so an earlier one may have made the change.
+                      type: boolean
                     author:
                       default: ''
                       description: The commit's author.
                       type: string
                     commit:
-                      description: The commit; absent for a ConfigMap source.
+                      description: The newest commit on the first-parent line that changed the files; absent for a ConfigMap source.
+                      nullable: true
+                      type: string
+                    earlierCommits:
+                      description: How many earlier commits changed the files too, and arrived together with it.
+                      format: int32
+                      type: integer
+                    firstPodAt:
+                      description: When the first pod had it.
+                      nullable: true
+                      type: string
+                    lastPodAt:
+                      description: When every pod of its version had it.
                       nullable: true
                       type: string
                     outcome:
@@ -812,9 +834,14 @@ spec:
                       - Stable
                       - Rejected
                       - Superseded
+                      - Refused
                       type: string
                     revision:
                       description: The revision that it gave.
+                      type: string
+                    seenAt:
+                      description: When the controller took it up.
+                      nullable: true
                       type: string
                     settings:
                       default: ''
@@ -826,6 +853,10 @@ spec:
                       type: string
                     time:
                       description: The commit's time.
+                      type: string
+                    tip:
+                      description: The commit that the ref was at, where that is a later one.
+                      nullable: true
                       type: string
                   required:
                   - revision
@@ -843,6 +874,10 @@ spec:
                   accepted:
                     description: Whether the request changed anything.
                     type: boolean
+                  at:
+                    description: When it was handled.
+                    nullable: true
+                    type: string
                   message:
                     description: What it changed, or why not.
                     type: string
@@ -896,6 +931,10 @@ spec:
               progress:
                 description: What a new leader needs to carry on the main version's rollout.
                 properties:
+                  failingSince:
+                    description: Since when pods have been crashing on it, if that began within an hour.
+                    nullable: true
+                    type: string
                   given:
                     description: During steps, how many pods may have been given the target, heard from or not.
                     format: int32
@@ -905,6 +944,26 @@ spec:
                     description: When the rollout last moved on; absent while it is paused. The progress deadline runs from here.
                     nullable: true
                     type: string
+                  offStable:
+                    description: With steps, how many pods may be on a revision that has not passed its trial, heard from or not.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  overtaken:
+                    description: Earlier targets that reached every pod, oldest first. Each becomes stable when its trial would have ended.
+                    items:
+                      properties:
+                        reachedAt:
+                          description: When its last pod was Ready.
+                          type: string
+                        revision:
+                          description: The revision.
+                          type: string
+                      required:
+                      - reachedAt
+                      - revision
+                      type: object
+                    type: array
                   pin:
                     description: The commit or revision that the spec pinned when it last resolved. A new one lifts a rejection.
                     nullable: true
@@ -917,6 +976,13 @@ spec:
                     description: When the last pod of the step, or of the rollout, was Ready. The pause or the trial period runs from here.
                     nullable: true
                     type: string
+                  secondTry:
+                    description: The target had been rejected together with another set's, and is being tried once more.
+                    type: boolean
+                  stableAt:
+                    description: When the stable revision passed its trial.
+                    nullable: true
+                    type: string
                   startedAt:
                     description: When this attempt at the target began. Failures before it do not count.
                     nullable: true
@@ -927,16 +993,102 @@ spec:
                 description: Those that are Ready.
                 format: int32
                 type: integer
+              refused:
+                description: For each ref that gives no revision because of what a commit holds, that commit.
+                items:
+                  description: A commit that gives no revision.
+                  properties:
+                    approximate:
+                      description: The fetched history ends at this commit, so an earlier one may have made the change.
+                      type: boolean
+                    author:
+                      default: ''
+                      description: The commit's author.
+                      type: string
+                    commit:
+                      description: The newest commit on the first-parent line that changed the files; absent for a ConfigMap source.
+                      nullable: true
+                      type: string
+                    earlierCommits:
+                      description: How many earlier commits changed the files too, and arrived together with it.
+                      format: int32
+                      type: integer
+                    firstCommit:
+                      description: The first commit that was refused since the ref last gave a revision; absent if no commit caused the fault.
+                      nullable: true
+                      type: string
+                    message:
+                      default: ''
+                      description: What is wrong.
+                      type: string
+                    reason:
+                      description: The reason, as in `SourceReady`.
+                      type: string
+                    since:
+                      description: When it was refused.
+                      type: string
+                    subject:
+                      default: ''
+                      description: The first line of its message.
+                      type: string
+                    time:
+                      description: The commit's time.
+                      type: string
+                    tip:
+                      description: The commit that the ref was at, where that is a later one.
+                      nullable: true
+                      type: string
+                    version:
+                      description: The version whose ref has it; absent for the main one.
+                      nullable: true
+                      type: string
+                  required:
+                  - reason
+                  - since
+                  - time
+                  type: object
+                type: array
+              refusedPods:
+                description: New pods that the webhook refuses.
+                nullable: true
+                properties:
+                  generation:
+                    description: The generation of the spec that refuses them.
+                    format: int64
+                    type: integer
+                  message:
+                    description: What the webhook answered.
+                    type: string
+                  since:
+                    description: When the first was refused.
+                    type: string
+                  until:
+                    description: When this lapses, unless the workload tries again.
+                    type: string
+                  workload:
+                    description: Their workload, such as `the pods of Deployment web`.
+                    type: string
+                required:
+                - generation
+                - message
+                - since
+                - until
+                - workload
+                type: object
               rejected:
                 description: Revisions that are not tried again until `cmset retry` or a new pin; the newest 100, newest first.
                 items:
                   properties:
+                    at:
+                      description: When it was rejected.
+                      nullable: true
+                      type: string
                     cause:
                       default: ''
                       description: What went wrong.
                       type: string
                     commit:
-                      description: The commit that gave it.
+                      description: The commit that changed the files to it.
                       nullable: true
                       type: string
                     requested:
@@ -945,6 +1097,27 @@ spec:
                     revision:
                       description: The revision that no pod is given.
                       type: string
+                    secondTry:
+                      description: It failed its second try too.
+                      type: boolean
+                    suspects:
+                      description: Other sets' revisions that were on trial in the pod that failed, and may be the cause.
+                      items:
+                        properties:
+                          revision:
+                            description: Its revision.
+                            type: string
+                          secondTry:
+                            description: That revision had failed before.
+                            type: boolean
+                          set:
+                            description: The other set.
+                            type: string
+                        required:
+                        - revision
+                        - set
+                        type: object
+                      type: array
                   required:
                   - revision
                   type: object
@@ -959,6 +1132,26 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              running:
+                description: The revisions that pods have in place, oldest first; at most 64.
+                items:
+                  properties:
+                    pods:
+                      description: The pods that have it in place.
+                      format: int32
+                      type: integer
+                    revision:
+                      description: The revision.
+                      type: string
+                    since:
+                      description: Since when some pod has had it.
+                      type: string
+                  required:
+                  - pods
+                  - revision
+                  - since
+                  type: object
+                type: array
               shortCommit:
                 description: Its first 7 digits.
                 nullable: true
@@ -984,6 +1177,69 @@ spec:
                 description: The versions that run beside the main one.
                 items:
                   properties:
+                    change:
+                      description: The change that gave its target, with the fields of `history`.
+                      nullable: true
+                      properties:
+                        approximate:
+                          description: The fetched history ends at this commit, so an earlier one may have made the change.
+                          type: boolean
+                        author:
+                          default: ''
+                          description: The commit's author.
+                          type: string
+                        commit:
+                          description: The newest commit on the first-parent line that changed the files; absent for a ConfigMap source.
+                          nullable: true
+                          type: string
+                        earlierCommits:
+                          description: How many earlier commits changed the files too, and arrived together with it.
+                          format: int32
+                          type: integer
+                        firstPodAt:
+                          description: When the first pod had it.
+                          nullable: true
+                          type: string
+                        lastPodAt:
+                          description: When every pod of its version had it.
+                          nullable: true
+                          type: string
+                        outcome:
+                          default: Progressing
+                          description: Progressing, Stable, Rejected, or Superseded by another commit before its trial ended.
+                          enum:
+                          - Progressing
+                          - Stable
+                          - Rejected
+                          - Superseded
+                          - Refused
+                          type: string
+                        revision:
+                          description: The revision that it gave.
+                          type: string
+                        seenAt:
+                          description: When the controller took it up.
+                          nullable: true
+                          type: string
+                        settings:
+                          default: ''
+                          description: A fingerprint of the source settings that built the revision.
+                          type: string
+                        subject:
+                          default: ''
+                          description: The first line of its message.
+                          type: string
+                        time:
+                          description: The commit's time.
+                          type: string
+                        tip:
+                          description: The commit that the ref was at, where that is a later one.
+                          nullable: true
+                          type: string
+                      required:
+                      - revision
+                      - time
+                      type: object
                     commit:
                       description: The full sha that it resolves to.
                       nullable: true
@@ -999,6 +1255,10 @@ spec:
                     progress:
                       description: What a new leader needs to carry on its rollout.
                       properties:
+                        failingSince:
+                          description: Since when pods have been crashing on it, if that began within an hour.
+                          nullable: true
+                          type: string
                         given:
                           description: During steps, how many pods may have been given the target, heard from or not.
                           format: int32
@@ -1008,6 +1268,26 @@ spec:
                           description: When the rollout last moved on; absent while it is paused. The progress deadline runs from here.
                           nullable: true
                           type: string
+                        offStable:
+                          description: With steps, how many pods may be on a revision that has not passed its trial, heard from or not.
+                          format: int32
+                          nullable: true
+                          type: integer
+                        overtaken:
+                          description: Earlier targets that reached every pod, oldest first. Each becomes stable when its trial would have ended.
+                          items:
+                            properties:
+                              reachedAt:
+                                description: When its last pod was Ready.
+                                type: string
+                              revision:
+                                description: The revision.
+                                type: string
+                            required:
+                            - reachedAt
+                            - revision
+                            type: object
+                          type: array
                         pin:
                           description: The commit or revision that the spec pinned when it last resolved. A new one lifts a rejection.
                           nullable: true
@@ -1018,6 +1298,13 @@ spec:
                           type: string
                         reachedAt:
                           description: When the last pod of the step, or of the rollout, was Ready. The pause or the trial period runs from here.
+                          nullable: true
+                          type: string
+                        secondTry:
+                          description: The target had been rejected together with another set's, and is being tried once more.
+                          type: boolean
+                        stableAt:
+                          description: When the stable revision passed its trial.
                           nullable: true
                           type: string
                         startedAt:

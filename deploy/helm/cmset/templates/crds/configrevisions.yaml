@@ -45,7 +45,7 @@ spec:
             description: What the revision holds and where it is stored.
             properties:
               commit:
-                description: The first commit that gave these files; absent when they came from a ConfigMap.
+                description: The commit that first changed the files to these; absent when they came from a ConfigMap.
                 maxLength: 40
                 nullable: true
                 pattern: ^[0-9a-f]{40}$
