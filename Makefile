@@ -10,7 +10,7 @@ SLOW_SYNC_TEST := after_2000_pushes
 SKIP_INSTALLERS := --skip $(IMAGE_TEST) --skip $(UPGRADE_TEST)
 
 .PHONY: help build image install demo demo-shell demo-down deploy test test-local test-cluster test-image test-upgrade
-.PHONY: image-size chaos bench test-package audit lint generate check-generated
+.PHONY: test-histories image-size chaos bench test-package audit lint generate check-generated
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
@@ -57,6 +57,10 @@ test-upgrade: ## Install the latest release from git history, and upgrade it to 
 	@tests/scripts/tools build
 	release=$$(tests/scripts/build-release) && CMSET_RELEASE_DIR=$$release \
 	  cargo test --locked --test cluster $(call runner,$(EMPTY_CLUSTER)) -- --ignored --nocapture $(UPGRADE_TEST)
+
+test-histories: ## Run the planner through CMSET_HISTORIES (100000) seeded histories
+	CMSET_HISTORIES=$(or $(CMSET_HISTORIES),100000) cargo test --locked --lib every_rule_holds \
+	  --config profile.dev.package.cmset.opt-level=2 --config profile.dev.package.cmset.debug-assertions=false
 
 image-size: ## Build the images on stand-in bases for PROFILE (release), and check the size of the reloader's
 	@tests/scripts/tools build

@@ -130,9 +130,12 @@ impl<'a> Mover<'a> {
         let own = self.scene.own_way_back(seat).filter(|_| rejection.is_some());
         let Some(stable) = ledger.baseline(home).or(own).filter(|stable| **stable != given.revision) else { return };
         let failed = || matches!(self.scene.health.verdict(seat, None, true), Verdict::Failed(_));
-        let is_ordered_off = || seat.active().and_then(|active| ledger.rejection(active)).is_some_and(|it| it.requested);
+        let is_ordered_off =
+            || seat.active().and_then(|active| ledger.rejection(active)).is_some_and(|it| it.requested);
         let due = match rejection {
-            Some(rejection) => rejection.requested || is_ordered_off() || self.rollout.auto_rollback || target == Some(stable),
+            Some(rejection) => {
+                rejection.requested || is_ordered_off() || self.rollout.auto_rollback || target == Some(stable)
+            }
             None if seat.is_migrating() || target.is_none() => false,
             None if ledger.on_trial(home).is_none() => true,
             None if target == Some(&given.revision) || self.open_target(home, seat).is_some() => false,

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod access;
+mod blame;
 mod chart;
 mod classes;
 mod commands;
@@ -13,6 +14,9 @@ mod examples;
 mod failures;
 mod faults;
 mod gitea;
+mod going_back;
+mod health;
+mod history;
 mod hooks;
 mod image;
 mod injection;

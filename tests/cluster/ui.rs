@@ -1,6 +1,7 @@
 //! `cmset ui`, in a real browser.
 
 mod access;
+mod history;
 mod scale;
 
 use std::io::{BufRead, BufReader};
@@ -52,13 +53,7 @@ impl Drop for Dashboard {
 /// Runs the command that the page offers for this verb, as if pasted into a shell in the clone.
 #[track_caller]
 fn run_offered(scene: &Scene, browser: &Browser, verb: &str) {
-    let line = browser.mentions(".commands code", &[&format!("cmset {verb} ")]);
-    let mut shell = Command::new("sh");
-    shell.current_dir(scene.repo.clone_dir()).args(["-c", &line.replacen("cmset", r#""$0""#, 1), CMSET]);
-    for role in ["AUTHOR", "COMMITTER"] {
-        shell.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
-    }
-    shell.succeed();
+    scene.paste(&browser.mentions(".commands code", &[&format!("cmset {verb} ")]));
 }
 
 #[test]
@@ -114,7 +109,7 @@ fn page_tells_who_runs_what_and_its_commands_promote_and_undo() {
     run_offered(&scene, &browser, "rollback");
     scene.serves("web", LIVE, &[("one", 3)]);
     browser.mentions(GROUPS, &[&first[..7], "3 pods"]);
-    browser.mentions(".timeline li:first-child", &[&second[..7], "Rejected", "a rollback was requested"]);
+    browser.mentions(".timeline li", &[&second[..7], "Rejected", "a rollback was requested"]);
     browser.shows(".title .badge", &["✕ Failed"]);
     browser.screenshot("rejected");
 

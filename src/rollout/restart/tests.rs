@@ -74,8 +74,10 @@ impl Pod {
 
     fn end_run(&mut self, now: i64) {
         let app = self.app();
-        app.last_end =
-            Some((app.run.clone(), Crash { started: app.running_since.unwrap_or(at(0)), at: at(now), detail: String::new() }));
+        app.last_end = Some((
+            app.run.clone(),
+            Crash { started: app.running_since.unwrap_or(at(0)), at: at(now), detail: String::new() },
+        ));
         (app.run, app.running_since) = (format!("run-{now}"), Some(at(now)));
     }
 

@@ -345,7 +345,8 @@ impl History {
         let after = census(&self.world);
         let fewest: usize = before.iter().map(|(it, pods)| pods.saturating_sub(*after.get(it).unwrap_or(&0))).sum();
         // A new leader cannot know where the last one put a replacement that no status counts yet.
-        let unknown = if self.world.set.spec.load.strategy == Strategy::RecreatePod { self.leaders - leaders } else { 0 };
+        let unknown =
+            if self.world.set.spec.load.strategy == Strategy::RecreatePod { self.leaders - leaders } else { 0 };
         assert!((fewest..=fewest + unknown).contains(&self.world.moves), "fewest: {before:?} became {after:?}");
     }
 

@@ -2,6 +2,7 @@
 
 mod argocd;
 mod checker;
+mod going_back;
 mod histories;
 mod lifecycle;
 mod pod;

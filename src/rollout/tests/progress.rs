@@ -59,7 +59,9 @@ pub fn is_settled(world: &World) -> Result<(), String> {
         };
         // A pod that is due for the main version stays where it is while that has nothing to give.
         let main = world.status();
-        if main.stable_revision.is_none() && main.target_revision.as_ref().is_some_and(|it| main.rejection(it).is_some()) {
+        if main.stable_revision.is_none()
+            && main.target_revision.as_ref().is_some_and(|it| main.rejection(it).is_some())
+        {
             continue;
         }
         let is_rejected = world.status().rejection(&target).is_some();

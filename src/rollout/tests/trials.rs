@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::pod::{CRASHES, REFUSED, later, revision};
+use super::pod::{BUSY, CRASHES, REFUSED, later, revision};
 use super::world::World;
 use crate::rollout::Crash;
 use crate::rollout::clock::whole_seconds;
@@ -186,4 +186,89 @@ fn with_no_stable_revision_failed_pods_halt_and_new_ones_get_the_newest_other() 
     world.scale(5);
     world.run(5);
     assert_eq!((world.spread(), world.reason()), (vec![(1, 4), (CRASHES, 1)], "RolledBack"));
+}
+
+#[test]
+fn a_canary_that_is_unready_while_it_loads_has_ten_seconds() {
+    let mut world = with_canary("HTTP");
+    world.push(BUSY);
+    world.until(|world| world.pods[0].seen.ready_since.is_none());
+    assert_eq!(world.until(|world| world.is("Stalled")), 10);
+    assert!(world.message().contains("it stopped being Ready while it was loading"), "{}", world.message());
+}
+
+#[test]
+fn a_pod_that_completes_or_lacks_its_image_neither_fails_a_revision_nor_holds_it_up() {
+    let mut world = World::running(8, json!({"rollout": {"maxUnavailable": 4}}));
+    world.push(2);
+    world.run(2);
+    world.pods[0].completed = true;
+    world.add_pod().image_is_missing = true;
+    world.until(|world| world.status().stable_revision == Some(revision(2)));
+}
+
+#[test]
+fn an_overtaken_revision_is_stable_when_its_trial_would_have_ended_unless_a_pod_has_failed() {
+    for (next, stable) in [(3, 2), (CRASHES, 1)] {
+        let mut world = World::running(2, json!({"rollout": {"maxUnavailable": 2}}));
+        world.push(2);
+        world.until(|world| world.reason() == "OnTrial");
+        world.run(3);
+        world.push(next);
+        world.run(6);
+        assert_eq!(world.status().stable_revision, Some(revision(1)));
+        world.change_leader();
+        world.tick();
+        assert_eq!(world.status().stable_revision, Some(revision(stable)));
+    }
+}
+
+#[test]
+fn a_branch_far_busier_than_the_trial_keeps_its_stable_revision_near_and_named() {
+    let mut world = World::running(1, json!({"rollout": {"trialPeriod": "100s"}}));
+    for content in 2..=150 {
+        world.push(content);
+        world.run(2);
+    }
+    let stable = world.status().stable_revision.clone().unwrap();
+    assert!((revision(70)..=revision(101)).contains(&stable), "{stable}");
+    assert_eq!((world.status().history.len(), world.status().change_to(&stable).is_some()), (10, true));
+}
+
+#[test]
+fn crashes_after_a_trial_are_tied_to_the_change_only_if_they_begin_within_an_hour() {
+    for (minutes, reason) in [(59, "FailingAfterChange"), (61, "PodsNotReady")] {
+        let mut world = World::running(2, json!({}));
+        world.push(2);
+        world.until_stable(2);
+        world.pass(minutes * 60_000);
+        let now = world.now;
+        world.pods[0].crash(now);
+        world.pods[0].sick = true;
+        world.tick();
+        world.pass(3_600_000);
+        world.tick();
+        assert_eq!(world.reason(), reason);
+        world.pods[0].sick = false;
+        world.tick();
+        world.pass(610_000);
+        world.until_stable(2);
+    }
+}
+
+#[test]
+fn a_second_try_that_fails_does_not_keep_the_other_sets_fix_out() {
+    let mut world = World::running(1, json!({}));
+    world.add_twin();
+    world.run(10);
+    world.push(2);
+    world.twin.as_mut().unwrap().push(CRASHES);
+    world.run(10);
+    assert!(world.message().contains("tried once more when flags changes"), "{}", world.message());
+
+    world.push(3);
+    world.until_stable(3);
+    world.run(60);
+    let flags = world.twin.as_ref().unwrap();
+    assert_eq!((flags.noticed("RolledBack"), flags.spread(), world.spread()), (2, vec![(1, 1)], vec![(3, 1)]));
 }

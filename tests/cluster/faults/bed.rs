@@ -56,6 +56,14 @@ impl<'a> Bed<'a> {
         latest.1.clone()
     }
 
+    /// The same for the second set's file, in a commit that changes both sets.
+    pub fn push_with_flag(&self, word: &str) {
+        let latest = self.latest.lock();
+        self.scene.repo.write("flags/flag", word);
+        drop(latest);
+        self.push(word);
+    }
+
     pub fn traffic(&self) -> http::Traffic {
         http::Traffic::start(self.scene.service_url("web", self.loaded))
     }

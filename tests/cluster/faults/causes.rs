@@ -128,10 +128,3 @@ pub fn content_of(scene: &Scene, revision: &str) -> Result<Value, String> {
     let name = text(&scene.objects("ConfigRevision").try_get(revision)?["spec"]["configMaps"][0]);
     scene.objects("ConfigMap").try_get(&name)
 }
-
-/// An object as a backup keeps it: with no status, UID or owner.
-pub fn backed_up(object: &Value) -> Value {
-    let metadata = ["name", "labels", "annotations"].into_iter().map(|key| (key, object["metadata"][key].clone()));
-    let kept = objects::with(object.clone(), json!({"status": null, "metadata": null}));
-    objects::with(kept, json!({"metadata": Value::from_iter(metadata)}))
-}

@@ -1,9 +1,9 @@
 //! Stored revisions are deleted, replaced, or restored from a backup.
 
 use super::bed::Bed;
-use super::causes::{backed_up, content_of};
+use super::causes::content_of;
 use crate::support::installation::Installation;
-use crate::support::objects::{AT_START, LIVE, deployment, with};
+use crate::support::objects::{AT_START, LIVE, backed_up, deployment, with};
 use crate::support::*;
 
 /// Waits until the revision is stored again, with the bytes that `old` had.

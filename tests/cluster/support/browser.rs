@@ -117,6 +117,12 @@ impl Browser {
         self.post("goog/cdp/execute", json!({"cmd": "Emulation.setEmulatedMedia", "params": params}));
     }
 
+    /// As a phone of this width shows the page.
+    pub fn narrow_to(&self, width: u32) {
+        let params = json!({"width": width, "height": 1400, "deviceScaleFactor": 1, "mobile": false});
+        self.post("goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}));
+    }
+
     /// No script has failed, and the content policy has had nothing to block.
     #[track_caller]
     pub fn assert_quiet(&self) {

@@ -49,6 +49,28 @@ pub fn app() -> Value {
     })
 }
 
+/// The strategy that `reloading_app` needs.
+pub fn reloads() -> Value {
+    json!({"strategy": "HTTP", "http": {"port": 8080, "path": "/cgi-bin/reload", "method": "GET"}})
+}
+
+/// Like `app`, but a call loads the greeting again. It refuses one call once /tmp/refuse exists, and on the greeting
+/// `busy` it goes unready and answers 503.
+pub fn reloading_app() -> Value {
+    let reload = format!(
+        "#!/bin/sh
+        if rm /tmp/refuse 2>/dev/null; then printf 'Status: 500 No\\r\\n\\r\\n'; exit; fi
+        if grep -qx busy {LIVE}; then rm -f {AT_START}; printf 'Status: 503 Busy\\r\\n\\r\\n'; exit; fi
+        cp {LIVE} /tmp/next; mv /tmp/next {AT_START}; printf 'Content-Type: text/plain\\r\\n\\r\\n'"
+    );
+    let script = format!(
+        r#"mkdir -p /cgi-bin; printf %s "$0" >/cgi-bin/reload; chmod +x /cgi-bin/reload; {}"#,
+        super::text(&app()["command"][2])
+    );
+    let probe = json!({"tcpSocket": null, "httpGet": {"port": 8080, "path": AT_START}});
+    with(app(), json!({"command": ["sh", "-ec", script, reload], "readinessProbe": probe}))
+}
+
 pub fn shell(name: &str, script: &str) -> Value {
     json!({"name": name, "image": BUSYBOX, "command": ["sh", "-c", script]})
 }
@@ -79,4 +101,11 @@ pub fn job(name: &str, script: &str) -> Value {
 
 pub fn service(name: &str) -> Value {
     object("Service", name, json!({"spec": {"selector": {"app": name}, "ports": [{"port": 80, "targetPort": 8080}]}}))
+}
+
+/// An object as a backup keeps it: with no status, UID or owner.
+pub fn backed_up(object: &Value) -> Value {
+    let metadata = ["name", "labels", "annotations"].into_iter().map(|key| (key, object["metadata"][key].clone()));
+    let kept = with(object.clone(), json!({"status": null, "metadata": null}));
+    with(kept, json!({"metadata": Value::from_iter(metadata)}))
 }

@@ -102,6 +102,14 @@ impl Repo {
         Command::new("cp").arg("-R").arg(project_file(folder)).arg(parent).succeed();
     }
 
+    /// A commit that the next push takes along.
+    pub fn commit(&self, path: &str, content: &str) -> String {
+        self.write(path, content);
+        self.git(&["add", "--all"]);
+        self.git(&["commit", "--message", &format!("Change {path}")]);
+        self.git(&["rev-parse", "HEAD"])
+    }
+
     /// Commits all changes and pushes them. This and the other pushes give the commit's sha.
     pub fn push_all(&self, subject: &str) -> String {
         self.git(&["add", "--all"]);
@@ -139,7 +147,7 @@ impl Repo {
         self.push_head()
     }
 
-    fn push_head(&self) -> String {
+    pub fn push_head(&self) -> String {
         self.git(&["push", "--force", "origin", "HEAD"]);
         self.git(&["rev-parse", "HEAD"])
     }

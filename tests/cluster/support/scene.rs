@@ -125,6 +125,27 @@ impl Scene {
         self.command(env!("CARGO_BIN_EXE_cmset"), args)
     }
 
+    /// Runs a suggested command as if it were pasted into a shell in the clone.
+    #[track_caller]
+    pub fn paste(&self, line: &str) -> String {
+        let line = line.strip_prefix("cmset ").map_or(line.to_owned(), |rest| format!(r#""$0" {rest}"#));
+        let mut shell = Command::new("sh");
+        shell.current_dir(self.repo.clone_dir()).args(["-c", &line, env!("CARGO_BIN_EXE_cmset")]);
+        for role in ["AUTHOR", "COMMITTER"] {
+            shell.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
+        }
+        shell.succeed()
+    }
+
+    /// Pastes what `cmset status` suggests, which must begin so.
+    #[track_caller]
+    pub fn follow_advice(&self, set: &str, beginning: &str) {
+        let status: Value = serde_json::from_str(&self.cmset(&["status", set, "--output=json"]).succeed()).unwrap();
+        let line = text(&status["sets"][0]["next"]["command"]);
+        assert!(line.starts_with(beginning), "the advice is: {line}");
+        self.paste(&line);
+    }
+
     pub fn exec(&self, pod: &Pod, script: &str) -> Command {
         self.kubectl(&["exec", &pod.name(), "--container=app", "--", "sh", "-c", script])
     }
@@ -187,7 +208,8 @@ impl Scene {
 
     /// All that cmset has said about this namespace, in objects, events and logs.
     pub fn everything_said(&self) -> String {
-        let objects = self.kubectl(&["get", "cms,cmrepo,cmrev,configmaps,pods,events", "--output=json"]).succeed();
+        let objects =
+            self.kubectl(&["get", "cms,cmrepo,cmrev,cmhist,configmaps,pods,events", "--output=json"]).succeed();
         [objects, self.pod_logs().unwrap(), controller::log().unwrap()].join("\n")
     }
 

@@ -48,6 +48,12 @@ impl Scene {
         self.condition_message(set, "SourceReady", "reason", reason)
     }
 
+    /// Waits until `Ready` has this reason, and gives the message.
+    #[track_caller]
+    pub fn ready_reason(&self, set: &str, reason: &str) -> String {
+        self.condition_message(set, "Ready", "reason", reason)
+    }
+
     /// Waits until the set is stalled by a rollback, and gives the message.
     #[track_caller]
     pub fn rolled_back(&self, set: &str) -> String {

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use super::team::{self, Event};
 use crate::faults::bed::Bed;
 use crate::faults::causes::{self, BlackHole, FrozenLeader, FullVolume, RELOADER};
 use crate::support::installation::Installation;
+use crate::support::objects::{reloading_app, with};
 use crate::support::*;
 
 const PODS: usize = 4;
@@ -29,6 +31,7 @@ enum Fault {
     FillVolume,
     DeleteRevision,
     DeleteContent,
+    Team(Event),
 }
 
 const FAULTS: [Fault; 14] = [
@@ -59,6 +62,7 @@ fn cause(fault: Fault, bed: &Bed, installation: &Installation, rng: &mut Rng) {
     let victim = || scene.pods("web").into_iter().min_by_key(|pod| pod.restarts(RELOADER)).unwrap();
     let target = || text(&scene.status("web")["targetRevision"]);
     match fault {
+        Fault::Team(event) => team::cause(event, bed, PODS, &a_while),
         Fault::KillLeader => causes::kill_leader(),
         Fault::FreezeLeader => drop(FrozenLeader::start().successor()),
         Fault::UpgradeWhileScaling => {
@@ -121,12 +125,14 @@ fn random_faults_fail_no_request_and_always_end_in_convergence() {
     installation.upgrade(&SETTINGS).unwrap();
     controller::leader();
     // As any app must that is scaled down under traffic.
-    let bed = Bed::restarting(&scene, PODS, json!({"lifecycle": {"preStop": {"sleep": {"seconds": 2}}}}));
+    let app = with(reloading_app(), json!({"lifecycle": {"preStop": {"sleep": {"seconds": 2}}}}));
+    team::add_second_set(&scene);
+    let bed = Bed::restarting(&scene, PODS, app);
 
     let (started, mut deck) = (Instant::now(), Vec::new());
     while started.elapsed() < length {
         if deck.is_empty() {
-            deck = FAULTS.to_vec();
+            deck = FAULTS.into_iter().chain(team::EVENTS.map(Fault::Team)).collect();
             rng.shuffle(&mut deck);
         }
         let (fault, traffic) = (deck.pop().unwrap(), bed.traffic());
@@ -145,6 +151,9 @@ fn random_faults_fail_no_request_and_always_end_in_convergence() {
             cause(fault, bed, &installation, &mut rng);
         });
         let ended = Instant::now();
+        if matches!(fault, Fault::Team(event) if event.may_reject()) {
+            bed.push(&random_word());
+        }
         bed.converge();
         controller::leader();
         bed.end_excuses();

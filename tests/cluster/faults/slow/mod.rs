@@ -1,6 +1,7 @@
 //! Faults that take minutes. `make chaos` runs these, and `make test` does not.
 
 mod chaos;
+mod team;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 

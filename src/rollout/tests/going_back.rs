@@ -1,0 +1,81 @@
+//! The way back, and the commits that undoing a change takes.
+
+use serde_json::{Value, json};
+
+use super::pod::{CRASHES, revision};
+use super::world::World;
+use crate::rollout::undo;
+
+/// Content 2 is stable, and content 1 was before it.
+fn on_second_stable(pods: usize, spec: Value) -> World {
+    let mut world = World::running(pods, spec);
+    world.push(2);
+    world.until_stable(2);
+    world
+}
+
+#[test]
+fn pods_go_back_one_at_a_time_beside_those_that_fill_the_budget() {
+    for strategy in ["None", "RestartAppContainers", "RecreatePod"] {
+        let mut world = on_second_stable(3, json!({"load": {"strategy": strategy}}));
+        (0..2).for_each(|_| world.add_pod().image_is_missing = true);
+        world.run(3);
+        world.request(json!({"action": "rollback"}));
+        world.until(|world| {
+            assert!(world.pods.iter().filter(|pod| pod.seen.ready_since.is_some()).count() >= 2);
+            world.spread() == [(1, 5)]
+        });
+    }
+}
+
+#[test]
+fn the_last_ready_pod_is_not_restarted_beside_a_stuck_one_and_the_set_says_so() {
+    let mut world = on_second_stable(1, json!({"load": {"strategy": "RestartAppContainers"}}));
+    world.add_pod().image_is_missing = true;
+    world.run(3);
+    world.request(json!({"action": "rollback"}));
+    world.run(60);
+    assert!(world.message().contains("pod web-0002 is the last that is Ready"), "{}", world.message());
+    world.pods[1].image_is_missing = false;
+    world.until(|world| world.spread() == [(1, 2)]);
+}
+
+#[test]
+fn an_app_that_refuses_to_go_back_is_asked_ever_more_rarely() {
+    let mut world = on_second_stable(1, json!({"load": {"strategy": "HTTP"}}));
+    world.pods[0].refusals = 6;
+    world.request(json!({"action": "rollback"}));
+    world.run(2);
+    assert!(world.message().contains("1 pod (web-0002) refused to load it"), "{}", world.message());
+    assert_eq!(world.until(|world| world.spread() == [(1, 1)]), 2 + 4 + 8 + 16 + 30 + 30);
+}
+
+#[test]
+fn in_a_set_that_is_made_again_a_pod_goes_back_to_its_own_last_known_good() {
+    let mut world = World::running(4, json!({"rollout": {"steps": [{"pods": 1, "pause": "1m"}]}}));
+    world.push(CRASHES);
+    world.until(|world| world.is("Stalled"));
+    world.run(10);
+    world.make_again();
+    world.run(20);
+    assert_eq!((world.spread(), world.noticed("RolledBack")), (vec![(1, 4)], 2));
+    assert!(!world.stored.contains(&revision(1)) && world.message().contains("their own last known good"));
+}
+
+#[test]
+fn undoing_takes_the_first_rejected_commit_with_what_was_unproved_before_it() {
+    let undone = |world: &World| undo(&world.set).map(|undo| (undo.to_string(), undo.is_blamed));
+    let mut world = World::running(2, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    assert_eq!(undone(&world), None);
+    for (content, expected) in
+        [(2, ("c000002", false)), (CRASHES, ("c000001..c000900", true)), (CRASHES + 1, ("c000001..c000900", true))]
+    {
+        world.push(content);
+        world.run(20);
+        assert_eq!(undone(&world), Some((expected.0.into(), expected.1)));
+    }
+    world.edit(json!({"source": {"git": {"path": "elsewhere"}}}));
+    world.push(CRASHES + 2);
+    world.run(20);
+    assert_eq!(undone(&world), None);
+}

@@ -1,0 +1,79 @@
+//! `cmset history`: the long record of changes and actions.
+
+use jiff::Timestamp;
+
+use crate::support::objects::{LIVE, backed_up, with};
+use crate::support::*;
+
+fn history(scene: &Scene, flags: &[&str]) -> Value {
+    serde_json::from_str(&scene.cmset(&["history", "web", "--output=json"]).args(flags).succeed()).unwrap()
+}
+
+/// One field of each item, newest first.
+fn column(list: &Value, field: &str) -> Vec<String> {
+    items(list).iter().map(|item| text(&item[field])).collect()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn record_has_refusals_versions_and_users_and_outlives_collection_and_a_restore() {
+    let scene = Scene::new();
+    scene.repo.write("web/a.json", "true");
+    let first = scene.start_web(1, json!({"revisionHistoryLimit": 1, "validate": [{"files": "*.json"}]}));
+    let during_first = Timestamp::now().to_string();
+    let refused = scene.repo.push("web/a.json", "{");
+    scene.source_fails("web", "ValidationFailed");
+    let mut last = String::new();
+    for number in 0..11 {
+        last = scene.repo.push("web/a.json", number.to_string());
+        scene.rolled_out("web", &last);
+    }
+    let next = scene.repo.push_branch("next", "web/greeting", "next");
+    scene.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 0}]}));
+    scene.stable("web", &last);
+    scene.stable("web", &scene.repo.greet("two"));
+
+    let editor = user::kubeconfig(&scene);
+    user::grant(&scene, "edit", "configmapsets");
+    scene.cmset(&["rollback", "web", "--reason", "checkout errors"]).env("KUBECONFIG", editor.path()).succeed();
+    scene.serves("web", LIVE, &[("one", 1)]);
+    scene.cmset(&["pin", "web", &last, "--reason", "until the fix"]).env("KUBECONFIG", editor.path()).succeed();
+    scene.change_set("web", json!({"source": {"git": {"ref": {"commit": null}}}}));
+    scene.rolled_back("web");
+
+    let check = |scene: &Scene, user: &str| {
+        let Value::Object(record) = history(scene, &[]) else { panic!("no object") };
+        let (changes, actions) = (&record["changes"], &record["actions"]);
+        let change = |commit: &str| items(changes).iter().find(|it| it["commit"] == commit).unwrap();
+        assert_eq!((items(changes).len(), &change(&next)["version"]), (17, &json!("next")));
+        assert_eq!([&change(&first)["outcome"], &change(&refused)["outcome"]], ["Stable", "Refused"]);
+        assert_mentions(&text(&change(&refused)["cause"]), &["ValidationFailed", "a.json"]);
+        assert!(change(&first)["firstPodAt"].is_string() && change(&first)["lastPodAt"].is_string());
+        assert_eq!(column(actions, "action"), ["unpin", "pin", "rollback"]);
+        assert_eq!(column(actions, "reason"), ["", "until the fix", "checkout errors"]);
+        let users = column(actions, "user");
+        assert!(users[1..] == [user; 2] && !["", user].contains(&users[0].as_str()), "{users:?}");
+        let ran = history(scene, &["--at", &during_first]);
+        assert_eq!((items(&ran["running"]).len(), &ran["running"][0]["change"]["commit"]), (1, &json!(first)));
+    };
+    let user = format!("system:serviceaccount:{}:default", scene.namespace);
+    check(&scene, &user);
+    assert_mentions(&scene.cmset(&["history", "web"]).succeed(), &[&user, "checkout errors", "Refused"]);
+    assert_mentions(&scene.cmset(&["history", "web", "--at=24h"]).attempt().unwrap_err(), &["begins at"]);
+    eventually_eq("the changes on record", 17, || {
+        items(&scene.objects("ConfigHistory").get("web")["spec"]["changes"]).len()
+    });
+
+    let restored = scene.neighbour();
+    for kind in ["ConfigHistory", "ConfigMap", "ConfigRevision", "ConfigRepository", "ConfigMapSet"] {
+        for object in scene.objects(kind).list(if kind == "ConfigMap" { "cmset.dev/set" } else { "" }) {
+            restored.apply(with(backed_up(&object), json!({"kind": kind})));
+        }
+    }
+    restored.rolled_back("web");
+    let owner = restored.objects("ConfigMapSet").get("web")["metadata"]["uid"].clone();
+    eventually_eq("the record's owner", owner, || {
+        restored.objects("ConfigHistory").get("web")["metadata"]["ownerReferences"][0]["uid"].clone()
+    });
+    check(&restored, &user);
+}
