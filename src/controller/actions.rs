@@ -21,6 +21,19 @@ fn mac(context: &Context, set: &ConfigMapSet, action: &RecordedAction) -> Option
     Some(mac.chain_update(serde_json::to_vec(&(keys::ACTIONS, set.uid(), action)).ok()?))
 }
 
+fn path_mac(context: &Context) -> Option<Hmac<Sha256>> {
+    Some(Hmac::new_from_slice(context.certificates.current()?.secret_key()).ok()?.chain_update("path"))
+}
+
+/// The last part of the webhook's path. Any pod can reach the port, and only the API server knows this.
+pub fn token(context: &Context) -> String {
+    path_mac(context).map(|mac| hex::encode(mac.finalize().into_bytes())).unwrap_or_default()
+}
+
+pub fn is_token(context: &Context, text: &str) -> bool {
+    path_mac(context).zip(hex::decode(text).ok()).is_some_and(|(mac, bytes)| mac.verify_slice(&bytes).is_ok())
+}
+
 /// The actions in the set's annotation that a replica has signed.
 pub fn verified(context: &Context, set: &ConfigMapSet) -> Vec<RecordedAction> {
     let holds = |signed: &Signed| {

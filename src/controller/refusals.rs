@@ -1,15 +1,17 @@
 //! Tells a set that this replica's webhook refuses its pods, and when it no longer would.
 //!
 //! A workload tries again ever more rarely, at last every 1,000 s. So a refused pod is kept, and tried here on every
-//! change that may cure it.
+//! change that may cure it. Anyone who reaches the webhook can make a refusal up, so it counts only once its
+//! workload has an event about it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
 use kube::core::DynamicObject;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -27,6 +29,8 @@ const MAX_IN_NAMESPACE: usize = 16;
 /// A larger pod is not kept, and so its refusal ends only with a new pod, a new spec or time.
 const MAX_POD_BYTES: usize = 64 << 10;
 const MAX_MESSAGE: usize = 1024;
+/// How long the workload's event may take.
+const EVENT_DELAY: SignedDuration = SignedDuration::from_secs(5);
 const SLACK: SignedDuration = SignedDuration::from_secs(30);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_secs(1000);
 
@@ -37,6 +41,9 @@ struct Refusal {
     message: String,
     /// The sets that selected it, with the generation that each had.
     sets: BTreeMap<String, i64>,
+    /// The uid of the pod's controller, and whether that has had its event.
+    owner: String,
+    is_confirmed: bool,
     first: Timestamp,
     last: Timestamp,
 }
@@ -59,18 +66,45 @@ pub struct Refusals {
 impl Refusals {
     pub fn note(&self, namespace: &str, pod: &DynamicObject, sets: &[Arc<ConfigMapSet>], message: &str) {
         let (key, now) = (Key::new(namespace, &workload(&pod.metadata)), Timestamp::now());
+        let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
+        let is_uid = |uid: &String| uid.len() <= 64 && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        let Some(owner) = owner.map(|owner| owner.uid.clone()).filter(|uid| is_uid(uid) && !sets.is_empty()) else {
+            return;
+        };
         let text = serde_json::to_string(pod).ok().filter(|text| text.len() <= MAX_POD_BYTES);
         let mut known = self.known.lock();
+        let before = known.get(&key).map(|before| (before.first, before.is_confirmed && before.owner == owner));
         let is_full = known.len() >= MAX_WORKLOADS
             || known.keys().filter(|it| it.namespace == namespace).count() >= MAX_IN_NAMESPACE;
-        let first = known.get(&key).map(|before| before.first);
-        if !sets.is_empty() && (first.is_some() || !is_full) {
+        if before.is_some() || !is_full {
             let sets = sets.iter().map(|set| (set.name_any(), set.metadata.generation.unwrap_or(0))).collect();
-            let (pod, message) = (text.map(Arc::from), clip(message, MAX_MESSAGE));
-            known.insert(key, Refusal { pod, message, sets, first: first.unwrap_or(now), last: now });
+            let (pod, message, (first, is_confirmed)) =
+                (text.map(Arc::from), clip(message, MAX_MESSAGE), before.unwrap_or((now, false)));
+            known.insert(key, Refusal { pod, message, sets, owner, is_confirmed, first, last: now });
             self.added.notify_one();
         }
     }
+
+    /// Unless the workload has tried again since.
+    fn forget(&self, key: &Key, refusal: &Refusal) {
+        self.known.lock().retain(|other, newest| other != key || newest.last != refusal.last);
+    }
+}
+
+/// Returns whether it counts.
+async fn confirm(context: &Context, key: &Key, refusal: &Refusal) -> bool {
+    let about = ListParams::default().fields(&format!("involvedObject.uid={},type=Warning", refusal.owner));
+    let events = context.api::<Event>(&key.namespace).list(&about).in_time().await;
+    let events = events.inspect_err(|error| tracing::warn!(%error, "cannot read the events of {key}"));
+    let is_confirmed =
+        events.into_iter().flatten().any(|event| event.message.is_some_and(|text| text.contains(".pods.cmset.dev")));
+    if is_confirmed {
+        let mut known = context.refusals.known.lock();
+        known.get_mut(key).filter(|it| it.owner == refusal.owner).into_iter().for_each(|it| it.is_confirmed = true);
+    } else if Timestamp::now().duration_since(refusal.last) > EVENT_DELAY {
+        context.refusals.forget(key, refusal);
+    }
+    is_confirmed
 }
 
 pub async fn publish(context: Arc<Context>) {
@@ -81,6 +115,9 @@ pub async fn publish(context: Arc<Context>) {
             continue;
         }
         for (key, refusal) in known {
+            if !refusal.is_confirmed && !confirm(&context, &key, &refusal).await {
+                continue;
+            }
             let (mut is_told, mut stands) = (true, false);
             let standing = standing(&context, &key, &refusal);
             for (set, generation) in
@@ -92,7 +129,7 @@ pub async fn publish(context: Arc<Context>) {
                 is_told &= tell(&context, &set, &key.name, &refusal, message).await;
             }
             if is_told && !stands {
-                context.refusals.known.lock().retain(|other, newest| *other != key || newest.last != refusal.last);
+                context.refusals.forget(&key, &refusal);
             }
         }
         tokio::time::sleep(RECHECK).await;
@@ -146,7 +183,15 @@ mod tests {
     #[test]
     fn a_refusal_outlasts_each_pause_of_a_workload_that_backs_off() {
         let (first, mut pause) = (Timestamp::UNIX_EPOCH, SignedDuration::from_millis(5));
-        let mut refusal = Refusal { pod: None, message: String::new(), sets: BTreeMap::new(), first, last: first };
+        let mut refusal = Refusal {
+            pod: None,
+            message: String::new(),
+            sets: BTreeMap::new(),
+            owner: String::new(),
+            is_confirmed: true,
+            first,
+            last: first,
+        };
         assert_eq!(refusal.until(), first + SLACK);
         for _ in 0..30 {
             assert!(refusal.last + pause < refusal.until());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::routing::post;
 use axum::{Json, Router};
 use kube::api::ListParams;
@@ -23,7 +23,7 @@ const MAX_REVIEW_BYTES: usize = 4 << 20;
 pub fn routes(context: Arc<Context>) -> Router {
     Router::new()
         .route("/inject", post(review))
-        .route("/actions", post(review_set))
+        .route("/actions/{token}", post(review_set))
         .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
         .with_state(context)
 }
@@ -48,9 +48,11 @@ async fn review(
 
 async fn review_set(
     State(context): State<Arc<Context>>,
+    Path(token): Path<String>,
     Json(review): Json<AdmissionReview<DynamicObject>>,
 ) -> Json<AdmissionReview<DynamicObject>> {
     let response = match TryInto::<AdmissionRequest<DynamicObject>>::try_into(review) {
+        Ok(request) if !actions::is_token(&context, &token) => AdmissionResponse::from(&request),
         Ok(request) => actions::note(&context, &request).unwrap_or_else(|| AdmissionResponse::from(&request)),
         Err(error) => AdmissionResponse::invalid(error),
     };

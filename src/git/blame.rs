@@ -21,8 +21,17 @@ const TIME_LIMIT: Duration = Duration::from_secs(2);
 pub struct Blame {
     /// Absent if the files cannot even be listed, and no commit in reach made it so.
     pub culprit: Option<Culprit>,
-    /// How many commits were seen, if more history could have changed the answer.
-    pub ran_out_after: Option<u32>,
+    /// Present if more history could have changed the answer.
+    pub ran_out: Option<Boundary>,
+}
+
+/// Where a first-parent line ends in the cache.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Boundary {
+    /// The oldest commit that is here.
+    pub commit: String,
+    /// How many were seen up to it.
+    pub depth: u32,
 }
 
 /// What a commit gives the set, as far as ids tell.
@@ -110,16 +119,17 @@ pub fn blame(
         (at, seen) = (parent, seen + 1);
     }
 
-    let ran_out_after = (ran_out && newest.is_none() && (!is_fault || since.is_some())).then_some(seen);
+    let matters = ran_out && newest.is_none() && (!is_fault || since.is_some());
+    let ran_out = matters.then(|| Boundary { commit: at.id().to_string(), depth: seen });
     let approximate = newest.is_none() && !is_root;
-    let Some(commit) = newest.or((!is_fault).then_some(at)) else { return Ok(Blame { culprit: None, ran_out_after }) };
+    let Some(commit) = newest.or((!is_fault).then_some(at)) else { return Ok(Blame { culprit: None, ran_out }) };
     let change = Change {
         earlier_commits: if met_since { earlier } else { 0 },
         approximate,
         tip: commits::describe(tip)?.change().commit.filter(|_| tip.id() != commit.id()),
         ..commits::describe(&commit)?.change()
     };
-    Ok(Blame { culprit: Some(Culprit { change, is_new }), ran_out_after })
+    Ok(Blame { culprit: Some(Culprit { change, is_new }), ran_out })
 }
 
 #[cfg(test)]
@@ -229,10 +239,10 @@ mod tests {
         let first = ids[0].to_string();
         std::fs::remove_file(repo.0.path().join("objects").join(&first[..2]).join(&first[2..])).unwrap();
         let repo = Repo(Repository::open(repo.0.path()).unwrap(), repo.1);
-        let Blame { culprit, ran_out_after } = repo.blame(ids[2], None);
+        let Blame { culprit, ran_out } = repo.blame(ids[2], None);
         let change = culprit.unwrap().change;
         assert_eq!(
-            (change.commit.unwrap().to_string(), change.approximate, ran_out_after),
+            (change.commit.unwrap().to_string(), change.approximate, ran_out.map(|it| it.depth)),
             (ids[1].to_string(), true, Some(2))
         );
     }

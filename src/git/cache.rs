@@ -40,9 +40,9 @@ pub struct Record {
     pub local: Option<PathBuf>,
     /// Whether the commits came with all their ancestors.
     pub has_history: bool,
-    /// The most commits that were asked for in order to find one to blame, whether or not they came.
+    /// The commits beyond which history was asked for in order to find one to blame, whether or not it came.
     #[serde(default)]
-    pub depth: u32,
+    pub deepened: Vec<String>,
     /// Whether the server has shown that it cannot leave files out, or cannot send them later.
     pub is_unfiltered: bool,
     /// Whether it may hold what is no longer wanted: earlier tips, or what an earlier build downloaded.

@@ -141,8 +141,8 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
             let since = since.and_then(|since| since.as_str().parse().ok());
             blame::blame(repository, &commits::by_sha(repository, commit.as_str())?, since, &recipe, limits)
         })?),
-        Request::Deepen { remote, commit, seen } => {
-            Reply::Deepened(fetch::deepen(&cache, (&remote, &mut memory.tokens), &commit, seen, limits)?)
+        Request::Deepen { remote, commit, boundary } => {
+            Reply::Deepened(fetch::deepen(&cache, (&remote, &mut memory.tokens), &commit, boundary, limits)?)
         }
         Request::Compare { commit, footprints } => Reply::Held(read(&cache, |repository, _| {
             Ok(footprint::hold(repository, commits::by_sha(repository, commit.as_str())?.tree_id(), &footprints)?)

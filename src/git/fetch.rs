@@ -12,7 +12,7 @@ use super::address::{Address, Server};
 use super::cache::{Cache, Copy, Record};
 use super::network::{Connection, Depth, Filter, Order, Outcome, Tokens};
 use super::refs::{BRANCHES, Followed, HEAD, Refs, TAGS, Tip};
-use super::{Fault, Remote, commits, one_line};
+use super::{Boundary, Fault, Remote, commits, one_line};
 use crate::api::SourceReason::{FetchFailed, TooLarge};
 use crate::api::{CommitId, GitRef, SourceError, is_commit_prefix};
 use crate::revision::{Limits, format_size};
@@ -26,6 +26,7 @@ const RECENT: u32 = 32;
 const NEAR: u32 = 100;
 /// How far back the commit to blame is looked for, and how much that may download.
 const FAR: u32 = 2000;
+const MAX_DEEPENED: usize = 64;
 const MAX_BLAME: u64 = 32 << 20;
 
 pub fn fetch(
@@ -62,25 +63,24 @@ pub fn fetch(
     }
 }
 
-/// Gets more of a commit's ancestors than the `seen` that are here. Returns whether it did; each depth is tried once.
+/// Gets more of a commit's ancestors than are here. Returns whether it did; each boundary is tried once.
 pub fn deepen(
     cache: &Cache,
     (remote, tokens): (&Remote, &mut Tokens),
     commit: &CommitId,
-    seen: u32,
+    boundary: Boundary,
     limits: &Limits,
 ) -> Result<bool, Fault> {
     let copy = cache.current();
     let (Some(mut record), Address::Server(server)) = (copy.record(), Address::parse(&remote.url)?) else {
         return Ok(false);
     };
-    let depth = [NEAR, FAR].into_iter().find(|depth| *depth > seen);
-    let Some(depth) = depth.filter(|depth| *depth > record.depth && server.url() == record.url) else {
-        return Ok(false);
-    };
-    // If this fails, or is killed, a deeper fetch would too.
-    copy.save(&Record { depth: FAR, ..record.clone() })?;
-    record.depth = depth;
+    let is_new = server.url() == record.url && !record.deepened.contains(&boundary.commit);
+    let Some(depth) = [NEAR, FAR].into_iter().find(|depth| is_new && *depth > boundary.depth) else { return Ok(false) };
+    // It is noted first, since the fetch may be killed for taking too long.
+    record.deepened.insert(0, boundary.commit);
+    record.deepened.truncate(MAX_DEEPENED);
+    copy.save(&record)?;
     let outcome = tokens.with(remote, &server, &cache.home(), |connection| {
         let mut fetch = Fetch { server: &server, connection, wanted: &[], limits, is_searching: false };
         fetch.ask(&copy, &mut record, &[commit.to_string()].into(), Depth::Commits(depth), MAX_BLAME)

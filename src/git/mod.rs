@@ -33,7 +33,7 @@ use std::time::Duration;
 
 pub use address::{is_ssh, repository_of};
 pub use backoff::{Attempt, Backoff};
-pub use blame::Blame;
+pub use blame::{Blame, Boundary};
 pub use checkout::Checkout;
 pub use child::{WORKER_COMMAND, serve};
 pub use credentials::Credentials;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Blame, CommitInfo, Footprint, Needs, Recipe, Remote, Signers};
+use super::{Blame, Boundary, CommitInfo, Footprint, Needs, Recipe, Remote, Signers};
 use crate::api::{CommitId, GitRef, SourceError, Validator};
 use crate::revision::{File, Files, Limits};
 
@@ -32,7 +32,7 @@ pub enum Request {
     Build { commit: CommitId, recipe: Recipe },
     Download { remote: Remote, commit: CommitId, recipe: Recipe },
     Blame { commit: CommitId, since: Option<CommitId>, recipe: Recipe },
-    Deepen { remote: Remote, commit: CommitId, seen: u32 },
+    Deepen { remote: Remote, commit: CommitId, boundary: Boundary },
     Compare { commit: CommitId, footprints: Vec<Footprint> },
     Validate { validators: Vec<Validator>, files: Encoded, schemas: Encoded, secret_paths: BTreeSet<String> },
 }

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::address::Address;
 use super::child::{WORKER_COMMAND, out_of_memory};
 use super::wire::{self, Announced, Encoded, Reply, Request, Settings};
-use super::{Blame, Built, CommitInfo, Footprint, Needs, Recipe, Remote, Signers};
+use super::{Blame, Boundary, Built, CommitInfo, Footprint, Needs, Recipe, Remote, Signers};
 use crate::api::SourceReason::{FetchFailed, TooLarge, ValidationFailed};
 use crate::api::{self, CommitId, GitRef, SourceError, Validator};
 use crate::revision::{File, Files, Limits, MAX_PATH, validate};
@@ -136,9 +136,14 @@ impl Worker {
         }
     }
 
-    /// Fetches more of the commit's ancestors than the `seen` that are here; returns whether any came.
-    pub async fn deepen(&mut self, remote: &Remote, commit: &CommitId, seen: u32) -> Result<bool, SourceError> {
-        let request = Request::Deepen { remote: remote.clone(), commit: commit.clone(), seen };
+    /// Fetches more of the commit's ancestors than are here; returns whether any came.
+    pub async fn deepen(
+        &mut self,
+        remote: &Remote,
+        commit: &CommitId,
+        boundary: Boundary,
+    ) -> Result<bool, SourceError> {
+        let request = Request::Deepen { remote: remote.clone(), commit: commit.clone(), boundary };
         let answer = timeout(remote.timeout.min(DEEPEN_TIMEOUT), self.call(&request)).await;
         Ok(matches!(answer.ok().transpose()?, Some((Reply::Deepened(true), _))))
     }

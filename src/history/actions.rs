@@ -75,8 +75,9 @@ pub fn answered(set: &ConfigMapSet) -> Option<RecordedAction> {
 /// The webhook knows the user and the controller the result, and either may come first.
 pub fn add(actions: &mut Vec<RecordedAction>, new: &RecordedAction) {
     let is_same = |old: &&mut RecordedAction| {
+        let is_answer = new.nonce.is_some() && (old.user.is_none() || new.user.is_none());
         (&old.action, &old.subject, &old.nonce) == (&new.action, &new.subject, &new.nonce)
-            && (new.nonce.is_some() || old.time == new.time)
+            && (is_answer || old.time == new.time)
     };
     match actions.iter_mut().find(is_same) {
         Some(old) if old.user.is_none() && new.user.is_some() => {

@@ -29,6 +29,7 @@ pub fn webhooks<'a>(
     namespace: &str,
     service: &str,
     ca: &[u8],
+    token: &str,
 ) -> Vec<Value> {
     let webhook = |name: &str, object_selector: Value| {
         json!({
@@ -66,19 +67,19 @@ pub fn webhooks<'a>(
         entry
     });
     let mut actions = webhook("actions", json!({}));
-    json_patch::merge(&mut actions, &on_actions());
+    json_patch::merge(&mut actions, &on_actions(token));
     let required = webhook("required", json!({"matchLabels": {keys::INJECT: "true"}}));
     [required].into_iter().chain(selected).chain([actions]).collect()
 }
 
 /// How the webhook that notes who steers a set differs from those for pods.
-fn on_actions() -> Value {
+fn on_actions(token: &str) -> Value {
     let request = format!("metadata.?annotations[?{}]", json!(keys::REQUEST));
     let changed = [&request, "spec.source.?git.?ref.?commit"]
         .map(|it| format!("object.{it}.orValue('') != oldObject.{it}.orValue('')"));
     json!({
         "name": "actions.sets.cmset.dev",
-        "clientConfig": {"service": {"path": "/actions"}},
+        "clientConfig": {"service": {"path": format!("/actions/{token}")}},
         "rules": [{"apiGroups": ["cmset.dev"], "apiVersions": ["v1alpha1"], "operations": ["UPDATE"], "resources": ["configmapsets"], "scope": "Namespaced"}],
         "matchConditions": [{"name": "holds-an-action", "expression": changed.join(" || ")}],
         // Going back must not depend on it.

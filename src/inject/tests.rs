@@ -253,7 +253,7 @@ fn a_thousand_sets_need_few_webhooks_and_plain_selectors_one_look_up() {
     for (more, clauses) in [(json!(null), 1), (exists, 1000)] {
         let selector = |index| json!({"matchLabels": {"app": format!("web-{index}")}, "matchExpressions": more});
         let sets: Vec<_> = (0..1000).map(|index| set("web", json!({"selector": selector(index)}))).collect();
-        let entries = webhooks(sets.iter(), "cmset-system", "cmset", &[0; 700]);
+        let entries = webhooks(sets.iter(), "cmset-system", "cmset", &[0; 700], "");
         let expressions: Vec<&str> =
             entries[1..].iter().map(|entry| entry["matchConditions"][0]["expression"].as_str().unwrap()).collect();
         let count = |words: &str| expressions.concat().matches(words).count();
@@ -265,7 +265,7 @@ fn a_thousand_sets_need_few_webhooks_and_plain_selectors_one_look_up() {
 #[test]
 fn a_huge_selector_takes_little_room_in_the_webhooks() {
     let huge = set("web", json!({"selector": {"matchLabels": {"k".repeat(200_000): "v"}}}));
-    let entries = webhooks([&huge].into_iter(), "cmset-system", "cmset", &[]);
+    let entries = webhooks([&huge].into_iter(), "cmset-system", "cmset", &[], "");
     let expression = entries[1]["matchConditions"][0]["expression"].as_str().unwrap();
     assert!(expression.len() < 200 && expression.contains("shop") && expression.contains(r#"["web"]"#));
 }

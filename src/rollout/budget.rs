@@ -17,7 +17,8 @@ pub struct Budget {
 impl Budget {
     pub fn new(seating: &Seating, health: Health) -> Self {
         let (mut pods, mut lost, mut down, mut warming, mut serving) = (0, 0, seating.leaving, 0, 0);
-        let mut is_changing = seating.leaving > 0;
+        let mut terminating = seating.seats.iter().filter(|seat| seat.role == Role::Terminating);
+        let mut is_changing = seating.leaving > 0 && terminating.any(|seat| !health.is_stuck_terminating(seat));
         for seat in seating.seats.iter().filter(|seat| seat.role != Role::Terminating && !seat.pod.of_job) {
             pods += 1;
             let awaits_restart = seat.pod.restarting || (seat.given.is_some() && !seat.is_loaded());

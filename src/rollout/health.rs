@@ -109,6 +109,11 @@ impl Health<'_> {
         standing == Standing::Warming || !self.clock.elapsed(patience, since)
     }
 
+    /// As by a finalizer, well past its grace period.
+    pub fn is_stuck_terminating(&self, seat: &Seat) -> bool {
+        seat.pod.deleted_at.is_some_and(|deleted_at| self.clock.elapsed(LANDING, deleted_at))
+    }
+
     /// Under RestartAppContainers, only a run that began after the swap has read the revision.
     fn has_read_it(&self, seat: &Seat, crash: &Crash) -> bool {
         let swapped_at = seat.answer().and_then(|report| report.swapped_at);

@@ -67,6 +67,8 @@ pub struct PodState {
     pub has_owner: bool,
     /// Being deleted; or evicted, gone, and not replaced yet.
     pub terminating: bool,
+    /// When its grace period ends.
+    pub deleted_at: Option<Timestamp>,
     /// It has a node, so its reloader may have run.
     pub scheduled: bool,
     /// The kubelet says that its reloader has run.

@@ -19,7 +19,9 @@ pub fn commits(input: &Input, status: &ConfigMapSetStatus) -> Vec<Refusal> {
             _ => return before.cloned(),
         };
         let culprit = error.culprit.as_ref()?;
-        let first = before.and_then(|before| before.first_commit.as_ref()).or(culprit.change.commit.as_ref());
+        // After a force push that leaves one change, the earlier refusal is no longer on the branch.
+        let earlier = before.filter(|_| culprit.change.earlier_commits > 0);
+        let first = earlier.and_then(|before| before.first_commit.as_ref()).or(culprit.change.commit.as_ref());
         Some(Refusal {
             version: version.cloned(),
             change: culprit.change.clone(),

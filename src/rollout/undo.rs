@@ -39,7 +39,9 @@ fn since_last_good(status: &ConfigMapSetStatus, settings: &str) -> Option<Undo> 
         Some(&status.history[..=good]).filter(|it| good > 0 && it.iter().all(|it| it.settings == settings))?;
     // Commits on top of a rejected one fail for its sake, and are kept.
     let rejected = entries.iter().take_while(|entry| entry.outcome == Outcome::Rejected).count().min(good);
-    let blamed = rejected.saturating_sub(1);
+    // If a revert among them has not helped, the first was not the only bad one.
+    let was_tried = entries[..rejected].iter().any(|entry| entry.change.subject.starts_with("Revert "));
+    let blamed = if was_tried { 0 } else { rejected.saturating_sub(1) };
     let is_alone = blamed + 1 == good && entries[blamed].change.remark().is_none();
     Some(Undo {
         commit: entries[blamed].change.commit.clone()?,

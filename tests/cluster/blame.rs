@@ -51,6 +51,12 @@ fn refused_commit_is_named_from_before_the_first_fetch_and_in_a_push_of_several(
     scene.apply_set(set("web", json!({"validate": [{"files": "*.json"}]})));
     assert_eq!(scene.status("web")["history"][0]["commit"], first);
 
+    let branch = scene.repo.git(&["commit-tree", "-m", "Elsewhere", &format!("{first}^{{tree}}")]);
+    let unrelated = scene.repo.git(&["commit-tree", "-m", "Unrelated", "-p", &branch, "HEAD^{tree}"]);
+    scene.repo.git(&["push", "origin", &format!("{unrelated}:refs/heads/next")]);
+    scene.apply_set(set("next", json!({"source": {"git": {"ref": {"branch": "next"}, "path": "web"}}})));
+    assert_eq!(scene.status("next")["history"][0]["commit"], branch);
+
     scene.repo.commit("web/b.json", "2");
     let bad = scene.repo.commit("web/a.json", "{");
     let tip = scene.repo.push("other", "unrelated");

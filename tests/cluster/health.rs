@@ -187,3 +187,33 @@ fn manual_step_holds_while_commits_arrive_and_pods_start() {
 
     scene.serves("web", LIVE, &[("one", 1), ("three", 1)]);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn review_that_is_not_the_api_servers_gets_no_signature_and_marks_no_set() {
+    let scene = Scene::new();
+    scene.offer_web(json!({}));
+    let post = |path: &str, object: Value, old: Value| {
+        let (kind, resource) =
+            (json!({"group": "", "version": "", "kind": ""}), json!({"group": "", "version": "", "resource": ""}));
+        let request = json!({"uid": "1", "kind": kind, "resource": resource, "name": "web", "namespace": scene.namespace,
+            "operation": "UPDATE", "userInfo": {"username": "ada"}, "object": object, "oldObject": old});
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let url = format!("https://{}:9443{path}", controller::leader().ip());
+        let flags = ["--silent", "--insecure", "--noproxy", "*", "--max-time", "30", "--json", "@-", &url];
+        Command::new("curl").args(flags).input(&review.to_string()).succeed()
+    };
+    let before = scene.objects("ConfigMapSet").get("web");
+    let pinned = with(before.clone(), json!({"spec": {"source": {"git": {"ref": {"commit": "abcdef0"}}}}}));
+    let webhooks = api::objects("", "MutatingWebhookConfiguration").get("cmset")["webhooks"].take();
+    let path = text(&items(&webhooks).last().unwrap()["clientConfig"]["service"]["path"]);
+    assert!(post(&path, pinned.clone(), before.clone()).contains("patch"));
+    let answer = post("/actions/00", pinned, before);
+    assert!(answer.contains(r#""allowed":true"#) && !answer.contains("patch"), "{answer}");
+
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "0", "controller": true});
+    let metadata = json!({"apiVersion": "v1", "metadata": {"ownerReferences": [owner]}});
+    let pod = with(object("Pod", "web", template("web", json!({"containers": [{"name": "other"}]}))), metadata);
+    assert_mentions(&post("/inject", pod, Value::Null), &[r#""allowed":false"#]);
+    throughout(3, || assert_eq!(scene.condition("web", "Ready")["status"], "True"));
+}

@@ -218,3 +218,12 @@ fn a_commit_whose_lines_have_changed_again_is_undone_only_with_those() {
     revert(&scene, &["--commit", &format!("{good}..{later}")]).success();
     assert_eq!(files(&scene, &["web/a", "web/b"]), ["1", "kept"]);
 }
+
+#[test]
+fn a_commit_that_only_tightened_a_schema_is_undone() {
+    let scene = validated_clone_of("path: web", "{files: '*.json', schema: schema.json}");
+    scene.commit(&[("web/a.json", "1"), ("schema.json", "{}")]);
+    let bad = scene.commit(&[("schema.json", r#"{"type": "string"}"#)]);
+    revert(&scene, &["--commit", &bad]).success();
+    assert_eq!(files(&scene, &["web/a.json", "schema.json"]), ["1", "{}"]);
+}

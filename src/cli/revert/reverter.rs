@@ -24,17 +24,24 @@ pub struct Made {
 pub struct Reverter<'a> {
     checkout: Checkout,
     selection: Selection,
+    /// Those that are restored with the files.
+    schemas: Vec<String>,
     limits: Limits,
     worker: Worker,
     set: &'a ConfigMapSet,
     name: &'a str,
 }
 
+/// As git spells it; the root is empty.
+fn tidy(path: &str) -> String {
+    path.split('/').filter(|it| !matches!(*it, "" | ".")).collect::<Vec<_>>().join("/")
+}
+
 impl<'a> Reverter<'a> {
     /// `scratch` is an empty folder for the validators' process.
     pub fn new(checkout: Checkout, set: &'a ConfigMapSet, limits: Limits, scratch: &Path) -> Self {
         let (name, worker) = (set.metadata.name.as_deref().unwrap_or_default(), Worker::new(scratch.into(), limits));
-        Self { checkout, selection: Selection::of(&set.spec.source), limits, worker, set, name }
+        Self { checkout, selection: Selection::of(&set.spec.source), schemas: Vec::new(), limits, worker, set, name }
     }
 
     /// A set that selects a submodule or an LFS file has had its content.
@@ -67,10 +74,9 @@ impl<'a> Reverter<'a> {
         self.worker.validate(&validators, &built.files, &built.schemas, &BTreeSet::new()).await
     }
 
-    /// `path` and the overlays, as git spells them; the root is empty.
+    /// `path` and the overlays.
     fn folders(&self) -> impl Iterator<Item = String> {
-        let tidy = |path: &String| path.split('/').filter(|it| !matches!(*it, "" | ".")).collect::<Vec<_>>().join("/");
-        std::iter::once(&self.selection.path).chain(&self.selection.overlays).map(tidy)
+        std::iter::once(&self.selection.path).chain(&self.selection.overlays).map(|path| tidy(path))
     }
 
     pub async fn default_destination(&mut self, head: &str) -> anyhow::Result<String> {
@@ -126,8 +132,11 @@ impl<'a> Reverter<'a> {
     pub async fn commit(&mut self, head: &str, to: &str, last: Option<&str>, must_sign: bool) -> anyhow::Result<Made> {
         let name = self.name;
         let wanted = self.digest(to).with_context(|| format!("commit {to:.7} gives {name} no revision"))?;
-        let present = self.digest(head).ok();
-        ensure!(present.as_ref() != Some(&wanted), "nothing to revert: {name} has the files of {to:.7}");
+        let has_them = self.digest(head).ok().as_ref() == Some(&wanted);
+        // A commit may be refused for what it did to a schema.
+        let schemas = self.set.spec.validate.iter().filter_map(|validator| validator.schema.as_ref());
+        self.schemas = schemas.filter(|_| last.is_some()).map(|path| tidy(path)).collect();
+        ensure!(!has_them || !self.schemas.is_empty(), "nothing to revert: {name} has the files of {to:.7}");
         let has_changed_since = match last {
             Some(last) => !self.changes(head, last).await?.is_empty(),
             None => false,
@@ -208,7 +217,10 @@ impl<'a> Reverter<'a> {
         let mut entries = Vec::new();
         for [change, path] in fields.as_chunks().0 {
             let (change, name) = (String::from_utf8_lossy(change), String::from_utf8_lossy(path));
-            if let ([_, mode, _, blob, _], true) = (&change.split(' ').collect::<Vec<_>>()[..], belongs(&name)) {
+            if let ([_, mode, _, blob, _], true) = (
+                &change.split(' ').collect::<Vec<_>>()[..],
+                belongs(&name) || self.schemas.iter().any(|it| *it == name),
+            ) {
                 entries.extend([format!("{mode} {blob}\t").as_bytes(), path, b"\0"].concat());
             }
         }

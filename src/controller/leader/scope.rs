@@ -16,7 +16,7 @@ use super::{RETRY, Term};
 use crate::api::ConfigMapSet;
 use crate::controller::cache::Key;
 use crate::controller::signals::Topic;
-use crate::controller::{NAME, STREAM_PORT};
+use crate::controller::{NAME, STREAM_PORT, actions};
 use crate::inject::{TRUST, TRUST_ADDRESS_KEY, TRUST_CA_KEY, webhooks};
 use crate::rollout;
 use crate::store::{InTime, has_code, in_words};
@@ -121,7 +121,8 @@ async fn scope_webhooks(term: &Term, sets: &[Arc<ConfigMapSet>], ca: &[u8]) -> R
     let Some(current) = context.webhooks.get(&Key::new("", NAME)) else {
         return Err(format!("MutatingWebhookConfiguration {NAME:?} is missing; install the chart again"));
     };
-    let wanted = json!(webhooks(sets.iter().map(Arc::as_ref), &context.settings.namespace, NAME, ca));
+    let wanted =
+        json!(webhooks(sets.iter().map(Arc::as_ref), &context.settings.namespace, NAME, ca, &actions::token(context)));
     let typed: Vec<MutatingWebhook> = serde_json::from_value(wanted.clone()).map_err(|error| error.to_string())?;
     if current.webhooks.as_deref().is_some_and(|current| is_equivalent(current, typed)) || !term.is_current() {
         return Ok(());

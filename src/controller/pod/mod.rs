@@ -35,6 +35,7 @@ pub struct PodInfo {
     /// In words; empty unless it is injected.
     pub workload: Box<str>,
     pub terminating: bool,
+    deleted_at: Option<Timestamp>,
     pub finished: bool,
     pub containers_ready: bool,
     pub record: Record,
@@ -128,6 +129,7 @@ impl From<Pod> for PodInfo {
                 .filter(|_| !is_true(&status, "Initialized"))
                 .and_then(|reloader| failed_start(reloader).map(Box::new)),
             terminating: pod.metadata.deletion_timestamp.is_some(),
+            deleted_at: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             record: pod
                 .annotations()
@@ -257,6 +259,7 @@ impl PodInfo {
             bound_to_folder: self.shape.is_bound_to_folder(name, set.spec.load.strategy, self.record.skipped.is_none()),
             has_owner: self.owner.is_some(),
             terminating: self.terminating,
+            deleted_at: self.deleted_at,
             node_lost: self.marked_lost && connected_at.is_none(),
             outdated: self.shape.misfit(name, &set.spec).or_else(|| self.record.skipped.clone()),
             unready_since: self.unready_since,

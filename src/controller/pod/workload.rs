@@ -4,14 +4,11 @@ use kube::api::ObjectMeta;
 
 use crate::rollout::clip;
 
-/// The same for every pod of a workload, and for every ReplicaSet of a Deployment.
+/// The same for every pod of a workload, and for every ReplicaSet of a Deployment; empty for a pod that has none.
 pub fn workload(pod: &ObjectMeta) -> String {
     let hash = pod.labels.as_ref().and_then(|labels| labels.get("pod-template-hash")).map(|hash| format!("-{hash}"));
     let Some(owner) = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) else {
-        return clip(
-            &format!("pod {}", pod.name.as_ref().or(pod.generate_name.as_ref()).map_or("", String::as_str)),
-            300,
-        );
+        return String::new();
     };
     let deployment = hash.and_then(|hash| owner.name.strip_suffix(&hash));
     let (kind, name) = deployment.map_or((owner.kind.as_str(), owner.name.as_str()), |name| ("Deployment", name));
@@ -32,6 +29,6 @@ mod tests {
         };
         assert_eq!(of("ReplicaSet", "web-5d4", json!({"pod-template-hash": "5d4"})), "the pods of Deployment web");
         assert_eq!(of("StatefulSet", "db", json!({})), "the pods of StatefulSet db");
-        assert_eq!(workload(&from_value(json!({"name": "probe"})).unwrap()), "pod probe");
+        assert_eq!(workload(&from_value(json!({"name": "probe"})).unwrap()), "");
     }
 }

@@ -187,6 +187,7 @@ impl History {
             (35, _) if world.sources.main.as_ref().is_some_and(Result::is_ok) => world.make_again(),
             (36, _) => world.request(json!({"action": "rollback"})),
             (37, _) => (0..4).for_each(|_| self.go_on()),
+            (38, Some(pod)) => (pod.seen.terminating, pod.seen.deleted_at) = (true, Some(now)),
             _ => {}
         }
     }
@@ -220,7 +221,9 @@ impl History {
     /// Once faults stop, and with no new commit, every pod reaches what it should have.
     fn calm(&mut self) {
         let world = &mut self.world;
-        world.pods.retain(|pod| !pod.seen.node_lost && !pod.seen.of_job && !pod.completed);
+        world
+            .pods
+            .retain(|pod| !pod.seen.node_lost && !pod.seen.of_job && !pod.completed && pod.seen.deleted_at.is_none());
         for pod in &mut world.pods {
             (pod.cut_off, pod.sick, pod.held_up, pod.image_is_missing) = (false, false, false, false);
         }

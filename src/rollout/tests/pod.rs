@@ -67,6 +67,7 @@ impl Pod {
             bound_to_folder: false,
             has_owner: true,
             terminating: false,
+            deleted_at: None,
             scheduled: true,
             started: false,
             node_lost: false,

@@ -29,7 +29,11 @@ fn way_back(world: &World, pod: &Pod, version: &VersionStatus) -> Option<Revisio
 /// No pod that can be reached is on a rejected revision, but for the last Ready one, if going back restarts it.
 pub fn has_gone_back(world: &World) -> Result<(), String> {
     let strategy = world.set.spec.load.strategy;
-    let ready = world.pods.iter().filter(|pod| pod.seen.ready_since.is_some() && !pod.seen.of_job).count();
+    let ready = world
+        .pods
+        .iter()
+        .filter(|pod| pod.seen.ready_since.is_some() && !pod.seen.of_job && !pod.seen.terminating)
+        .count();
     let is_spared = ready <= 1 && (strategy.restarts_in_place() || strategy == Strategy::RecreatePod);
     let is_left = |pod: &&Pod| version(world, pod).and_then(|version| way_back(world, pod, &version)).is_some();
     match world.pods.iter().filter(can_be_moved).find(is_left) {
@@ -49,6 +53,10 @@ pub fn collects(world: &World) -> Result<(), String> {
 pub fn is_settled(world: &World) -> Result<(), String> {
     has_gone_back(world)?;
     let all = || [world].into_iter().chain(world.twin.as_deref());
+    let is_waiting = |pod: &Pod| pod.holds().is_none() && pod.seen.pin.is_none();
+    if world.status().stable_revision.is_some() && world.pods.iter().any(is_waiting) {
+        return Err("start: a pod gets no revision".into());
+    }
     let is_bad = |pod: &Pod| pod.holds().is_none_or(|held| content(&held.revision) >= CRASHES);
     if all().any(|set| set.pods.iter().any(is_bad)) {
         return Ok(());

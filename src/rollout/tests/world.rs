@@ -238,7 +238,8 @@ impl World {
     pub fn pass(&mut self, millis: i64) {
         self.now += SignedDuration::from_millis(millis);
         for index in 0..self.pods.len() {
-            if self.pods[index].seen.terminating {
+            // One with a time of deletion is held by a finalizer.
+            if self.pods[index].seen.terminating && self.pods[index].seen.deleted_at.is_none() {
                 let Pod { seen: old, image_is_missing, .. } = self.pods[index].clone();
                 let new = self.add_pod();
                 (new.seen.labels, new.seen.pin, new.seen.of_job) = (old.labels, old.pin, old.of_job);

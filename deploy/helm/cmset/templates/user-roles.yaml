@@ -23,7 +23,7 @@ rules:
   - apiGroups: [cmset.dev]
     resources: [configmapsets, configrepositories]
     verbs: [create, update, patch, delete, deletecollection]
-{{- with .Values.leaseReaders }}
+{{- with ternary .Values.leaseReaders (list "system:authenticated") (hasKey .Values "leaseReaders") }}
 ---
 # `cmset status` and the dashboard tell from the Lease whether the controller runs.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -24,7 +24,7 @@ use super::{RETRY, Term};
 use crate::api::{CommitId, ConfigRepository, GitRef, SourceError};
 use crate::controller::cache::Key;
 use crate::controller::signals::{Listener, Topic};
-use crate::git::{Attempt, Footprint, Needs, Recipe, Remote, Signers, Worker};
+use crate::git::{Attempt, Boundary, Footprint, Needs, Recipe, Remote, Signers, Worker};
 
 /// The pause after each fetch, which turns a burst of push hooks into a few fetches.
 const BREATHER: Duration = Duration::from_millis(250);
@@ -87,18 +87,18 @@ impl Repository {
         outcome
     }
 
-    /// Gets more of the commit's history than the `seen` commits; returns whether any came.
+    /// Gets more of the commit's history; returns whether any came.
     pub async fn deepen(
         &self,
         (term, namespace): (&Term, &str),
         worker: &mut Worker,
         commit: &CommitId,
-        seen: u32,
+        boundary: Boundary,
     ) -> bool {
         let access = self.access();
         let Some(remote) = access.as_ref().and_then(|access| access.remote.as_ref().ok()) else { return false };
         let mut has_come = false;
-        let fetch = async { worker.deepen(remote, commit, seen).await.map(|answer| has_come = answer) };
+        let fetch = async { worker.deepen(remote, commit, boundary).await.map(|answer| has_come = answer) };
         if let Err(error) = term.hosts.visit(namespace, remote, &Attempt::new(remote, None, false), fetch).await {
             tracing::warn!(%error, "cannot fetch the history before commit {commit}");
         }

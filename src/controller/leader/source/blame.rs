@@ -3,7 +3,7 @@
 use crate::api::{Change, CommitId, ConfigMapSet, Culprit, SourceError, SourceReason, VersionStatus};
 use crate::controller::leader::Term;
 use crate::controller::leader::repository::Repository;
-use crate::git::{Blame, Recipe, Worker};
+use crate::git::{Blame, Boundary, Recipe, Worker};
 use crate::revision::Selection;
 use crate::rollout::settings;
 
@@ -70,11 +70,11 @@ impl Tip<'_> {
         worker.blame(self.commit, self.known?.commit.as_ref(), recipe).await.ok()
     }
 
-    /// After how many commits the history ran out, if that matters. Files that are the target's have their name already.
-    fn lacks(&self, set: &ConfigMapSet, blame: &Blame) -> Option<u32> {
+    /// Where the history ran out, if that matters. Files that are the target's have their name already.
+    fn lacks(&self, set: &ConfigMapSet, blame: &Blame) -> Option<Boundary> {
         let same_settings = self.known?.change.as_ref().is_some_and(|entry| entry.settings == settings(set));
         let is_named = same_settings && blame.culprit.as_ref().is_some_and(|culprit| !culprit.is_new);
-        blame.ran_out_after.filter(|_| !is_named)
+        blame.ran_out.clone().filter(|_| !is_named)
     }
 
     async fn search(
@@ -87,7 +87,7 @@ impl Tip<'_> {
         loop {
             let blame = self.ask(worker, recipe).await?;
             match self.lacks(set, &blame) {
-                Some(seen) if self.repository.deepen((term, namespace), worker, self.commit, seen).await => {}
+                Some(end) if self.repository.deepen((term, namespace), worker, self.commit, end.clone()).await => {}
                 _ => return blame.culprit,
             }
         }

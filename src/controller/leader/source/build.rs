@@ -80,6 +80,8 @@ pub async fn build(
     let mut made = make(term, set, origin, stored).await;
     if let (Err(failure), Origin::Commit(tip)) = (&mut made, origin) {
         tip.accuse(term, set, &mut failure.error).await;
+        // A full quota may pass, and no commit is the cause of it.
+        failure.error.culprit.iter_mut().for_each(|culprit| culprit.is_new &= failure.retry_after.is_none());
     }
     made
 }

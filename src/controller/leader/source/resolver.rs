@@ -100,7 +100,7 @@ impl<'a> Resolver<'a> {
         for revision in fallbacks.flatten().collect::<Vec<_>>() {
             let entry =
                 status.history.iter().find(|entry| entry.revision == *revision && entry.settings == settings(set));
-            if let Some(commit) = entry.and_then(|entry| entry.change.commit.as_ref())
+            if let Some(commit) = entry.and_then(|entry| entry.change.tip.as_ref().or(entry.change.commit.as_ref()))
                 && !self.stored.is_intact(revision).await
             {
                 lost.push(Want::Lost(pinned(set, &git.reference, Some(commit.as_str()))));
