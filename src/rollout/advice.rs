@@ -41,7 +41,7 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
     });
     let revert = undo(set).filter(|undo| undo.is_blamed && can_push_undo(set)).map(|undo| {
         let purpose =
-            if undo.after.is_some() { "in a clone, to undo these commits" } else { "in a clone, to undo the commit" };
+            if !undo.is_alone { "in a clone, to undo these commits" } else { "in a clone, to undo the commit" };
         (purpose, format!("{} --commit {undo} --push", cmset("revert")))
     });
     let cure_in_git = resume.clone().or(revert);

@@ -62,13 +62,12 @@ impl Room {
 
 /// Whether the pod has a revision that has not passed its trial, or has not yet come back from one.
 pub fn is_off_stable(seat: &Seat, ledger: &Ledger) -> bool {
-    let (Some(given), Some(stable)) = (seat.given, seat.home.and_then(|home| ledger.baseline(home))) else {
-        return false;
-    };
+    let Some(given) = seat.given else { return false };
+    let stable = seat.home.and_then(|home| ledger.baseline(home));
     let known_good = seat.pod.report.as_ref().and_then(|report| report.last_known_good.as_ref());
     let has_unproved =
-        seat.active().is_some_and(|active| ![Some(stable), Some(&given.revision), known_good].contains(&Some(active)));
-    has_unproved || (given.revision != *stable && !given.known_good)
+        seat.active().is_some_and(|active| ![stable, Some(&given.revision), known_good].contains(&Some(active)));
+    has_unproved || (Some(&given.revision) != stable && !given.known_good)
 }
 
 /// A pod that keeps its revision among others that do not would hold its place for ever, and is left out.

@@ -194,6 +194,8 @@ impl Health<'_> {
         match (self.clock.elapsed(deadline, reachable), error) {
             (false, _) => Verdict::Pending,
             (true, Some(error)) => blame(format!("it did not load the revision within {deadline}: {error}")),
+            // Nothing has read the files yet, as while a large image is pulled.
+            (true, None) if given.first && is_in_place && seat.pod.running_since.is_none() => Verdict::Excused,
             (true, None) => blame(format!("it was not Ready on the revision within {deadline}")),
         }
     }

@@ -46,4 +46,4 @@ pub use retention::{Mark, marks, restore, retained};
 pub use shares::rounded_up;
 pub use spare::can_spare;
 pub use text::clip;
-pub use undo::{Undo, undo};
+pub use undo::undo;

@@ -6,8 +6,9 @@ use crate::api::{CommitId, ConfigMapSet, ConfigMapSetStatus, Outcome};
 #[derive(Debug, PartialEq)]
 pub struct Undo {
     pub commit: CommitId,
-    /// The last good commit, if more than one change may lie between that and this one.
-    pub after: Option<CommitId>,
+    pub last_good: CommitId,
+    /// Whether the commit is the only change since that.
+    pub is_alone: bool,
     /// Whether it was refused or rejected, or pods are failing on it.
     pub is_blamed: bool,
 }
@@ -15,8 +16,8 @@ pub struct Undo {
 /// As `cmset revert --commit` takes it.
 impl std::fmt::Display for Undo {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let after = self.after.as_ref().map(|after| format!("{}..", after.short()));
-        write!(out, "{}{}", after.unwrap_or_default(), self.commit.short())
+        let after = if self.is_alone { String::new() } else { format!("{}..", self.last_good.short()) };
+        write!(out, "{after}{}", self.commit.short())
     }
 }
 
@@ -24,9 +25,9 @@ impl std::fmt::Display for Undo {
 pub fn undo(set: &ConfigMapSet) -> Option<Undo> {
     let status = set.status.as_ref()?;
     if let Some(refusal) = status.refusal() {
-        let (commit, good) = refusal.first_commit.clone().zip(status.commit.clone())?;
+        let (commit, last_good) = refusal.first_commit.clone().zip(status.commit.clone())?;
         let is_alone = refusal.change.commit.as_ref() == Some(&commit) && refusal.change.remark().is_none();
-        return Some(Undo { commit, after: (!is_alone).then_some(good), is_blamed: true });
+        return Some(Undo { commit, last_good, is_alone, is_blamed: true });
     }
     since_last_good(status, &settings(set))
 }
@@ -45,7 +46,8 @@ fn since_last_good(status: &ConfigMapSetStatus, settings: &str) -> Option<Undo> 
     let is_alone = blamed + 1 == good && entries[blamed].change.remark().is_none();
     Some(Undo {
         commit: entries[blamed].change.commit.clone()?,
-        after: entries[good].change.commit.clone().filter(|_| !is_alone),
+        last_good: entries[good].change.commit.clone()?,
+        is_alone,
         is_blamed: rejected > 0 || status.progress.failing_since.is_some(),
     })
 }

@@ -162,12 +162,13 @@ fn wait_tells_each_end_by_its_exit_code_and_revert_undoes_a_bad_commit() {
     }
 
     ends(&scene.repo.greet("crash"), 4, "exited with code 3");
-    scene.repo.push("web/later", "also undone");
+    scene.repo.push("web/later", "kept");
     scene.repo.git(&["branch", "--set-upstream-to=origin/main"]);
     let reverted = json_of(&mut in_clone(&scene, &["revert", "web", "--push"]));
     assert_eq!(reverted["to"], good);
     ends(&text(&reverted["commit"]), 0, "is on all its pods");
     scene.assert_serves("web", LIVE, &[("two", 1)]);
+    scene.assert_serves("web", "/etc/web/later", &[("kept", 1)]);
 
     // Undoing a revert must not bring back what was rejected.
     let rejected = scene.repo.greet("crash");

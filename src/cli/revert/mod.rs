@@ -19,7 +19,7 @@ use super::terminal::warn;
 use crate::api::{ConfigMapSet, ConfigRepository};
 use crate::git::Checkout;
 use crate::revision::Limits;
-use crate::rollout::{Undo, undo};
+use crate::rollout::undo;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,7 +76,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             ensure!(known, "{name} is at commit {}, which HEAD lacks; switch to its branch and pull", deployed.short());
         }
         let blamed = undo(&set).filter(|undo| undo.is_blamed && args.to.is_none());
-        let range = args.commit.clone().or(blamed.as_ref().map(Undo::to_string));
+        let range =
+            args.commit.clone().or(blamed.map(|undo| format!("{}..{}", undo.last_good.short(), undo.commit.short())));
         let (to, undone) = match (&range, &args.to) {
             (Some(range), _) => {
                 let (to, last) = range

@@ -69,6 +69,8 @@ pub struct PodInfo {
     /// Only for an injected pod.
     containers: BTreeMap<String, Container>,
     init_containers: Vec<String>,
+    /// The plain init container that runs now, and since when.
+    running_init: Option<Box<(String, Timestamp)>>,
     /// The failures of plain init containers, by name.
     init_failures: BTreeMap<String, Crash>,
 }
@@ -148,6 +150,11 @@ impl From<Pod> for PodInfo {
             awaits_reloader: reloader.is_some_and(|reloader| !reloader.ready && last_end(reloader).is_some())
                 && status.container_statuses.iter().flatten().all(|container| container.ready),
             init_containers: inits.filter(|name| containers.contains_key(*name)).cloned().collect(),
+            running_init: status.init_container_statuses.iter().flatten().find_map(|init| {
+                let since = init.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0;
+                (shape.is_injected() && !containers.contains_key(&init.name))
+                    .then(|| Box::new((init.name.clone(), since)))
+            }),
             labels: pod.metadata.labels.unwrap_or_default().into(),
             created,
             containers_ready,
@@ -244,6 +251,7 @@ impl PodInfo {
         let crashes = crashes.chain(mounting.iter().filter_map(|name| self.init_failures.get(*name)));
         // Without a readiness probe, a pod can stay Ready through a restart.
         let started = containers().filter_map(|(_, container)| container.running_since).max();
+        let running_init = self.running_init.as_deref().filter(|(name, _)| mounting.contains(name.as_str()));
         let restart_is_due =
             account.and_then(|account| account.restart_for).is_some_and(|swap| self.record.is_due(name, swap));
         let is_coming_back = containers().any(|(name, container)| {
@@ -263,7 +271,7 @@ impl PodInfo {
             node_lost: self.marked_lost && connected_at.is_none(),
             outdated: self.shape.misfit(name, &set.spec).or_else(|| self.record.skipped.clone()),
             unready_since: self.unready_since,
-            running_since: started,
+            running_since: started.or(running_init.map(|(_, since)| *since)),
             excused: self.excused,
             other_sets: self.shape.sets().filter(|other| *other != name).map(str::to_owned).collect(),
             started: self.containers.get(RELOADER).is_some_and(|reloader| !reloader.run.is_empty()),

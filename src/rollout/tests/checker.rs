@@ -117,7 +117,11 @@ fn check_budget(world: &World, plan: &Plan) {
             warming += usize::from(!warm);
         } else if !(crashed_on_it && plan.status.rejection(&held.revision).is_some()) {
             taken += 1;
-            going_back += usize::from(plan.assignments.get(&pod.seen.name).is_none_or(|new| new.known_good));
+            going_back += usize::from(
+                plan.assignments
+                    .get(&pod.seen.name)
+                    .is_none_or(|new| new.known_good || pod.own.last_known_good.as_ref() == Some(&new.revision)),
+            );
             taken_warm += usize::from(warm && world.now >= later(since, 6) + spec.rollout.min_ready.0);
         }
     }
@@ -184,7 +188,10 @@ fn check_step(world: &World, plan: &Plan, version: &VersionStatus) {
     };
     // With no stable revision a new pod may have nothing else to start on.
     let has_choice = |pod: &Pod| pod.own.active.is_some() || plan.status.stable_revision.is_some();
-    if !on_target().any(|pod| new_revision(plan, pod).is_some() && has_choice(pod)) {
+    // One that goes back to its own last known good takes no step, even if that is the target.
+    let goes_back =
+        |pod: &Pod| plan.status.stable_revision.is_none() && pod.own.last_known_good.as_ref() == Some(target);
+    if !on_target().any(|pod| new_revision(plan, pod).is_some() && has_choice(pod) && !goes_back(pod)) {
         return;
     }
     let pods = members().count();
@@ -252,7 +259,10 @@ fn check_unready_canaries(world: &World, plan: &Plan) {
     if let ([pod], Some(began), true) = (&holders[..], status.progress.started_at, world.set.spec.versions.is_empty()) {
         let held = pod.holds().unwrap();
         let is_judged = is_member(pod) && pod.seen.connected && held.was_healthy && !held.first && held.at >= began;
-        let is_stuck = pod.seen.unready_since.is_some_and(|since| later(since.max(held.at), 15) < world.now);
+        let is_stuck = pod
+            .seen
+            .unready_since
+            .is_some_and(|since| later(since.max(held.at).max(pod.seen.connected_at.unwrap_or(since)), 15) < world.now);
         let decides = world.set.spec.rollout.failure_threshold != Amount::Count(2) && !pod.seen.excused;
         let is_called = world.set.spec.load.strategy == Strategy::Http && new_revision(plan, pod).is_none();
         assert!(!(is_judged && is_stuck && decides && is_called), "kept: {} stays unready on {target}", pod.seen.name);

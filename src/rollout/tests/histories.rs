@@ -18,7 +18,7 @@ use crate::rollout::{Input, Plan, PodState, plan};
 
 const HISTORIES: u64 = 2000;
 /// Later seeds that once found a fault.
-const KNOWN: [u64; 9] = [3402, 4965, 5958, 8252, 8483, 12224, 13055, 13110, 13869];
+const KNOWN: [u64; 12] = [2141, 3235, 5212, 5883, 6033, 7645, 8280, 9244, 10704, 12546, 14379, 17710];
 const EVENTS: usize = 16;
 
 struct History {
@@ -228,6 +228,8 @@ impl History {
             (pod.cut_off, pod.sick, pod.held_up, pod.image_is_missing) = (false, false, false, false);
         }
         world.edit(json!({"rollout": {"paused": false}}));
+        // Bad files that have just arrived show what they are.
+        (0..2).for_each(|_| self.advance(5000));
         self.until(progress::is_settled);
     }
 
@@ -382,37 +384,18 @@ fn every_rule_holds_through_thousands_of_histories() {
         return History::play(seed.parse().unwrap(), plan, true);
     }
     let histories = std::env::var("CMSET_HISTORIES").map_or(HISTORIES, |count| count.parse().unwrap());
-    if std::env::var("CMSET_TALLY").is_ok() {
-        let mut tally = BTreeMap::<String, Vec<u64>>::new();
-        std::panic::set_hook(Box::new(|_| {}));
-        for seed in std::env::var("CMSET_TALLY").unwrap().parse().unwrap()..histories {
-            if let Some(text) = failure(seed, plan) {
-                tally
-                    .entry(
-                        text.replace("assertion `left == right` failed", "")
-                            .chars()
-                            .filter(|c| !c.is_ascii_digit())
-                            .take(22)
-                            .collect(),
-                    )
-                    .or_default()
-                    .push(seed);
-            }
-        }
-        tally
-            .iter()
-            .for_each(|(rule, seeds)| println!("TALLY {rule} {} {:?}", seeds.len(), &seeds[..seeds.len().min(5)]));
-        return;
-    }
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let failed: Vec<_> = std::thread::scope(|scope| {
-        let half = |first| {
-            scope.spawn(move || {
-                (first..histories).step_by(2).filter(|&seed| failure(seed, plan).is_some()).take(5).collect::<Vec<_>>()
-            })
+        let share = |first| {
+            let failures = (first..histories)
+                .step_by(threads)
+                .filter_map(|seed| Some(format!("{seed}: {:.80}", failure(seed, plan)?)));
+            scope.spawn(|| failures.take(20).collect::<Vec<_>>())
         };
-        [half(0), half(1)].into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        let shares: Vec<_> = (0..threads as u64).map(share).collect();
+        shares.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
-    assert!(failed.is_empty(), "replay each of {failed:?} with CMSET_SEED");
+    assert!(failed.is_empty(), "replay each of these with CMSET_SEED: {failed:#?}");
 }
 
 #[test]
@@ -478,4 +461,28 @@ fn the_checker_catches_a_status_that_never_rests() {
 #[test]
 fn the_checker_catches_a_swap_under_recreate_pod() {
     assert_caught("frozen:", |input| misled(input, |set, _| set.spec.load.strategy = Strategy::None));
+}
+
+#[test]
+fn the_checker_catches_a_pod_that_is_not_asked_again() {
+    assert_caught("back:", |input| {
+        let mut plan = plan(input);
+        plan.assignments.retain(|_, assignment| assignment.refusals == 0);
+        plan
+    });
+}
+
+#[test]
+fn the_checker_catches_blame_for_a_pod_that_completes() {
+    assert_caught("blame:", |input| misled(input, |_, pods| pods.iter_mut().for_each(|pod| pod.excused = false)));
+}
+
+#[test]
+fn the_checker_catches_an_unready_canary_that_is_kept() {
+    assert_caught("kept:", |input| {
+        let load = serde_json::from_value(json!({"port": 80, "path": "/", "timeout": "1h"})).unwrap();
+        let mut set = input.set.clone();
+        set.spec.load.http = Some(load);
+        plan(&Input { set: &set, ..*input })
+    });
 }

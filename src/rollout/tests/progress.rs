@@ -19,6 +19,12 @@ fn version(world: &World, pod: &Pod) -> Option<VersionStatus> {
 fn way_back(world: &World, pod: &Pod, version: &VersionStatus) -> Option<RevisionName> {
     let status = world.status();
     let rejection = status.rejection(pod.own.active.as_ref()?)?;
+    // One that is on its way to a target that may yet be good does not go back.
+    let held = pod.holds().map(|held| &held.revision).filter(|held| status.rejection(held).is_none());
+    if held.is_some() && held == version.target_revision.as_ref() && version.target_revision != version.stable_revision
+    {
+        return None;
+    }
     let own = pod.own.last_known_good.clone().filter(|_| world.set.spec.load.strategy != Strategy::RecreatePod);
     let back = version.stable_revision.clone().or(status.stable_revision.clone()).or(own)?;
     let is_due = rejection.requested || world.set.spec.rollout.auto_rollback;
