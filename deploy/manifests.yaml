@@ -2491,6 +2491,10 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  # Believes that a pod was refused only if its workload has an event about it.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # Learns which pod a reloader's token belongs to.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

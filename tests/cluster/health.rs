@@ -156,9 +156,9 @@ fn busy_branch_gets_a_stable_revision_and_a_stuck_pod_holds_up_no_collection() {
     scene.apply(object("Pod", "stuck", template("web", json!({"volumes": volumes, "containers": [container]}))));
     scene.status_is("web", "replicas", 2);
     (0..6).for_each(|_| drop(scene.target("web", &push())));
-    // The two newest, the stable one, and the one before that.
+    // The two newest, the stable one, the one before that, and the pod's last known good.
     eventually("old revisions to go", || {
-        Some(scene.objects("ConfigRevision").names()).filter(|it| it.len() <= 4).ok_or("more")
+        Some(scene.objects("ConfigRevision").names()).filter(|it| it.len() <= 5).ok_or("more")
     });
 }
 

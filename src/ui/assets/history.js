@@ -35,21 +35,23 @@ function actionRow({ action, subject, nonce, user, reason, result, time }) {
   );
 }
 
+/** The revision that a change replaced in its version. */
+function before({ changes }, change) {
+  const isEarlier = (it) => it.version === change.version && it.revision && it.revision !== change.revision;
+  return changes.slice(changes.indexOf(change) + 1).find(isEarlier)?.revision ?? "none";
+}
+
 export function historyCard(palette) {
   let showsAll = false;
   let drawAgain;
   const list = el("div");
   const node = el("section.card", el("header", el("h2", "History")), list);
 
-  function changeRow(set, change, { chosen, podCounts }) {
+  function changeRow(set, change, current, podCounts) {
     const { commit, revision, version, outcome } = change;
-    const given = set.changes.filter((it) => it.revision && it.version === version);
-    const before = (it) => given.slice(given.indexOf(it) + 1).find((older) => older.revision !== it.revision)?.revision;
-    const leadsToChosen = given.filter((it) => it.revision === chosen.to);
-    const current = leadsToChosen.find((it) => (before(it) ?? "none") === chosen.from) ?? leadsToChosen[0];
     // A revert gives a revision a second row; its pods belong to the newest.
     const pods = set.changes.find((it) => it.revision === revision) === change && podCounts[revision];
-    const query = revision && new URLSearchParams({ from: before(change) ?? "none", to: revision });
+    const query = revision && new URLSearchParams({ from: before(set, change), to: revision });
     const row = el(
       revision ? "a.row" : "div.row",
       {
@@ -71,11 +73,17 @@ export function historyCard(palette) {
       change.cause && el("div.cause", change.cause),
     );
     const label = commit && `Commit ${commit.slice(0, 7)} at the git host`;
-    const link = { href: set.commitPage + commit, target: "_blank", rel: "noreferrer", title: label, "aria-label": label };
+    const link = {
+      href: set.commitPage + commit,
+      target: "_blank",
+      rel: "noreferrer",
+      title: label,
+      "aria-label": label,
+    };
     return el("li", row, commit && set.commitPage && el("a.host", link, "↗"));
   }
 
-  function rows(set, view) {
+  function rows(set, { chosen, podCounts }) {
     const time = (item) => new Date((item.action ? item.time : item.seenAt) ?? 0);
     const items = [...set.changes, ...set.actions].sort((one, other) => time(other) - time(one));
     if (!items.length) return el("p.empty", "The source has given no revision yet.");
@@ -84,7 +92,9 @@ export function historyCard(palette) {
       showsAll = true;
       drawAgain();
     }
-    const row = (item) => (item.action ? actionRow(item) : changeRow(set, item, view));
+    const leadsToChosen = set.changes.filter((it) => it.revision === chosen.to);
+    const current = leadsToChosen.find((it) => before(set, it) === chosen.from) ?? leadsToChosen[0];
+    const row = (item) => (item.action ? actionRow(item) : changeRow(set, item, current, podCounts));
     const more = el("button", { type: "button", onclick: showAll }, `Show all ${items.length}`);
     return [
       el("ol.timeline", shown.map(row)),

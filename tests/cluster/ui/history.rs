@@ -36,7 +36,7 @@ fn history_has_actions_refusals_and_links_and_nothing_is_cut_off_on_a_phone() {
     assert_eq!(browser.script(cut_off), json!([]));
     browser.screenshot("phone-set");
     browser.press([ESCAPE]);
-    browser.mentions(".sets tbody tr", &["ValidationFailed", "a.json"]);
+    browser.mentions(".sets tbody tr", &["AuthenticationFailed", "ca.crt"]);
     assert_eq!(browser.script(cut_off), json!([]));
     browser.screenshot("phone-sets");
 
