@@ -163,6 +163,17 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
         scene.assert_serves(app, LIVE, &[("three", 2)]);
     }
 
+    // The record begins with what the release's status had, and the release's own requests get their user.
+    let history: Value =
+        serde_json::from_str(&scene.cmset(&["history", "rejected", "--output=json"]).succeed()).unwrap();
+    let outcomes: Vec<_> = items(&history["changes"]).iter().map(|change| text(&change["outcome"])).collect();
+    assert_eq!((outcomes.join(" "), &history["actions"]), ("Stable Rejected Stable".into(), &json!([])));
+    release.cmset(&scene, &["pin", "rejected", &scene.repo.git(&["rev-parse", "HEAD"])]);
+    eventually_eq("the pin's user", "admin", || {
+        scene.objects("ConfigHistory").get("rejected")["spec"]["actions"][0]["user"].clone()
+    });
+    release.cmset(&scene, &["unpin", "rejected"]);
+
     let answers: [&[&str]; 4] = [&["one", "two"], &["one", "three"], &["one", "three"], &["one"]];
     traffic.into_iter().zip(answers).for_each(|(client, answers)| client.assert_unbroken(answers));
     println!("{} pods were admitted meanwhile", admissions.successes("admissions").len());
