@@ -22,7 +22,7 @@ pub struct Change {
     /// The commit's time.
     #[schemars(with = "String")]
     pub time: Timestamp,
-    /// How many earlier commits changed the files too, and arrived together with it.
+    /// How many earlier commits changed the files too, since the ref last gave a revision.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub earlier_commits: i32,
     /// The fetched history ends at this commit, so an earlier one may have made the change.
@@ -41,6 +41,12 @@ impl Change {
     /// Whether `sha` is the commit, or the tip that brought it.
     pub fn matches(&self, sha: &str) -> Option<&CommitId> {
         self.commit.iter().chain(&self.tip).find(|commit| commit.matches(sha))
+    }
+
+    /// Such as `commit 4f2a9c1`, with its remark; absent for a ConfigMap source.
+    pub fn name(&self) -> Option<String> {
+        let remark = self.remark().map(|remark| format!(" ({remark})")).unwrap_or_default();
+        Some(format!("commit {}{remark}", self.commit.as_ref()?.short()))
     }
 
     /// What must be said beside the commit's name, if anything.
@@ -106,7 +112,7 @@ pub struct Refusal {
     pub version: Option<String>,
     #[serde(flatten)]
     pub change: Change,
-    /// The first commit that was refused since the ref last gave a revision; absent if no commit caused the fault.
+    /// The first commit in a row that was refused for this fault; absent if no commit caused the fault.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_commit: Option<CommitId>,
     /// The reason, as in `SourceReady`.

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::cluster::Remote;
 use super::flags::ChangeArgs;
 use super::names;
+use super::terminal::warn;
 use crate::api::{Action, ConfigMapSet, ConfigMapSetStatus, Request, RevisionName, keys};
 
 #[derive(clap::Args)]
@@ -88,7 +89,12 @@ impl Args {
         complete: impl AsyncFnOnce(&Remote, &ConfigMapSetStatus, Request) -> anyhow::Result<Request>,
     ) -> anyhow::Result<()> {
         self.change.target.run(async |remote| {
-            let status = remote.get().await?.status.unwrap_or_default();
+            let set = remote.get().await?;
+            let status = set.status.clone().unwrap_or_default();
+            let waiting = set.annotations().get(keys::REQUEST).and_then(|text| text.parse::<Request>().ok());
+            let waiting = waiting.filter(|it| {
+                status.last_handled_request.as_ref() != Some(&it.nonce) && !status.earlier_requests.contains(&it.nonce)
+            });
             let (revision, _) = self.position(&status)?;
             let nonce = format!("{:016x}", fastrand::u64(..));
             let request = complete(
@@ -105,6 +111,12 @@ impl Args {
                 },
             )
             .await?;
+            if let Some(Request { action, .. }) = waiting {
+                warn(&format!(
+                    "this replaces a {} that the controller has not answered",
+                    format!("{action:?}").to_lowercase()
+                ));
+            }
             let message = self.deliver(remote, &request).await?;
             self.change.target.report(&message, json!({"request": request}))
         })

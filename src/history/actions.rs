@@ -89,9 +89,15 @@ pub fn add(actions: &mut Vec<RecordedAction>, new: &RecordedAction) {
 }
 
 /// Adds a change of the pin that the webhook did not see.
-pub fn explain_pin(actions: &mut Vec<RecordedAction>, before: Option<String>, after: Option<String>, now: Timestamp) {
+pub fn explain_pin(
+    actions: &mut Vec<RecordedAction>,
+    (before, after): (Option<String>, Option<String>),
+    reason: Option<&str>,
+    now: Timestamp,
+) {
     let last = actions.iter().filter(|it| [PIN, UNPIN].contains(&it.action.as_str())).max_by_key(|it| it.time);
     if last.is_none_or(|last| (last.action == PIN).then_some(&last.subject) != after.as_ref()) {
-        actions.splice(..0, of_pin(before, after, now));
+        let reason = reason.map(|reason| clip(reason, MAX_REASON));
+        actions.splice(..0, of_pin(before, after, now).map(|pin| RecordedAction { reason, ..pin }));
     }
 }

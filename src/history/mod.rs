@@ -6,11 +6,12 @@ mod actions;
 mod tests;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 
 pub use self::actions::{Signed, asked_for, pin_of};
 use crate::api::{
     Change, ConfigHistorySpec, ConfigMapSet, ConfigMapSetStatus, HistoryEntry, Outcome, Period, RecordedAction,
-    RecordedChange, Refusal, RevisionName, Times,
+    RecordedChange, Refusal, RevisionName, Times, keys,
 };
 use crate::rollout::clip;
 
@@ -33,6 +34,8 @@ pub struct Snapshot {
     running: Option<Vec<(RevisionName, Timestamp)>>,
     pub actions: Vec<RecordedAction>,
     pin: Option<String>,
+    /// The reason for a pin, which only the webhook takes away.
+    reason: Option<String>,
 }
 
 impl Snapshot {
@@ -53,6 +56,7 @@ impl Snapshot {
             running: (status.ready_replicas == 0 || !status.running.is_empty()).then(|| running.collect()),
             actions: signed.into_iter().chain(actions::answered(set)).collect(),
             pin: pin_of(set).cloned(),
+            reason: set.annotations().get(keys::REASON).cloned(),
         })
     }
 
@@ -63,7 +67,7 @@ impl Snapshot {
         // The pin of a set that is new to the record was no action.
         let before = std::mem::replace(&mut record.pin, self.pin.clone());
         if record.since.is_some() {
-            actions::explain_pin(&mut record.actions, before, self.pin.clone(), now);
+            actions::explain_pin(&mut record.actions, (before, self.pin.clone()), self.reason.as_deref(), now);
         }
         record.actions.sort_by_key(|action| std::cmp::Reverse(action.time));
         record.actions.truncate(MAX_ACTIONS);

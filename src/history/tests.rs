@@ -113,7 +113,8 @@ fn a_pin_that_the_webhook_missed_has_no_user() {
     let mut record = ConfigHistorySpec::default();
     show(&mut record, &pinned("aaaaaaa"), Vec::new(), 1);
     show(&mut record, &pinned("bbbbbbb"), asked_for(&pinned("aaaaaaa"), &pinned("bbbbbbb"), "ada", at(2)), 3);
-    show(&mut record, &set(json!({})), Vec::new(), 5);
+    show(&mut record, &set(json!({"metadata": {"annotations": {"cmset.dev/reason": "fixed"}}})), Vec::new(), 5);
+    assert_eq!(record.actions[0].reason.as_deref(), Some("fixed"));
     let actions: Vec<_> =
         record.actions.iter().map(|it| (it.action.as_str(), it.subject.as_str(), it.user.as_deref())).collect();
     assert_eq!(actions, [("unpin", "bbbbbbb", None), ("pin", "bbbbbbb", Some("ada"))]);

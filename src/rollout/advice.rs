@@ -40,8 +40,11 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
         ("to fetch commits again", format!("kubectl patch cmrepo {} {place} --type merge -p {patch}", git.repository))
     });
     let revert = undo(set).filter(|undo| undo.is_blamed && can_push_undo(set)).map(|undo| {
-        let purpose =
-            if !undo.is_alone { "in a clone, to undo these commits" } else { "in a clone, to undo the commit" };
+        let purpose = match (undo.is_alone, undo.has_later) {
+            (_, true) => "in a clone, to undo the earlier change that failed first, and keep those after it",
+            (true, false) => "in a clone, to undo the commit",
+            (false, false) => "in a clone, to undo every change since the last good commit",
+        };
         (purpose, format!("{} --commit {undo} --push", cmset("revert")))
     });
     let cure_in_git = resume.clone().or(revert);
@@ -65,7 +68,7 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
             let to = previous.map(|previous| format!(" --to {previous}")).unwrap_or_default();
             ("to go back to the revision before", for_version("rollback", &failing) + &to)
         }
-        "PodsRefused" => ("to see what is in the way", cmset("doctor")),
+        "PodsRefused" => ("to see each refusal", format!("kubectl get events {place} --field-selector type=Warning")),
         "RolledBack" => ("to try again once the cause is gone", for_version("retry", &rejected)),
         "RolloutHalted" => ("to take its pods back", for_version("rollback", &rejected)),
         "AwaitingPromotion" => ("to pass this step", for_version("promote", &manual)),

@@ -16,7 +16,7 @@ pub struct Census<'a> {
     pub given: usize,
     /// Pods that an earlier leader may have given it, and that this one has not heard from.
     pub hidden: usize,
-    /// Pods that may be on any revision that is not proved, the target among them.
+    /// Pods that may be on any revision that is not proved, the target among them; none count until one is.
     pub off_stable: usize,
     /// Pods that are to get it, now or later.
     pub lagging: usize,
@@ -109,7 +109,9 @@ impl<'a> Census<'a> {
             census.allowed = steps.map(|step| rounded_up(step.pods, size).min(size)).max();
             let recorded = track.progress.given.and_then(|given| usize::try_from(given).ok()).unwrap_or(0);
             census.hidden = track.hidden.unwrap_or(recorded.saturating_sub(census.given).min(unheard));
-            census.off_stable = off_stable(index, ledger, seating) + track.hidden_off_stable.unwrap_or(0);
+            if ledger.baseline(index).is_some() {
+                census.off_stable = off_stable(index, ledger, seating) + track.hidden_off_stable.unwrap_or(0);
+            }
         }
         census
     }

@@ -51,7 +51,8 @@ pub fn update(scene: &Scene, moves: &Moves, status: &mut ConfigMapSetStatus) -> 
     obstacles.extend(scene.obstacles(moves));
     let stall = obstacles.iter().find(|finding| finding.stalled);
     let headline = obstacles.first().cloned().unwrap_or_else(|| scene.all_well());
-    let hints = scene.hints();
+    // Pods that are recreated now would not come back.
+    let hints = if status.refused_pods.is_some() { String::new() } else { scene.hints() };
     let message = clip(&headline.message, MAX_MESSAGE.saturating_sub(hints.len())) + &hints;
     let ready = Finding { message, ..headline.clone() };
     let quiet = Finding::new(&headline.reason, "");

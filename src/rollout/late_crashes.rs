@@ -26,7 +26,7 @@ pub fn crashing<'a>(index: usize, ledger: &Ledger, seating: &'a Seating, health:
 fn crash_since<'a>(stable_at: Timestamp, seat: &Seat<'a>, health: Health) -> Option<&'a Crash> {
     let (given, crash) = seat.given.zip(seat.pod.crash.as_ref())?;
     // A pod that came back from a later revision may have brought its crash along.
-    let on_it = given.first || (given.was_healthy && (given.at <= stable_at || crash.started > given.at));
+    let on_it = given.first || if given.at <= stable_at { given.was_healthy } else { crash.started > given.at };
     // One that crashed in the trial, below the threshold, counts for as long as it stays down.
     let since = if seat.pod.ready_since.is_none() { given.at } else { stable_at };
     (on_it && crash.at >= whole_seconds(since) && !health.has_outlasted(seat, crash)).then_some(crash)

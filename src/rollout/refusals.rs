@@ -3,7 +3,7 @@
 use super::clock::{Clock, after};
 use super::model::{Input, Resolution};
 use super::text::clip;
-use crate::api::{ConfigMapSetStatus, Duration, Refusal, RefusedPods, SourceReason};
+use crate::api::{Change, ConfigMapSetStatus, Duration, Refusal, RefusedPods, SourceReason};
 
 const MAX_MESSAGE: usize = 512;
 /// The replica that refused the pods needs less than this to try them on a new spec.
@@ -20,14 +20,20 @@ pub fn commits(input: &Input, status: &ConfigMapSetStatus) -> Vec<Refusal> {
         };
         let culprit = error.culprit.as_ref()?;
         // After a force push that leaves one change, the earlier refusal is no longer on the branch.
-        let earlier = before.filter(|_| culprit.change.earlier_commits > 0);
+        let message = clip(&error.message, MAX_MESSAGE);
+        let fault = |message: &str, change: &Change| {
+            clip(&message.replace(&change.name().unwrap_or_default(), ""), MAX_MESSAGE / 2)
+        };
+        let is_same_fault =
+            |before: &&Refusal| fault(&before.message, &before.change) == fault(&message, &culprit.change);
+        let earlier = before.filter(is_same_fault).filter(|_| culprit.change.earlier_commits > 0);
         let first = earlier.and_then(|before| before.first_commit.as_ref()).or(culprit.change.commit.as_ref());
         Some(Refusal {
             version: version.cloned(),
             change: culprit.change.clone(),
             first_commit: first.filter(|_| culprit.is_new).cloned(),
             reason: error.reason.to_string(),
-            message: clip(&error.message, MAX_MESSAGE),
+            message,
             since: before
                 .filter(|before| before.change.commit == culprit.change.commit)
                 .map_or(input.now, |it| it.since),

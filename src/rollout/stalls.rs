@@ -30,7 +30,9 @@ impl Scene<'_> {
             }
         };
         let (what, cause, retry) = (track.describe(), &rejection.cause, self.command("retry", index));
-        let others = self.other_causes(index, rejection);
+        let waiting = self.names(|seat| seat.home == Some(index) && moves.waiting.contains_key(seat.name()));
+        let waiting = waiting.map(|names| format!(" {names} cannot start without another revision."));
+        let others = waiting.unwrap_or_default() + &self.other_causes(index, rejection);
         Some(Finding::stall(
             reason,
             format!("{what} was rejected: {cause}; {fate}.{others} Push a fix, or run {retry}"),

@@ -4,7 +4,7 @@ use super::clock::after;
 use super::ledger::Ledger;
 use super::model::Input;
 use super::seating::Seat;
-use crate::api::{ConfigMapSetStatus, Duration, RevisionName, Suspect, VersionStatus};
+use crate::api::{ConfigMapSetStatus, Duration, Outcome, RevisionName, Suspect, VersionStatus};
 
 /// A rejected revision may still be in a pod for about this long.
 const LEAVING: Duration = Duration::from_secs(30);
@@ -18,6 +18,19 @@ fn status_of<'a>(input: &Input<'a>, set: &str) -> Option<&'a ConfigMapSetStatus>
 pub fn in_pod(input: &Input, seat: &Seat, is_second_try: bool) -> Vec<Suspect> {
     let mut suspects = Vec::new();
     for (set, status) in seat.pod.other_sets.iter().filter_map(|set| Some((set, status_of(input, set)?))) {
+        // One that was overtaken a moment ago may still be in the pod.
+        let is_overtaken = |revision: &&RevisionName| {
+            let entry = status.history.iter().find(|entry| entry.revision == **revision);
+            let is_recent = |seen_at| after(input.set.spec.rollout.progress_deadline, seen_at) > input.now;
+            entry
+                .is_some_and(|entry| entry.outcome == Outcome::Superseded && entry.times.seen_at.is_some_and(is_recent))
+        };
+        let overtaken = status.running.iter().map(|running| &running.revision).filter(is_overtaken);
+        suspects.extend(overtaken.map(|revision| Suspect {
+            set: set.clone(),
+            revision: revision.clone(),
+            second_try: false,
+        }));
         for VersionStatus { target_revision, stable_revision, progress, .. } in status.all_versions() {
             let Some(revision) = target_revision.filter(|target| Some(target) != stable_revision.as_ref()) else {
                 continue;

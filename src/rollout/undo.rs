@@ -1,23 +1,33 @@
 //! Which commits to undo in git, to take a set's main version back.
 
 use super::recall::settings;
-use crate::api::{CommitId, ConfigMapSet, ConfigMapSetStatus, Outcome};
+use crate::api::{CommitId, ConfigMapSet, Outcome};
 
 #[derive(Debug, PartialEq)]
 pub struct Undo {
     pub commit: CommitId,
-    pub last_good: CommitId,
+    /// Absent in a set that has had no stable revision.
+    pub last_good: Option<CommitId>,
     /// Whether the commit is the only change since that.
     pub is_alone: bool,
     /// Whether it was refused or rejected, or pods are failing on it.
     pub is_blamed: bool,
+    /// Whether the status names a later commit, which failed for its sake.
+    pub has_later: bool,
 }
 
-/// As `cmset revert --commit` takes it.
+impl Undo {
+    /// As `cmset revert --commit` takes it.
+    pub fn range(&self) -> String {
+        let after = self.last_good.as_ref().map(|good| format!("{}..", good.short()));
+        after.unwrap_or_default() + self.commit.short()
+    }
+}
+
+/// The same, but a lone commit is named alone.
 impl std::fmt::Display for Undo {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let after = if self.is_alone { String::new() } else { format!("{}..", self.last_good.short()) };
-        write!(out, "{after}{}", self.commit.short())
+        out.write_str(&if self.is_alone { self.commit.short().into() } else { self.range() })
     }
 }
 
@@ -25,29 +35,30 @@ impl std::fmt::Display for Undo {
 pub fn undo(set: &ConfigMapSet) -> Option<Undo> {
     let status = set.status.as_ref()?;
     if let Some(refusal) = status.refusal() {
-        let (commit, last_good) = refusal.first_commit.clone().zip(status.commit.clone())?;
-        let is_alone = refusal.change.commit.as_ref() == Some(&commit) && refusal.change.remark().is_none();
-        return Some(Undo { commit, last_good, is_alone, is_blamed: true });
+        let (commit, good) = refusal.first_commit.clone().zip(status.commit.clone())?;
+        let has_later = refusal.change.commit.as_ref() != Some(&commit);
+        let is_alone = !has_later && refusal.change.remark().is_none();
+        return Some(Undo { commit, last_good: Some(good), is_alone, is_blamed: true, has_later });
     }
-    since_last_good(status, &settings(set))
-}
-
-fn since_last_good(status: &ConfigMapSetStatus, settings: &str) -> Option<Undo> {
     let is_stable = status.target_revision == status.stable_revision;
     let good = if is_stable { &status.progress.previous_revision } else { &status.stable_revision };
-    let good = status.history.iter().position(|entry| Some(&entry.revision) == good.as_ref())?;
-    let entries =
-        Some(&status.history[..=good]).filter(|it| good > 0 && it.iter().all(|it| it.settings == settings))?;
-    // Commits on top of a rejected one fail for its sake, and are kept.
-    let rejected = entries.iter().take_while(|entry| entry.outcome == Outcome::Rejected).count().min(good);
-    // If a revert among them has not helped, the first was not the only bad one.
-    let was_tried = entries[..rejected].iter().any(|entry| entry.change.subject.starts_with("Revert "));
-    let blamed = if was_tried { 0 } else { rejected.saturating_sub(1) };
-    let is_alone = blamed + 1 == good && entries[blamed].change.remark().is_none();
+    let at = status.history.iter().position(|entry| Some(&entry.revision) == good.as_ref());
+    let since = at.or(status.stable_revision.is_none().then_some(status.history.len()))?;
+    let (entries, good) = (&status.history[..since], status.history.get(since));
+    if entries.iter().chain(good).any(|entry| entry.settings != settings(set)) {
+        return None;
+    }
+    // Commits on top of one that failed fail for its sake, and are kept. If a revert among them has not helped, the
+    // first was not the only bad one.
+    let failed = entries.iter().take_while(|entry| status.rejection(&entry.revision).is_some_and(|it| !it.requested));
+    let was_tried = failed.clone().any(|entry| entry.change.subject.starts_with("Revert "));
+    let later = if was_tried { 0 } else { failed.count().saturating_sub(1) };
+    let change = &entries.get(later).filter(|it| good.is_some() || !it.change.approximate)?.change;
     Some(Undo {
-        commit: entries[blamed].change.commit.clone()?,
-        last_good: entries[good].change.commit.clone()?,
-        is_alone,
-        is_blamed: rejected > 0 || status.progress.failing_since.is_some(),
+        commit: change.commit.clone()?,
+        last_good: good.and_then(|good| good.change.commit.clone()),
+        is_alone: good.is_none() || (later + 1 == since && change.remark().is_none()),
+        is_blamed: entries[0].outcome == Outcome::Rejected || status.progress.failing_since.is_some(),
+        has_later: later > 0,
     })
 }

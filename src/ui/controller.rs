@@ -14,7 +14,7 @@ const INTERVAL: Duration = Duration::from_secs(3);
 #[derive(Clone, Default)]
 pub struct Controller {
     namespace: watch::Sender<Option<String>>,
-    liveness: watch::Sender<Liveness>,
+    liveness: watch::Sender<Option<Liveness>>,
 }
 
 impl Controller {
@@ -25,14 +25,19 @@ impl Controller {
     }
 
     pub fn is_down(&self) -> bool {
-        *self.liveness.borrow() == Liveness::Down
+        *self.liveness.borrow() == Some(Liveness::Down)
+    }
+
+    /// Until the first look, a page must not show a set as healthy.
+    pub fn is_awaited(&self) -> bool {
+        self.namespace.borrow().is_some() && self.liveness.borrow().is_none()
     }
 
     pub async fn follow(&self, client: &Client) -> Result<Infallible, String> {
         let known = self.namespace.subscribe().wait_for(Option::is_some).await.map(|known| known.clone());
         let namespace = known.ok().flatten().unwrap_or_default();
         loop {
-            self.liveness.send_replace(liveness::look(client, &namespace).await);
+            self.liveness.send_replace(Some(liveness::look(client, &namespace).await));
             tokio::time::sleep(INTERVAL).await;
         }
     }

@@ -106,7 +106,7 @@ async fn follow_sets(cluster: &Cluster, controller: &Controller, page: &Page) ->
         tokio::select! {
             outcome = sets.advance() => outcome.map_err(&cluster.explain)?,
             _ = beats.tick() => {
-                let Some(sets) = &sets.items else { continue };
+                let Some(sets) = sets.items.as_ref().filter(|_| !controller.is_awaited()) else { continue };
                 let down = || sets.iter().map(|(key, set)| (key.clone(), set.unless_down(true))).collect();
                 let down: Option<Items<Summary>> = controller.is_down().then(down);
                 let delta = Delta::since(&mut told, down.as_ref().unwrap_or(sets));
@@ -167,6 +167,7 @@ async fn follow_set(
         }
     };
 
+    controller.learn_from(&at_start);
     let mut pods: Optional<PodRow> = Optional { watch: pod::watch(cluster, at_start.clone()), refused: None };
     let read = |record: DeserializeGuard<ConfigRevision>| Record::of(record.0.ok()?);
     let labelled = Config::default().labels(&format!("{}={name}", keys::SET));
@@ -190,6 +191,9 @@ async fn follow_set(
                 let (Some(histories), Some(urls)) = (&history.watch.items, &urls.watch.items) else { continue };
                 let set = the_set(sets, namespace, name)?;
                 controller.learn_from(set);
+                if controller.is_awaited() {
+                    continue;
+                }
                 if set.spec.selector != at_start.spec.selector {
                     return Err(format!("{name} was replaced by a set that selects other pods"));
                 }

@@ -76,8 +76,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             ensure!(known, "{name} is at commit {}, which HEAD lacks; switch to its branch and pull", deployed.short());
         }
         let blamed = undo(&set).filter(|undo| undo.is_blamed && args.to.is_none());
-        let range =
-            args.commit.clone().or(blamed.map(|undo| format!("{}..{}", undo.last_good.short(), undo.commit.short())));
+        let range = args.commit.clone().or(blamed.map(|undo| undo.range()));
         let (to, undone) = match (&range, &args.to) {
             (Some(range), _) => {
                 let (to, last) = range

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::pod::{CRASHES, revision};
 use super::world::World;
+use crate::api::{Change, Culprit, SourceError, SourceReason};
 use crate::rollout::undo;
 
 /// Content 2 is stable, and content 1 was before it.
@@ -60,6 +61,10 @@ fn in_a_set_that_is_made_again_a_pod_goes_back_to_its_own_last_known_good() {
     world.run(20);
     assert_eq!((world.spread(), world.noticed("RolledBack")), (vec![(1, 4)], 2));
     assert!(!world.stored.contains(&revision(1)) && world.message().contains("their own last known good"));
+    assert_eq!(undo(&world.set).unwrap().to_string(), "c000900");
+    world.scale(5);
+    world.run(2);
+    assert!(world.message().contains("cannot start"), "{}", world.message());
 }
 
 #[test]
@@ -67,6 +72,12 @@ fn undoing_takes_the_first_rejected_commit_with_what_was_unproved_before_it() {
     let undone = |world: &World| undo(&world.set).map(|undo| (undo.to_string(), undo.is_blamed));
     let mut world = World::running(2, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
     assert_eq!(undone(&world), None);
+    let mut by_hand = on_second_stable(1, json!({}));
+    by_hand.request(json!({"action": "rollback"}));
+    by_hand.run(5);
+    by_hand.push(CRASHES);
+    by_hand.run(20);
+    assert_eq!(undone(&by_hand), Some(("c000001..c000900".into(), true)));
     for (content, expected) in
         [(2, ("c000002", false)), (CRASHES, ("c000001..c000900", true)), (CRASHES + 1, ("c000001..c000900", true))]
     {
@@ -78,4 +89,21 @@ fn undoing_takes_the_first_rejected_commit_with_what_was_unproved_before_it() {
     world.push(CRASHES + 2);
     world.run(20);
     assert_eq!(undone(&world), None);
+}
+
+#[test]
+fn undoing_takes_the_first_refused_commit_only_while_the_fault_is_the_same() {
+    let mut world = World::running(1, json!({}));
+    for (content, earlier_commits, fault, expected) in [
+        (2, 0, "a.yaml", "c000002"),
+        (3, 1, "a.yaml", "c000001..c000002"),
+        (4, 2, "b.yaml", "c000001..c000004"),
+        (5, 0, "b.yaml", "c000005"),
+    ] {
+        let change = Change { earlier_commits, ..world.commit(content).change };
+        let error = SourceReason::ValidationFailed.because(format!("{}: {fault}", change.name().unwrap()));
+        world.sources.main = Some(Err(SourceError { culprit: Some(Culprit { change, is_new: true }.into()), ..error }));
+        world.tick();
+        assert_eq!(undo(&world.set).unwrap().to_string(), expected);
+    }
 }

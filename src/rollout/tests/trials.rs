@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::pod::{BUSY, CRASHES, REFUSED, later, revision};
+use super::pod::{BUSY, CRASHES, CRASHES_LATE, REFUSED, later, revision};
 use super::world::World;
 use crate::rollout::Crash;
 use crate::rollout::clock::whole_seconds;
@@ -271,4 +271,17 @@ fn a_second_try_that_fails_does_not_keep_the_other_sets_fix_out() {
     world.run(60);
     let flags = world.twin.as_ref().unwrap();
     assert_eq!((flags.noticed("RolledBack"), flags.spread(), world.spread()), (2, vec![(1, 1)], vec![(3, 1)]));
+}
+
+#[test]
+fn late_crashes_are_tied_to_their_change_after_the_next_commit_took_the_blame() {
+    let mut world = World::running(1, json!({}));
+    world.push(CRASHES_LATE);
+    world.until_stable(CRASHES_LATE);
+    world.push(2);
+    world.run(2);
+    let now = world.now;
+    world.pods[0].crash(now);
+    world.until(|world| world.reason() == "FailingAfterChange");
+    assert!(world.message().contains("after commit c000980"), "{}", world.message());
 }

@@ -66,7 +66,7 @@ fn pods_show_their_version_with_equal_files_and_after_a_rejection_and_a_dead_con
     controller::stop();
     browser.mentions(".words", &["ControllerDown", "last said RolledBack"]);
     browser.press([ESCAPE]);
-    browser.mentions(".sets tbody tr", &["Unknown", "ControllerDown"]);
+    assert_mentions(&browser.mentions(".sets tbody tr", &["web"]), &["Unknown", "ControllerDown"]);
     controller::start();
     browser.mentions(".sets tbody tr", &["Failed"]);
 }

@@ -56,10 +56,8 @@ impl Tip<'_> {
         }
         let mut worker = self.repository.worker.lock().await;
         error.culprit = self.search((term, set), &mut worker, &self.recipe(set)).await.map(Box::new);
-        let change = error.culprit.as_ref().map(|culprit| &culprit.change);
-        let commit = change.and_then(|change| change.commit.as_ref()).unwrap_or(self.commit);
-        let remark = change.and_then(|change| change.remark()).map(|remark| format!(" ({remark})")).unwrap_or_default();
-        let (tip, named) = (format!("commit {}", self.commit.short()), format!("commit {}{remark}", commit.short()));
+        let tip = format!("commit {}", self.commit.short());
+        let named = error.culprit.as_ref().and_then(|culprit| culprit.change.name()).unwrap_or_else(|| tip.clone());
         error.message = match error.message.contains(&tip) {
             true => error.message.replace(&tip, &named),
             false => format!("{named}: {}", error.message),

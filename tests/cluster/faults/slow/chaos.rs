@@ -10,7 +10,7 @@ use super::team::{self, Event};
 use crate::faults::bed::Bed;
 use crate::faults::causes::{self, BlackHole, FrozenLeader, FullVolume, RELOADER};
 use crate::support::installation::Installation;
-use crate::support::objects::{reloading_app, with};
+use crate::support::objects::reloading_app;
 use crate::support::*;
 
 const PODS: usize = 4;
@@ -125,7 +125,7 @@ fn random_faults_fail_no_request_and_always_end_in_convergence() {
     installation.upgrade(&SETTINGS).unwrap();
     controller::leader();
     // As any app must that is scaled down under traffic.
-    let app = with(reloading_app(), json!({"lifecycle": {"preStop": {"sleep": {"seconds": 2}}}}));
+    let app = json!({"command": reloading_app()["command"], "lifecycle": {"preStop": {"sleep": {"seconds": 2}}}});
     team::add_second_set(&scene);
     let bed = Bed::restarting(&scene, PODS, app);
 
