@@ -10,7 +10,7 @@ use super::model::{Input, Plan};
 use super::pins::Pins;
 use super::scene::Scene;
 use super::seating::Seating;
-use super::{arrivals, conditions, moves, refusals, requests, suspects, trial};
+use super::{arrivals, conditions, moves, refusals, requests, trial};
 
 /// Each pass sees the assignments of those before it, so the status describes the pods as the plan leaves them, and
 /// planning again changes nothing. Two or three passes get there.
@@ -22,7 +22,6 @@ pub fn plan(input: &Input) -> Plan {
     let mut ledger = Ledger::open(input.set, &status, input.now);
     ledger.follow(spec, input.sources);
     requests::handle(input, &mut ledger, &mut status);
-    suspects::try_again(input, &mut ledger);
     status.refused = refusals::commits(input, &status);
     let pins = Pins::resolve(input, &status);
     status.pins = pins.listed();

@@ -20,10 +20,11 @@ pub fn in_pod(input: &Input, seat: &Seat, is_second_try: bool) -> Vec<Suspect> {
     for (set, status) in seat.pod.other_sets.iter().filter_map(|set| Some((set, status_of(input, set)?))) {
         // One that was overtaken a moment ago may still be in the pod.
         let is_overtaken = |revision: &&RevisionName| {
-            let entry = status.history.iter().find(|entry| entry.revision == **revision);
+            let pair = status.history.array_windows().find(|[_, entry]| entry.revision == **revision);
             let is_recent = |seen_at| after(input.set.spec.rollout.progress_deadline, seen_at) > input.now;
-            entry
-                .is_some_and(|entry| entry.outcome == Outcome::Superseded && entry.times.seen_at.is_some_and(is_recent))
+            pair.is_some_and(|[next, entry]| {
+                entry.outcome == Outcome::Superseded && next.times.seen_at.is_some_and(is_recent)
+            })
         };
         let overtaken = status.running.iter().map(|running| &running.revision).filter(is_overtaken);
         suspects.extend(overtaken.map(|revision| Suspect {
@@ -86,7 +87,8 @@ fn is_out_of_the_way(input: &Input, suspect: &Suspect, had_second_try: bool) -> 
     }
 }
 
-pub fn try_again(input: &Input, ledger: &mut Ledger) {
+/// Whether any rejection was lifted.
+pub fn try_again(input: &Input, ledger: &mut Ledger) -> bool {
     // Whoever asks for a rollback means it, and what is no target is not tried anyway.
     let aimed_at: Vec<_> = ledger.rejected.iter().map(|it| !ledger.aiming_at(&it.revision).is_empty()).collect();
     let done = ledger.rejected.iter_mut().zip(aimed_at).filter(|(it, aimed_at)| it.requested || !aimed_at);
@@ -97,9 +99,10 @@ pub fn try_again(input: &Input, ledger: &mut Ledger) {
             rejection.suspects.iter().find(|suspect| is_out_of_the_way(input, suspect, rejection.second_try))?;
         Some((rejection.revision.clone(), suspect.set.clone()))
     });
-    for (revision, set) in due.collect::<Vec<_>>() {
-        ledger.lift(&revision);
-        for index in ledger.aiming_at(&revision) {
+    let due: Vec<_> = due.collect();
+    for (revision, set) in &due {
+        ledger.lift(revision);
+        for index in ledger.aiming_at(revision) {
             ledger.tracks[index].progress.second_try = true;
             let what = ledger.tracks[index].describe();
             ledger.notify(
@@ -110,4 +113,5 @@ pub fn try_again(input: &Input, ledger: &mut Ledger) {
         }
         ledger.settle();
     }
+    !due.is_empty()
 }

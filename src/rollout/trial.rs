@@ -16,6 +16,7 @@ pub fn judge(input: &Input, ledger: &mut Ledger, seating: &Seating, health: Heal
     for index in 0..ledger.tracks.len() {
         changed |= reject_if_failed(index, input, ledger, seating, health);
     }
+    changed |= suspects::try_again(input, ledger);
     for index in 0..ledger.tracks.len() {
         changed |= overtaken::judge(index, input, ledger, seating, health);
         count_off_stable(index, ledger, seating);

@@ -246,7 +246,7 @@ fn check_off_stable(world: &World, plan: &Plan, version: &VersionStatus) {
     assert!(off <= allowed, "bound: {off} pods are off the stable revision, and step {step} allows {allowed}");
 }
 
-/// A lone canary that has been unready on the target for a quarter of a minute has failed it.
+/// A lone canary that has been unready on the target for ten seconds has failed it.
 fn check_unready_canaries(world: &World, plan: &Plan) {
     let status = &plan.status;
     let Some(target) =
@@ -262,7 +262,7 @@ fn check_unready_canaries(world: &World, plan: &Plan) {
         let is_stuck = pod
             .seen
             .unready_since
-            .is_some_and(|since| later(since.max(held.at).max(pod.seen.connected_at.unwrap_or(since)), 15) < world.now);
+            .is_some_and(|since| later(since.max(held.at).max(pod.seen.connected_at.unwrap_or(since)), 10) < world.now);
         let decides = world.set.spec.rollout.failure_threshold != Amount::Count(2) && !pod.seen.excused;
         let is_called = world.set.spec.load.strategy == Strategy::Http && new_revision(plan, pod).is_none();
         assert!(!(is_judged && is_stuck && decides && is_called), "kept: {} stays unready on {target}", pod.seen.name);

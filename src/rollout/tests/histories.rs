@@ -14,6 +14,7 @@ use super::pod::{BUSY, CRASHES, CRASHES_LATE, REFUSED, revision};
 use super::progress;
 use super::world::World;
 use crate::api::{Amount, ConfigMapSet, SourceReason, Strategy};
+use crate::rollout::clock::whole_seconds;
 use crate::rollout::{Input, Plan, PodState, plan};
 
 const HISTORIES: u64 = 2000;
@@ -453,7 +454,7 @@ fn the_checker_catches_inexact_shares() {
 fn the_checker_catches_a_status_that_never_rests() {
     assert_caught("rest:", |input| {
         let mut plan = plan(input);
-        plan.status.conditions[0].last_transition_time.0 = input.now;
+        plan.status.conditions[0].last_transition_time.0 = whole_seconds(input.now);
         plan
     });
 }
