@@ -1,5 +1,6 @@
 //! Carries out the orders for one set: download, swap, hook, and going back when the app refuses.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -30,6 +31,8 @@ pub struct Keeper {
     accounts: watch::Sender<Account>,
     fetches: mpsc::Sender<Fetch>,
     prune_at: Option<Instant>,
+    /// The last swap before the checkpoint was lost. The app may not have been told of it.
+    lost_swap: Option<Timestamp>,
 }
 
 /// Whether two orders differ only in what needs no swap and no hook.
@@ -54,11 +57,15 @@ impl Keeper {
         let volume = Volume::open(&folders.mount)?.with_mount_points(&folders.set, mount_points);
         let found = Checkpoint::read(&folders);
         let mut state = found.as_ref().ok().cloned().flatten().unwrap_or_default();
+        let mut lost_swap = None;
         if state.account.report.active.is_none() && folders.ready().exists() {
             // The app goes on with the files that it has, and the mount tells which they are.
             let link = std::fs::read_link(folders.mount.join("..data")).unwrap_or_default();
             let digits = link.to_str().and_then(|name| name.get(2..14)).unwrap_or_default();
             state.account.report.active = format!("{}-{digits}", folders.set).parse().ok();
+            let written = |path: PathBuf| Timestamp::try_from(path.symlink_metadata().ok()?.modified().ok()?).ok();
+            lost_swap = written(folders.mount.join("..data")).filter(|swap| Some(*swap) > written(folders.ready()));
+            state.hook_owed = lost_swap.is_some();
         }
         if let Err(error) = found {
             tracing::warn!(set = folders.set, %error, "cannot use the checkpoint");
@@ -68,7 +75,7 @@ impl Keeper {
         let (order_sender, orders) = watch::channel(state.order.clone());
         let (accounts, account_receiver) = watch::channel(state.account.clone());
         let line = Line { folders: folders.clone(), orders: order_sender, accounts: account_receiver };
-        Ok((Self { folders, volume, room, state, orders, accounts, fetches, prune_at: None }, line))
+        Ok((Self { folders, volume, room, state, orders, accounts, fetches, prune_at: None, lost_swap }, line))
     }
 
     /// Returns when the link is gone.
@@ -174,7 +181,8 @@ impl Keeper {
                 return self.go_back(order, &refusal).await;
             }
             self.state.hook_owed = false;
-            let now = Timestamp::now();
+            // A container that has started since that swap needs no restart.
+            let now = self.lost_swap.take().filter(|_| was_active).unwrap_or_else(Timestamp::now);
             self.state.account.report.swapped_at = Some(now);
             if order.hook == Hook::Restart {
                 self.state.account.restart_for = Some(now);

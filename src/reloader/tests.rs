@@ -139,6 +139,22 @@ async fn a_damaged_checkpoint_is_reported_and_the_files_stay() {
 }
 
 #[tokio::test]
+async fn a_restart_that_was_owed_outlives_a_damaged_checkpoint() {
+    let root = tempfile::tempdir().unwrap();
+    let (folders, mut pod) = (Folders::new(root.path(), "web"), Pod::start(root.path()));
+    pod.order("one", true, Hook::Restart).await;
+    std::fs::File::open(folders.ready()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let swapped_at = pod.order("two", false, Hook::Restart).await.swapped_at;
+    drop(pod);
+    std::fs::write(folders.checkpoint(), "{").unwrap();
+
+    let mut pod = Pod::start(root.path());
+    pod.order("two", false, Hook::Restart).await;
+    let restart_for = pod.line.accounts.borrow().restart_for;
+    assert!(restart_for.is_some() && restart_for <= swapped_at, "{restart_for:?}");
+}
+
+#[tokio::test]
 async fn a_checkpoint_of_format_1_gives_its_files_with_no_controller() {
     let root = tempfile::tempdir().unwrap();
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/checkpoint-v1/state");
