@@ -95,7 +95,7 @@ spec:
                       nullable: true
                       type: string
                     earlierCommits:
-                      description: How many earlier commits changed the files too, and arrived together with it.
+                      description: How many earlier commits changed the files too, since the ref last gave a revision.
                       format: int32
                       type: integer
                     firstPodAt:

@@ -815,7 +815,7 @@ spec:
                       nullable: true
                       type: string
                     earlierCommits:
-                      description: How many earlier commits changed the files too, and arrived together with it.
+                      description: How many earlier commits changed the files too, since the ref last gave a revision.
                       format: int32
                       type: integer
                     firstPodAt:
@@ -1010,11 +1010,11 @@ spec:
                       nullable: true
                       type: string
                     earlierCommits:
-                      description: How many earlier commits changed the files too, and arrived together with it.
+                      description: How many earlier commits changed the files too, since the ref last gave a revision.
                       format: int32
                       type: integer
                     firstCommit:
-                      description: The first commit that was refused since the ref last gave a revision; absent if no commit caused the fault.
+                      description: The first commit in a row that was refused for this fault; absent if no commit caused the fault.
                       nullable: true
                       type: string
                     message:
@@ -1193,7 +1193,7 @@ spec:
                           nullable: true
                           type: string
                         earlierCommits:
-                          description: How many earlier commits changed the files too, and arrived together with it.
+                          description: How many earlier commits changed the files too, since the ref last gave a revision.
                           format: int32
                           type: integer
                         firstPodAt:
