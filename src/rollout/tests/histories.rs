@@ -1,7 +1,7 @@
 //! Seeded histories of pushes, reverts, requests, changes of shares, scaling, rolling updates, pods that fail for
 //! their own reasons, a second set in the same pods, and new leaders.
 //!
-//! `CMSET_SEED=7 cargo test histories` replays one of them aloud.
+//! `CMSET_SEED=7 cargo test histories -- --nocapture` replays one of them aloud.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,11 +13,10 @@ use super::checker::{check_shares, version_of};
 use super::pod::{BUSY, CRASHES, CRASHES_LATE, REFUSED, revision};
 use super::progress;
 use super::world::World;
-use crate::api::{Amount, ConfigMapSet, SourceReason, Strategy};
-use crate::rollout::clock::whole_seconds;
-use crate::rollout::{Input, Plan, PodState, plan};
+use crate::api::{SourceReason, Strategy};
+use crate::rollout::{Input, Plan, plan};
 
-const HISTORIES: u64 = 2000;
+pub const HISTORIES: u64 = 2000;
 /// Later seeds that once found a fault.
 const KNOWN: [u64; 12] = [2141, 3235, 5212, 5883, 6033, 7645, 8280, 9244, 10704, 12546, 14379, 17710];
 const EVENTS: usize = 16;
@@ -372,7 +371,7 @@ impl History {
     }
 }
 
-fn failure(seed: u64, planner: fn(&Input) -> Plan) -> Option<String> {
+pub fn failure(seed: u64, planner: fn(&Input) -> Plan) -> Option<String> {
     let panic = catch_unwind(AssertUnwindSafe(|| History::play(seed, planner, false))).err()?;
     let text =
         panic.downcast_ref::<String>().cloned().or_else(|| panic.downcast_ref::<&str>().map(ToString::to_string));
@@ -402,88 +401,4 @@ fn every_rule_holds_through_thousands_of_histories() {
 #[test]
 fn histories_that_once_broke_a_rule_no_longer_do() {
     KNOWN.into_iter().for_each(|seed| History::play(seed, plan, false));
-}
-
-/// The real planner, misled about the set or its pods.
-fn misled(input: &Input, mislead: fn(&mut ConfigMapSet, &mut [PodState])) -> Plan {
-    let (mut set, mut pods) = (input.set.clone(), input.pods.to_vec());
-    mislead(&mut set, &mut pods);
-    plan(&Input { set: &set, pods: &pods, ..*input })
-}
-
-#[track_caller]
-fn assert_caught(rule: &str, planner: fn(&Input) -> Plan) {
-    let caught = (0..HISTORIES).filter_map(|seed| failure(seed, planner)).any(|text| text.contains(rule));
-    assert!(caught, "no history breaks {rule:?}");
-}
-
-#[test]
-fn the_checker_catches_an_overspent_budget() {
-    assert_caught("budget:", |input| misled(input, |set, _| set.spec.rollout.max_unavailable = Amount::Count(3)));
-}
-
-#[test]
-fn the_checker_catches_a_pod_that_passes_its_step() {
-    assert_caught("step:", |input| {
-        misled(input, |set, _| set.spec.rollout.steps.iter_mut().for_each(|step| step.pods = Amount::Count(2)))
-    });
-}
-
-#[test]
-fn the_checker_catches_a_forgotten_rejection() {
-    assert_caught("rejected:", |input| {
-        let mut plan = plan(input);
-        if let Some(rejection) = plan.status.rejected.first() {
-            let starting = plan.assignments.values_mut().filter(|assignment| assignment.first);
-            starting.for_each(|assignment| assignment.revision = rejection.revision.clone());
-        }
-        plan
-    });
-}
-
-#[test]
-fn the_checker_catches_inexact_shares() {
-    assert_caught("shares:", |input| {
-        misled(input, |set, _| {
-            set.spec.versions.iter_mut().for_each(|it| it.weight = it.weight.map(|weight| weight / 2))
-        })
-    });
-}
-
-#[test]
-fn the_checker_catches_a_status_that_never_rests() {
-    assert_caught("rest:", |input| {
-        let mut plan = plan(input);
-        plan.status.conditions[0].last_transition_time.0 = whole_seconds(input.now);
-        plan
-    });
-}
-
-#[test]
-fn the_checker_catches_a_swap_under_recreate_pod() {
-    assert_caught("frozen:", |input| misled(input, |set, _| set.spec.load.strategy = Strategy::None));
-}
-
-#[test]
-fn the_checker_catches_a_pod_that_is_not_asked_again() {
-    assert_caught("back:", |input| {
-        let mut plan = plan(input);
-        plan.assignments.retain(|_, assignment| assignment.refusals == 0);
-        plan
-    });
-}
-
-#[test]
-fn the_checker_catches_blame_for_a_pod_that_completes() {
-    assert_caught("blame:", |input| misled(input, |_, pods| pods.iter_mut().for_each(|pod| pod.excused = false)));
-}
-
-#[test]
-fn the_checker_catches_an_unready_canary_that_is_kept() {
-    assert_caught("kept:", |input| {
-        let load = serde_json::from_value(json!({"port": 80, "path": "/", "timeout": "1h"})).unwrap();
-        let mut set = input.set.clone();
-        set.spec.load.http = Some(load);
-        plan(&Input { set: &set, ..*input })
-    });
 }

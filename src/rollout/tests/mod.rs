@@ -5,6 +5,7 @@ mod checker;
 mod going_back;
 mod histories;
 mod lifecycle;
+mod misled;
 mod pod;
 mod progress;
 mod shares;

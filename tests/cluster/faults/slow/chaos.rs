@@ -151,8 +151,8 @@ fn random_faults_fail_no_request_and_always_end_in_convergence() {
             cause(fault, bed, &installation, &mut rng);
         });
         let ended = Instant::now();
-        if matches!(fault, Fault::Team(event) if event.may_reject()) {
-            bed.push(&random_word());
+        if let Fault::Team(event) = fault {
+            team::follow_up(event, &bed);
         }
         bed.converge();
         controller::leader();

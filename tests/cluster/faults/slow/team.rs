@@ -31,10 +31,20 @@ pub const EVENTS: [Event; 9] = [
     Event::SetMadeAgain,
 ];
 
-impl Event {
-    /// Whether the last commit may rightly be rejected. After any other event it must become stable.
-    pub fn may_reject(self) -> bool {
-        matches!(self, Self::CrashingPod | Self::RollbackBesideAStuckImage)
+/// What people do once the pushes have ended. After any other event the last commit must become stable unaided.
+pub fn follow_up(event: Event, bed: &Bed) {
+    let scene = bed.scene;
+    match event {
+        Event::CrashingPod | Event::RollbackBesideAStuckImage => drop(bed.push(&random_word())),
+        Event::RefusedLoadOfASecondSet => {
+            let word = scene.repo.git(&["show", "HEAD:flags/flag"]);
+            eventually("the flag to arrive", || {
+                drop(scene.cmset(&["retry", "flags"]).attempt());
+                let flags: Vec<_> = scene.pods("web").iter().map(|pod| pod.answer("/etc/flags/flag")).collect();
+                flags.iter().all(|flag| *flag == word).then_some(()).ok_or(flags)
+            });
+        }
+        _ => {}
     }
 }
 
@@ -97,13 +107,8 @@ pub fn cause(event: Event, bed: &Bed, pods: usize, a_while: &dyn Fn()) {
         Event::RefusedLoadOfASecondSet => {
             // A restart of the first set's may take the mark away again.
             scene.pods("web").iter().for_each(|pod| drop(scene.exec(pod, "touch /tmp/refuse").attempt()));
-            let word = random_word();
-            bed.push_with_flag(&word);
-            eventually("the flag to arrive", || {
-                drop(scene.cmset(&["retry", "flags"]).attempt());
-                let flags: Vec<_> = scene.pods("web").iter().map(|pod| pod.answer("/etc/flags/flag")).collect();
-                flags.iter().all(|flag| *flag == word).then_some(()).ok_or(flags)
-            });
+            bed.push_with_flag(&random_word());
+            a_while();
         }
         Event::SetMadeAgain => {
             let set = backed_up(&scene.objects("ConfigMapSet").get("web"));
