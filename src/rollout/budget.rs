@@ -25,7 +25,7 @@ impl Budget {
             serving += usize::from(seat.pod.ready_since.is_some() && !awaits_restart);
             let standing = health.standing(seat);
             match standing {
-                _ if seat.frozen => continue,
+                _ if seat.frozen || seat.is_halted => continue,
                 _ if seat.pod.node_lost => lost += 1,
                 Standing::Down => down += 1,
                 Standing::Warming => warming += 1,

@@ -18,6 +18,8 @@ pub struct Census<'a> {
     pub hidden: usize,
     /// Pods that may be on any revision that is not proved, the target among them; none count until one is.
     pub off_stable: usize,
+    /// Whether a pod is crashing on the stable revision while the step is full of others.
+    pub stable_crashes: bool,
     /// Pods that are to get it, now or later.
     pub lagging: usize,
     /// Pods that run something else, whether or not they can be moved.
@@ -60,14 +62,15 @@ impl Room {
     }
 }
 
-/// Whether the pod has a revision that has not passed its trial, or has not yet come back from one.
+/// Whether the pod has a revision that has not passed its trial, or has not yet come back from one, or refuses to.
 pub fn is_off_stable(seat: &Seat, ledger: &Ledger) -> bool {
     let Some(given) = seat.given else { return false };
     let stable = seat.home.and_then(|home| ledger.baseline(home));
     let known_good = seat.pod.report.as_ref().and_then(|report| report.last_known_good.as_ref());
     let has_unproved =
         seat.active().is_some_and(|active| ![stable, Some(&given.revision), known_good].contains(&Some(active)));
-    has_unproved || (Some(&given.revision) != stable && !given.known_good)
+    let refuses = given.refusals > 0 || seat.answer().is_some_and(|report| report.refused);
+    has_unproved || (refuses && !seat.is_loaded()) || (Some(&given.revision) != stable && !given.known_good)
 }
 
 /// A pod that keeps its revision among others that do not would hold its place for ever, and is left out.
@@ -81,7 +84,6 @@ impl<'a> Census<'a> {
         let mut census = Self::default();
         let Some(target) = ledger.on_trial(index) else { return census };
         let track = &ledger.tracks[index];
-        let mut unheard = 0;
         for seat in &seating.seats {
             let at_home = seat.home == Some(index);
             if seat.role == Role::Aside && seat.pod.of_job && at_home && seat.revision() == Some(target) {
@@ -98,7 +100,6 @@ impl<'a> Census<'a> {
             } else if at_home || (seat.home.is_none() && seating.has_share[index]) {
                 let is_expected = || !health.clock.elapsed(health.spec.rollout.progress_deadline, seat.pod.created);
                 let may_run = seat.pod.started || seat.is_heard() || (seat.pod.scheduled && is_expected());
-                unheard += usize::from(seat.pod.scheduled && !seat.is_heard());
                 census.unknown += usize::from(may_run && !seat.frozen);
                 census.unstarted += usize::from(!may_run && !seat.frozen);
             }
@@ -108,9 +109,14 @@ impl<'a> Census<'a> {
             let steps = health.spec.rollout.steps.iter().take(step + 1);
             census.allowed = steps.map(|step| rounded_up(step.pods, size).min(size)).max();
             let recorded = track.progress.given.and_then(|given| usize::try_from(given).ok()).unwrap_or(0);
-            census.hidden = track.hidden.unwrap_or(recorded.saturating_sub(census.given).min(unheard));
+            census.hidden = track.hidden.unwrap_or(recorded.saturating_sub(census.given).min(seating.unheard()));
             if ledger.baseline(index).is_some() {
                 census.off_stable = off_stable(index, ledger, seating) + track.hidden_off_stable.unwrap_or(0);
+                let mut on_stable = seating
+                    .seats
+                    .iter()
+                    .filter(|seat| seat.role == Role::Member && seat.revision() == ledger.baseline(index));
+                census.stable_crashes = census.room().off_stable == 0 && on_stable.any(Seat::is_crashing);
             }
         }
         census

@@ -149,7 +149,8 @@ impl Health<'_> {
         let Some(given) = seat.given.filter(|_| seat.is_heard()) else { return Verdict::Silent };
         let since = attempt.map_or(given.at, |attempt| attempt.max(given.at));
         let this_attempt = since == given.at;
-        let answerable = if given.first { way_back } else { given.was_healthy };
+        let answerable =
+            if given.first { way_back } else { given.was_healthy && !crashed_before_it_heard(seat, since) };
         let blame = |cause: String| if answerable { Verdict::Failed(cause) } else { Verdict::Excused };
         let error = seat.answer().and_then(|report| report.error.as_deref());
         let ready = seat.pod.ready_since.is_some() && (answerable || !self.is_looping(seat));
@@ -199,6 +200,13 @@ impl Health<'_> {
             (true, None) => blame(format!("it was not Ready on the revision within {deadline}")),
         }
     }
+}
+
+/// Whether the pod crashed on its earlier files, while the assignment waited for its stream.
+fn crashed_before_it_heard(seat: &Seat, since: Timestamp) -> bool {
+    let (Some(crash), Some(connected_at)) = (&seat.pod.crash, seat.pod.connected_at) else { return false };
+    let swapped_at = seat.answer().filter(|_| seat.active() == seat.revision()).and_then(|report| report.swapped_at);
+    (whole_seconds(since)..whole_seconds(connected_at)).contains(&crash.at) && swapped_at >= Some(connected_at)
 }
 
 /// The app's words, if it refused the present assignment.

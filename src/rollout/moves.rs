@@ -118,7 +118,9 @@ impl<'a> Mover<'a> {
 
     /// The track's target, if this pod may have it now.
     fn open_target(&self, index: usize, seat: &Seat) -> Option<&'a RevisionName> {
-        let open = self.room[index].admits(is_off_stable(seat, self.scene.ledger)) && !self.rollout.paused;
+        let may_replace_one = self.recreates && seat.is_starting() && self.scene.censuses[index].stable_crashes;
+        let open =
+            self.room[index].admits(may_replace_one || is_off_stable(seat, self.scene.ledger)) && !self.rollout.paused;
         self.scene.ledger.on_trial(index).filter(|target| open && self.scene.is_stored(target))
     }
 
@@ -127,7 +129,7 @@ impl<'a> Mover<'a> {
         let (Some(home), Some(given)) = (seat.home, seat.given) else { return };
         let target = ledger.tracks[home].target.as_ref();
         let rejection = ledger.rejection(&given.revision);
-        let own = self.scene.own_way_back(seat).filter(|_| rejection.is_some());
+        let own = self.scene.way_back(seat).filter(|_| rejection.is_some());
         let Some(stable) = ledger.baseline(home).or(own).filter(|stable| **stable != given.revision) else { return };
         let failed = || matches!(self.scene.health.verdict(seat, None, true), Verdict::Failed(_));
         let is_ordered_off =
@@ -196,12 +198,26 @@ impl<'a> Mover<'a> {
         behind.sort_by_cached_key(|seat| (seat.revision() == stand_in, !health.is_healthy(seat)));
         for seat in behind {
             let is_off = is_off_stable(seat, ledger);
-            // One that crashes on the stable revision serves nobody, and may hold the budget that the others need.
-            let is_lost = seat.pod.ready_since.is_none() && seat.pod.crash.is_some();
-            if self.room[index].admits(is_off || is_lost) && !health.is_landing(seat) && self.change(seat, target) {
+            // Under RecreatePod its replacement might start on the stable revision, and crash again.
+            let is_admitted = self.room[index].admits(is_off || (seat.is_crashing() && !self.recreates));
+            if is_admitted
+                && !health.is_landing(seat)
+                && (self.change(seat, target) || (is_off && self.evict_early(seat, index)))
+            {
                 self.room[index].take(is_off);
             }
         }
+    }
+
+    /// Pods that crash on the stable revision hold the budget, and only the step's pod can bring their cure.
+    fn evict_early(&mut self, seat: &Seat, index: usize) -> bool {
+        let standing = self.scene.health.standing(seat);
+        let is_due = self.recreates && self.scene.censuses[index].stable_crashes && !self.is_decided(seat);
+        let allowed = is_due && self.budget.spend_going_back(standing, false);
+        if allowed {
+            self.moves.replacements.insert(seat.name().into(), Replacement::Evict);
+        }
+        allowed
     }
 
     /// Takes a pod to another version, where it cannot have the target.
@@ -268,15 +284,17 @@ impl<'a> Mover<'a> {
             prefetch: None,
             refusals: 0,
         };
+        // An earlier pass of this plan moved it away, and it never heard of that.
+        let kept =
+            seat.pod.assignment.as_ref().filter(|old| old.revision == *revision && seat.revision() != Some(revision));
+        let assignment =
+            kept.map_or(assignment.clone(), |old| Assignment { version: assignment.version, ..old.clone() });
         self.moves.assignments.insert(seat.name().into(), assignment);
     }
 
     fn is_known_good(&self, seat: &Seat, revision: &RevisionName) -> bool {
         let ledger = self.scene.ledger;
-        seat.home.map_or_else(
-            || ledger.is_stable(revision),
-            |home| ledger.baseline(home).or(self.scene.own_way_back(seat)) == Some(revision),
-        )
+        seat.home.map_or_else(|| ledger.is_stable(revision), |_| self.scene.way_back(seat) == Some(revision))
     }
 
     /// Updates what can change without touching the pod's files.

@@ -40,6 +40,8 @@ pub fn plan(input: &Input) -> Plan {
         let moves = moves::choose(&scene);
         if (judged || !moves.assignments.is_empty()) && passes < MAX_PASSES {
             assignments.extend(moves.assignments);
+            // What an earlier pass gave may have been rejected since.
+            assignments.retain(|_, assignment| !judged || !ledger.is_rejected(&assignment.revision));
             continue;
         }
         ledger.close(&mut status);

@@ -49,6 +49,15 @@ impl Scene<'_> {
         targets.chain(history).find(|revision| self.is_usable(revision))
     }
 
+    /// Its version's stable revision; or else that of the version that it is leaving, or its own.
+    pub fn way_back<'s>(&'s self, seat: &Seat<'s>) -> Option<&'s RevisionName> {
+        [seat.home, seat.from]
+            .into_iter()
+            .flatten()
+            .find_map(|index| self.ledger.baseline(index))
+            .or(self.own_way_back(seat))
+    }
+
     /// The pod's last known good, for when the set has no stable revision. Its reloader has the files.
     pub fn own_way_back<'s>(&self, seat: &Seat<'s>) -> Option<&'s RevisionName> {
         let own = seat.pod.report.as_ref()?.last_known_good.as_ref()?;

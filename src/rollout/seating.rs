@@ -26,6 +26,8 @@ pub struct Seat<'a> {
     pub role: Role,
     /// Its revision never changes.
     pub frozen: bool,
+    /// It refused a revision that is now rejected, and serves on with what it had.
+    pub is_halted: bool,
     /// The track that its assignment names.
     pub from: Option<usize>,
     /// The track that it belongs to; absent while that cannot be known.
@@ -51,6 +53,11 @@ impl<'a> Seat<'a> {
 
     pub fn is_starting(&self) -> bool {
         self.is_heard() && self.given.is_none()
+    }
+
+    /// Such a pod serves nobody, so a step need not protect it.
+    pub fn is_crashing(&self) -> bool {
+        self.pod.ready_since.is_none() && self.pod.crash.is_some()
     }
 
     pub fn is_movable(&self) -> bool {
@@ -145,6 +152,14 @@ impl<'a> Seating<'a> {
         seating
     }
 
+    /// How many members may have anything, of any version: their labels may have changed since they were given it.
+    pub fn unheard(&self) -> usize {
+        self.seats
+            .iter()
+            .filter(|seat| seat.role == Role::Member && seat.pod.scheduled && seat.given.is_none() && !seat.is_heard())
+            .count()
+    }
+
     fn share_out(&mut self, ledger: &Ledger, pool: &[usize], quotas: &[usize]) {
         let mut lacking: Vec<_> = quotas.iter().map(|&quota| quota as i64).collect();
         let (mut placed, mut unplaced, mut unknown) = (Vec::new(), Vec::new(), 0);
@@ -234,5 +249,8 @@ fn seat<'a>(spec: &ConfigMapSetSpec, ledger: &Ledger, pod: &'a PodState, changed
             Strategy::RecreatePod => !pod.has_owner,
             _ => false,
         };
-    Seat { pod, given, role, frozen, from, home }
+    let mut seat = Seat { pod, given, role, frozen, is_halted: false, from, home };
+    let has_refused = seat.answer().is_some_and(|report| report.refused) && pod.ready_since.is_some();
+    seat.is_halted = has_refused && seat.revision().is_some_and(|revision| ledger.is_rejected(revision));
+    seat
 }

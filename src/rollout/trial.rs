@@ -4,7 +4,7 @@ use super::census::{Census, off_stable};
 use super::health::Health;
 use super::ledger::Ledger;
 use super::model::Input;
-use super::seating::{Role, Seat, Seating};
+use super::seating::Seating;
 use super::shares::rounded_up;
 use super::text::{count, pods};
 use super::{late_crashes, overtaken, suspects};
@@ -87,12 +87,8 @@ fn advance(index: usize, ledger: &mut Ledger, seating: &Seating, health: Health)
 /// It is kept from one target to the next, so that a new leader can allow for the pods that it has not heard from.
 fn count_off_stable(index: usize, ledger: &mut Ledger, seating: &Seating) {
     let known = off_stable(index, ledger, seating);
-    let may_be_own =
-        |seat: &&Seat| seat.role == Role::Member && seat.home.map_or(seating.has_share[index], |home| home == index);
-    let unheard =
-        seating.seats.iter().filter(may_be_own).filter(|seat| seat.pod.scheduled && seat.pod.report.is_none()).count();
     let track = &mut ledger.tracks[index];
     let recorded = usize::try_from(track.progress.off_stable.unwrap_or(0)).unwrap_or(0);
-    let hidden = *track.hidden_off_stable.get_or_insert(recorded.saturating_sub(known).min(unheard));
+    let hidden = *track.hidden_off_stable.get_or_insert(recorded.saturating_sub(known).min(seating.unheard()));
     track.progress.off_stable = Some(count(known + hidden)).filter(|pods| *pods > 0 && ledger.steps > 0);
 }

@@ -107,7 +107,8 @@ fn check_budget(world: &World, plan: &Plan) {
         let held = held.filter(|held| pod.own.assigned.as_ref().is_some_and(|own| own.at == held.at));
         let up = pod.seen.connected && !pod.seen.restarting && !pod.seen.terminating;
         let (Some(held), Some(ready_since), true) = (held, pod.seen.ready_since, up) else {
-            down += 1;
+            let is_rejected = pod.holds().is_some_and(|held| plan.status.rejection(&held.revision).is_some());
+            down += usize::from(!(pod.own.refused && is_rejected && pod.seen.ready_since.is_some()));
             continue;
         };
         let since = ready_since.max(held.at);
@@ -118,9 +119,11 @@ fn check_budget(world: &World, plan: &Plan) {
         } else if !(crashed_on_it && plan.status.rejection(&held.revision).is_some()) {
             taken += 1;
             going_back += usize::from(
-                plan.assignments
-                    .get(&pod.seen.name)
-                    .is_none_or(|new| new.known_good || pod.own.last_known_good.as_ref() == Some(&new.revision)),
+                plan.status.rejection(&held.revision).is_some()
+                    || plan
+                        .assignments
+                        .get(&pod.seen.name)
+                        .is_none_or(|new| new.known_good || pod.own.last_known_good.as_ref() == Some(&new.revision)),
             );
             taken_warm += usize::from(warm && world.now >= later(since, 6) + spec.rollout.min_ready.0);
         }
@@ -226,6 +229,13 @@ fn check_off_stable(world: &World, plan: &Plan, version: &VersionStatus) {
     if !world.set.spec.versions.is_empty() {
         return;
     }
+    // A new pod may be the replacement that brings crashing pods their cure.
+    let is_crashing = |pod: &Pod| {
+        pod.seen.ready_since.is_none() && pod.seen.crash.is_some() && pod.own.active.as_ref() == Some(stable)
+    };
+    if world.set.spec.load.strategy == Strategy::RecreatePod && world.pods.iter().any(is_crashing) {
+        return;
+    }
     let is_off = |held: &Assignment| held.revision != *stable && !held.known_good && held.at >= world.made_at;
     let members = || world.pods.iter().filter(|pod| is_member(pod) && version_of(pod).is_empty());
     let was_on = |pod: &&Pod| {
@@ -235,7 +245,10 @@ fn check_off_stable(world: &World, plan: &Plan, version: &VersionStatus) {
     if !members().filter(was_on).any(|pod| plan.assignments.get(&pod.seen.name).is_some_and(is_off)) {
         return;
     }
-    let off = members().filter(|pod| plan.assignments.get(&pod.seen.name).or(pod.holds()).is_some_and(is_off)).count();
+    let off = members()
+        .filter(|pod| pod.seen.ready_since.is_some() || pod.seen.crash.is_none())
+        .filter(|pod| plan.assignments.get(&pod.seen.name).or(pod.holds()).is_some_and(is_off))
+        .count();
     let allowance = |amount| match amount {
         Amount::Count(count) => count as usize,
         Amount::Percent(percent) => {

@@ -9,8 +9,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::checker::{check_shares, version_of};
-use super::pod::{BUSY, CRASHES, CRASHES_LATE, REFUSED, revision};
+use super::checker::check_shares;
+use super::pod::{BUSY, CRASHES, CRASHES_LATE, REFUSED, content, revision};
 use super::progress;
 use super::world::World;
 use crate::api::{SourceReason, Strategy};
@@ -18,7 +18,10 @@ use crate::rollout::{Input, Plan, plan};
 
 pub const HISTORIES: u64 = 2000;
 /// Later seeds that once found a fault.
-const KNOWN: [u64; 12] = [2141, 3235, 5212, 5883, 6033, 7645, 8280, 9244, 10704, 12546, 14379, 17710];
+const KNOWN: [u64; 24] = [
+    2141, 3235, 5212, 5883, 6033, 7645, 8280, 9244, 10704, 12546, 14379, 17710, 21231, 25872, 26320, 27046, 27145,
+    27636, 45663, 46922, 68056, 78060, 93614, 96466,
+];
 const EVENTS: usize = 16;
 
 struct History {
@@ -86,9 +89,18 @@ impl History {
         self.world.pass(millis);
         self.world.reconcile();
         if self.aloud {
-            let pods =
-                self.world.pods.iter().map(|pod| (version_of(pod), pod.active(), pod.seen.ready_since.is_some()));
-            println!("{} {:?}\n    {}", self.world.now, pods.collect::<Vec<_>>(), self.world.message());
+            let pods: Vec<_> = self.world.pods.iter().map(ToString::to_string).collect();
+            let versions = self.world.status().all_versions().into_iter();
+            let aims = versions.map(|it| {
+                (it.name, it.target_revision.as_ref().map(content), it.stable_revision.as_ref().map(content))
+            });
+            println!(
+                "{} {} {:?}\n    {}",
+                self.world.now,
+                pods.join(" "),
+                aims.collect::<Vec<_>>(),
+                self.world.message()
+            );
             self.world.twin.iter().for_each(|twin| println!("    flags {:?} {}", twin.spread(), twin.message()));
         }
     }
@@ -235,7 +247,7 @@ impl History {
 
     /// Time passes, and people promote, until `check` holds.
     fn until(&mut self, check: impl Fn(&World) -> Result<(), String>) {
-        for _ in 0..80 {
+        for _ in 0..120 {
             self.promote();
             self.advance(5000);
             if check(&self.world).is_ok() {
@@ -243,6 +255,22 @@ impl History {
             }
         }
         panic!("{}; the set says: {}", check(&self.world).unwrap_err(), self.world.message());
+    }
+
+    /// Either set's bad files may fail the other's fix on their way out, and then people try again.
+    fn retry_beside_twin(&mut self) {
+        let retry = |world: &mut World| {
+            let mut targets = world.status().all_versions().into_iter().filter_map(|version| version.target_revision);
+            if let Some(target) =
+                targets.find(|target| content(target) < CRASHES && world.status().rejection(target).is_some())
+            {
+                world.request(json!({"action": "retry", "revision": target}));
+            }
+        };
+        if let Some(twin) = &mut self.world.twin {
+            retry(twin);
+            retry(&mut self.world);
+        }
     }
 
     fn promote(&mut self) {
@@ -311,16 +339,6 @@ impl History {
         world.push(7);
         ["a", "b"].into_iter().zip(107..).for_each(|(name, content)| world.push_to(name, content));
         world.twin.iter_mut().for_each(|twin| twin.push(7));
-        if world.twin.is_some() {
-            // Either set's bad files may fail the other's fix on their way out, and then people try again.
-            self.until(progress::is_settled);
-            let world = &mut self.world;
-            world.twin.iter_mut().for_each(|twin| twin.request(json!({"action": "retry"})));
-            for version in world.status().all_versions() {
-                self.world.request(json!({"action": "retry", "revision": version.target_revision}));
-                self.advance(5000);
-            }
-        }
         self.finish(false);
         let world = &self.world;
         let runs_main = world.pods.iter().any(|pod| pod.active() == Some(7));
@@ -358,6 +376,7 @@ impl History {
     fn finish(&mut self, new_leaders: bool) {
         for _ in 0..200 {
             self.promote();
+            self.retry_beside_twin();
             if new_leaders {
                 self.go_on();
             } else {

@@ -242,3 +242,21 @@ impl Pod {
         self.seen.restarting &= !ready && !self.crashed;
     }
 }
+
+/// Such as `0004:a[1>2 unready]`: its version, what it runs and what it was given.
+impl std::fmt::Display for Pod {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { seen, .. } = self;
+        let states = [
+            (seen.ready_since.is_none(), " unready"),
+            (!seen.connected, " silent"),
+            (seen.terminating, " terminating"),
+            (seen.of_job || seen.pin.is_some() || seen.node_lost, " aside"),
+            (self.own.refused, " refused"),
+        ];
+        let states: String = states.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect();
+        let (version, given) =
+            self.holds().map_or(("", 0), |held| (held.version.as_deref().unwrap_or(""), content(&held.revision)));
+        write!(out, "{}:{version}[{}>{given}{states}]", &seen.name[4..], self.active().unwrap_or(0))
+    }
+}
