@@ -8,6 +8,8 @@ pub struct Budget {
     limit: usize,
     down: usize,
     warming: usize,
+    /// Of those that are down, the new pods that may be Ready at any moment.
+    starting: usize,
     /// Whether cmset is changing a pod. Going back waits for that one, and for no other.
     is_changing: bool,
     /// The Ready pods that no restart awaits; absent if a change restarts nothing.
@@ -17,6 +19,7 @@ pub struct Budget {
 impl Budget {
     pub fn new(seating: &Seating, health: Health) -> Self {
         let (mut pods, mut lost, mut down, mut warming, mut serving) = (0, 0, seating.leaving, 0, 0);
+        let mut starting = 0;
         let mut terminating = seating.seats.iter().filter(|seat| seat.role == Role::Terminating);
         let mut is_changing = seating.leaving > 0 && terminating.any(|seat| !health.is_stuck_terminating(seat));
         for seat in seating.seats.iter().filter(|seat| seat.role != Role::Terminating && !seat.pod.of_job) {
@@ -31,11 +34,12 @@ impl Budget {
                 Standing::Warming => warming += 1,
                 Standing::Available => {}
             }
+            starting += usize::from(!seat.pod.node_lost && health.is_about_to_serve(seat));
             is_changing |= health.is_changing(seat, standing);
         }
         // Pods on lost nodes spend the budget, but never its last place: the rollout has to finish without them.
         let limit = rounded_down(health.spec.rollout.max_unavailable, pods).saturating_sub(lost).max(1);
-        Self { limit, down, warming, is_changing, serving: health.restarts().then_some(serving) }
+        Self { limit, down, warming, starting, is_changing, serving: health.restarts().then_some(serving) }
     }
 
     /// Whether a pod may be changed now. If so, it counts as down from here on.
@@ -52,9 +56,19 @@ impl Budget {
         true
     }
 
+    /// The same for a new pod, which may be Ready before its restart begins. Other new pods take no place from it.
+    pub fn spend_starting(&mut self) -> bool {
+        let allowed = self.down.saturating_sub(self.starting) + self.warming < self.limit;
+        self.starting = self.starting.saturating_sub(usize::from(allowed));
+        allowed
+    }
+
     /// The same for a pod that goes back, which pods that are down for other reasons cannot keep waiting.
-    pub fn spend_going_back(&mut self, standing: Standing, exempt: bool) -> bool {
-        let allowed = self.spend(standing, exempt || !(self.is_changing || self.spares_last_pod()));
+    /// One that `has_failed` waits only if no other serves while another is changed.
+    pub fn spend_going_back(&mut self, standing: Standing, has_failed: bool) -> bool {
+        let is_last = self.serving.is_some_and(|serving| serving <= 1);
+        let exempt = if has_failed { !(self.is_changing && is_last) } else { !self.is_changing && !is_last };
+        let allowed = self.spend(standing, exempt);
         self.is_changing |= allowed;
         allowed
     }

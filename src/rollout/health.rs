@@ -13,6 +13,8 @@ const OUTLAST_SECONDS: u64 = 10;
 const LONGEST_LOOP_SECONDS: u64 = 600;
 /// How long a pod that is on its way back is left to arrive before it is given something new.
 const LANDING: Duration = Duration::from_secs(30);
+/// How long a new pod is expected to be Ready at any moment.
+const STARTING: Duration = Duration::from_secs(30);
 /// A pod that goes unready this soon after a swap does so for that swap's restart.
 const OWN_RESTART: Duration = Duration::from_secs(3);
 /// An app may be unready while it reloads: for this long, or for as long as one call may take.
@@ -92,6 +94,16 @@ impl Health<'_> {
     /// Whether a change takes a pod down.
     pub fn restarts(&self) -> bool {
         self.spec.load.strategy.restarts_in_place() || self.spec.load.strategy == Strategy::RecreatePod
+    }
+
+    /// Whether the pod is new and not Ready yet, with nothing wrong, and a change would restart it.
+    pub fn is_about_to_serve(&self, seat: &Seat) -> bool {
+        let is_fine = seat.pod.ready_since.is_none() && seat.pod.crash.is_none() && !seat.pod.excused;
+        let is_new = seat.given.is_none_or(|given| given.first) && !seat.pod.restarting;
+        self.spec.load.strategy.restarts_in_place()
+            && is_fine
+            && is_new
+            && !self.clock.elapsed(STARTING, seat.pod.created)
     }
 
     /// Whether the pod is down because cmset is changing it, and can be expected back soon.

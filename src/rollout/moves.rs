@@ -148,9 +148,9 @@ impl<'a> Mover<'a> {
         let at_hand = seat.pod.report.as_ref().is_some_and(|report| report.last_known_good.as_ref() == Some(stable));
         if due && !self.is_decided(seat) && ((at_hand && !self.recreates) || self.scene.is_stored(stable)) {
             // A pod that crashed on trial may be Ready again for a moment.
-            let exempt = rejection.is_some() && !given.known_good && failed();
+            let has_failed = rejection.is_some() && !given.known_good && failed();
             let standing = self.scene.health.standing(seat);
-            if self.budget.spend_going_back(standing, exempt) {
+            if self.budget.spend_going_back(standing, has_failed) {
                 self.carry_out(seat, stable, standing);
             } else if self.budget.spares_last_pod() {
                 self.moves.spared = Some(seat.name().into());
@@ -248,7 +248,9 @@ impl<'a> Mover<'a> {
     /// Whether the budget allowed it.
     fn change(&mut self, seat: &Seat, revision: &RevisionName) -> bool {
         let standing = self.scene.health.standing(seat);
-        let allowed = !self.is_decided(seat) && self.budget.spend(standing, false);
+        let is_starting = !seat.is_untouched() && self.scene.health.is_about_to_serve(seat);
+        let allowed = !self.is_decided(seat)
+            && if is_starting { self.budget.spend_starting() } else { self.budget.spend(standing, false) };
         if allowed {
             self.carry_out(seat, revision, standing);
         }

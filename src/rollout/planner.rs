@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::census::Census;
 use super::clock::Clock;
 use super::health::Health;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, MAIN};
 use super::model::{Input, Plan};
 use super::pins::Pins;
 use super::scene::Scene;
@@ -34,6 +34,7 @@ pub fn plan(input: &Input) -> Plan {
         let clock = Clock::new(input.now);
         let health = Health { spec, clock: &clock };
         let seating = Seating::new(input, &ledger, &assignments);
+        let lacked_stable = ledger.baseline(MAIN).is_none();
         let judged = trial::judge(input, &mut ledger, &seating, health);
         let censuses = (0..ledger.tracks.len()).map(|index| Census::take(index, &ledger, &seating, health)).collect();
         let scene = Scene { input, ledger: &ledger, pins: &pins, seating: &seating, health, censuses };
@@ -42,6 +43,10 @@ pub fn plan(input: &Input) -> Plan {
             assignments.extend(moves.assignments);
             // What an earlier pass gave may have been rejected since.
             assignments.retain(|_, assignment| !judged || !ledger.is_rejected(&assignment.revision));
+            // Or a new pod was given a target past its step, for want of the stable revision that there now is.
+            if lacked_stable && ledger.baseline(MAIN).is_some() {
+                assignments.retain(|_, assignment| !assignment.first);
+            }
             continue;
         }
         ledger.close(&mut status);

@@ -10,6 +10,7 @@ use crate::rollout::{Assignment, Plan, Replacement};
 /// `world` is as the planner saw it.
 pub fn check(world: &World, plan: &Plan) {
     check_budget(world, plan);
+    check_starting_pods(world, plan);
     check_rejections(world, plan);
     for version in plan.status.all_versions() {
         check_step(world, plan, &version);
@@ -91,14 +92,42 @@ fn is_disturbed(plan: &Plan, pod: &Pod) -> bool {
     plan.replacements.contains_key(&pod.seen.name) || (pod.own.active.is_some() && new_revision(plan, pod).is_some())
 }
 
-fn check_budget(world: &World, plan: &Plan) {
-    let spec = &world.set.spec;
-    let recreates = spec.load.strategy == Strategy::RecreatePod;
-    let counted = world.pods.iter().filter(|pod| !pod.seen.of_job && (recreates || !pod.seen.terminating));
-    let limit = match spec.rollout.max_unavailable {
+/// The pods that the budget is about, and its size.
+fn budget(world: &World) -> (impl Iterator<Item = &Pod> + Clone, usize) {
+    let recreates = world.set.spec.load.strategy == Strategy::RecreatePod;
+    let counted = world.pods.iter().filter(move |pod| !pod.seen.of_job && (recreates || !pod.seen.terminating));
+    let limit = match world.set.spec.rollout.max_unavailable {
         Amount::Count(count) => count as usize,
         Amount::Percent(percent) => (counted.clone().count() * percent as usize / 100).max(1),
     };
+    (counted, limit)
+}
+
+/// A new pod may be Ready by the time that its restart begins, so going forward restarts it within the budget.
+fn check_starting_pods(world: &World, plan: &Plan) {
+    let is_taken = |pod: &&Pod| {
+        let is_new = pod.seen.assignment.as_ref().is_some_and(|held| held.first && world.now < later(held.at, 10));
+        let is_fine = pod.seen.ready_since.is_none() && pod.seen.crash.is_none() && !pod.seen.excused;
+        let on_trial = |revision| {
+            let mut versions = plan.status.all_versions().into_iter();
+            versions.any(|it| it.target_revision.as_ref() == Some(revision) && it.progress.started_at.is_some())
+        };
+        let goes_forward =
+            new_revision(plan, pod).is_some_and(on_trial) && !plan.assignments[&pod.seen.name].known_good;
+        is_new && is_fine && goes_forward && is_disturbed(plan, pod) && world.now < later(pod.seen.created, 10)
+    };
+    let (counted, limit) = budget(world);
+    let taken = counted.clone().filter(is_taken).count();
+    if taken > 0 && world.set.spec.load.strategy.restarts_in_place() {
+        let restarting = counted.filter(|pod| pod.seen.restarting && !pod.seen.node_lost).count();
+        assert!(taken + restarting <= limit, "budget: {taken} new pods taken with {restarting} restarting, of {limit}");
+    }
+}
+
+fn check_budget(world: &World, plan: &Plan) {
+    let spec = &world.set.spec;
+    let recreates = spec.load.strategy == Strategy::RecreatePod;
+    let (counted, limit) = budget(world);
     let (mut down, mut warming, mut taken, mut taken_warm) = (0, 0, 0, 0);
     let (mut going_back, mut serving) = (0, 0);
     for pod in counted.filter(|pod| !pod.seen.node_lost && (pod.seen.has_owner || !recreates)) {

@@ -18,9 +18,9 @@ use crate::rollout::{Input, Plan, plan};
 
 pub const HISTORIES: u64 = 2000;
 /// Later seeds that once found a fault.
-const KNOWN: [u64; 24] = [
+const KNOWN: [u64; 26] = [
     2141, 3235, 5212, 5883, 6033, 7645, 8280, 9244, 10704, 12546, 14379, 17710, 21231, 25872, 26320, 27046, 27145,
-    27636, 45663, 46922, 68056, 78060, 93614, 96466,
+    27636, 45663, 46922, 60044, 68056, 78060, 80063, 93614, 96466,
 ];
 const EVENTS: usize = 16;
 
@@ -51,7 +51,7 @@ impl History {
             "autoRollback": rng.u8(..5) > 0,
         });
         let mut world = World::new(json!({"load": {"strategy": strategy}, "rollout": rollout}));
-        world.planner = planner;
+        (world.planner, world.aloud) = (planner, aloud);
         let mut history = Self { world, rng, aloud, leaders: 1 };
         if aloud {
             println!("{strategy:?} {rollout}");

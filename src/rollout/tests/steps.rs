@@ -195,3 +195,18 @@ fn rollback_of_the_only_revision_is_refused() {
     assert_eq!(result.message, "there is no earlier revision than web-000000000001 to go back to");
     assert!(world.is("Ready"));
 }
+
+#[test]
+fn a_pod_that_is_about_to_be_ready_is_restarted_within_the_budget_and_a_stuck_one_whatever_it() {
+    let spec = json!({"load": {"strategy": "RestartAppContainers"}, "rollout": {"maxUnavailable": 1}});
+    let mut world = World::running(2, spec);
+    world.pods[0].sick = true;
+    world.push(2);
+    world.add_pod().sick = true;
+    world.run(2);
+    world.push(3);
+    world.run(20);
+    assert_eq!(world.spread(), [(1, 1), (2, 1), (3, 1)]);
+    world.run(10);
+    assert_eq!(world.spread(), [(1, 1), (3, 2)]);
+}

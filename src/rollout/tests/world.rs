@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::checker;
-use super::pod::{Pod, revision};
+use super::pod::{Pod, content, revision};
 use crate::api::{Change, ConfigMapSet, ConfigMapSetStatus, RevisionName, keys};
 use crate::rollout::{Candidate, Input, Notice, Plan, Sources, plan, settings};
 
@@ -36,6 +36,8 @@ pub struct World {
     pub unlucky: BTreeSet<RevisionName>,
     /// When the set was last made.
     pub made_at: Timestamp,
+    /// Whether it prints what each plan gives out.
+    pub aloud: bool,
     serial: u32,
 }
 
@@ -73,6 +75,7 @@ impl World {
             neighbours: BTreeMap::new(),
             unlucky: BTreeSet::new(),
             made_at: Timestamp::UNIX_EPOCH,
+            aloud: false,
             serial: 0,
         }
     }
@@ -217,6 +220,11 @@ impl World {
     fn carry_out_plan(&mut self) {
         let plan = self.plan_at(self.now);
         self.unlucky.extend(checker::unlucky(self, &plan));
+        if self.aloud && !plan.assignments.is_empty() {
+            let pods: Vec<_> = self.pods.iter().map(ToString::to_string).collect();
+            let given = plan.assignments.iter().map(|(pod, it)| (pod, content(&it.revision), &it.version));
+            println!("  plan for {}: {:?}", pods.join(" "), given.collect::<Vec<_>>());
+        }
         checker::check(self, &plan);
         let changed = plan.status != *self.status() || !plan.assignments.is_empty();
         self.set.status = Some(plan.status.clone());
