@@ -18,7 +18,7 @@ pub struct Census<'a> {
     pub hidden: usize,
     /// Pods that may be on any revision that is not proved, the target among them; none count until one is.
     pub off_stable: usize,
-    /// Whether a pod is crashing on the stable revision while the step is full of others.
+    /// Whether pods crash on the stable revision and none is healthy there, while the step is full of others.
     pub stable_crashes: bool,
     /// Pods that are to get it, now or later.
     pub lagging: usize,
@@ -62,21 +62,25 @@ impl Room {
     }
 }
 
-/// Whether the pod has a revision that has not passed its trial, or has not yet come back from one, or refuses to.
+/// Whether the pod has a revision that has not passed its trial, or has not yet come back from one.
 pub fn is_off_stable(seat: &Seat, ledger: &Ledger) -> bool {
     let Some(given) = seat.given else { return false };
     let stable = seat.home.and_then(|home| ledger.baseline(home));
     let known_good = seat.pod.report.as_ref().and_then(|report| report.last_known_good.as_ref());
     let has_unproved =
         seat.active().is_some_and(|active| ![stable, Some(&given.revision), known_good].contains(&Some(active)));
-    let refuses = given.refusals > 0 || seat.answer().is_some_and(|report| report.refused);
-    has_unproved || (refuses && !seat.is_loaded()) || (Some(&given.revision) != stable && !given.known_good)
+    has_unproved || (Some(&given.revision) != stable && !given.known_good)
 }
 
 /// A pod that keeps its revision among others that do not would hold its place for ever, and is left out.
 pub fn off_stable(index: usize, ledger: &Ledger, seating: &Seating) -> usize {
     let members = seating.seats.iter().filter(|seat| seat.role == Role::Member && seat.home == Some(index));
     members.filter(|seat| (!seat.frozen || seating.is_on_create) && is_off_stable(seat, ledger)).count()
+}
+
+/// How many members may have anything, of any version: their labels may have changed since they were given it.
+pub fn unheard(seating: &Seating, health: Health) -> usize {
+    seating.seats.iter().filter(|seat| seat.role == Role::Member && health.is_unheard(seat)).count()
 }
 
 impl<'a> Census<'a> {
@@ -109,14 +113,14 @@ impl<'a> Census<'a> {
             let steps = health.spec.rollout.steps.iter().take(step + 1);
             census.allowed = steps.map(|step| rounded_up(step.pods, size).min(size)).max();
             let recorded = track.progress.given.and_then(|given| usize::try_from(given).ok()).unwrap_or(0);
-            census.hidden = track.hidden.unwrap_or(recorded.saturating_sub(census.given).min(seating.unheard()));
+            census.hidden = track.hidden.unwrap_or(recorded.saturating_sub(census.given).min(unheard(seating, health)));
             if ledger.baseline(index).is_some() {
                 census.off_stable = off_stable(index, ledger, seating) + track.hidden_off_stable.unwrap_or(0);
-                let mut on_stable = seating
-                    .seats
-                    .iter()
-                    .filter(|seat| seat.role == Role::Member && seat.revision() == ledger.baseline(index));
-                census.stable_crashes = census.room().off_stable == 0 && on_stable.any(Seat::is_crashing);
+                let members = seating.seats.iter().filter(|seat| seat.role == Role::Member);
+                let mut on_stable = members.filter(|seat| seat.revision() == ledger.baseline(index));
+                census.stable_crashes = census.room().off_stable == 0
+                    && on_stable.clone().any(Seat::is_crashing)
+                    && !on_stable.any(|seat| health.is_healthy(seat));
             }
         }
         census

@@ -70,7 +70,8 @@ impl Health<'_> {
     /// Whether what befalls the pod after a change made now can be put down to that change.
     pub fn is_healthy(&self, seat: &Seat) -> bool {
         let just_crashed = seat.pod.crash.as_ref().is_some_and(|crash| crash.at >= whole_seconds(self.clock.now));
-        seat.pod.ready_since.is_some() && !seat.pod.restarting && !just_crashed && !self.is_looping(seat)
+        let is_up = seat.pod.ready_since.is_some() && !seat.pod.restarting && !just_crashed;
+        is_up && !self.is_looping(seat) && !seat.refuses_everything()
     }
 
     /// Without a readiness probe, a pod in a crash loop is Ready between its crashes.
@@ -100,10 +101,16 @@ impl Health<'_> {
     pub fn is_about_to_serve(&self, seat: &Seat) -> bool {
         let is_fine = seat.pod.ready_since.is_none() && seat.pod.crash.is_none() && !seat.pod.excused;
         let is_new = seat.given.is_none_or(|given| given.first) && !seat.pod.restarting;
-        self.spec.load.strategy.restarts_in_place()
-            && is_fine
-            && is_new
-            && !self.clock.elapsed(STARTING, seat.pod.created)
+        self.spec.load.strategy.restarts_in_place() && is_fine && is_new && self.is_young(seat)
+    }
+
+    /// Whether an earlier leader may have given the pod a revision. The kubelet's word that it has started can lag.
+    pub fn is_unheard(&self, seat: &Seat) -> bool {
+        seat.given.is_none() && !seat.is_heard() && (seat.pod.started || (seat.pod.scheduled && self.is_young(seat)))
+    }
+
+    fn is_young(&self, seat: &Seat) -> bool {
+        !self.clock.elapsed(STARTING, seat.pod.created)
     }
 
     /// Whether the pod is down because cmset is changing it, and can be expected back soon.
@@ -217,8 +224,9 @@ impl Health<'_> {
 /// Whether the pod crashed on its earlier files, while the assignment waited for its stream.
 fn crashed_before_it_heard(seat: &Seat, since: Timestamp) -> bool {
     let (Some(crash), Some(connected_at)) = (&seat.pod.crash, seat.pod.connected_at) else { return false };
-    let swapped_at = seat.answer().filter(|_| seat.active() == seat.revision()).and_then(|report| report.swapped_at);
-    (whole_seconds(since)..whole_seconds(connected_at)).contains(&crash.at) && swapped_at >= Some(connected_at)
+    let in_place = seat.answer().filter(|_| seat.active() == seat.revision());
+    let had_files = in_place.is_some_and(|report| report.swapped_at.is_none_or(|at| whole_seconds(at) <= crash.at));
+    (whole_seconds(since)..whole_seconds(connected_at)).contains(&crash.at) && !had_files
 }
 
 /// The app's words, if it refused the present assignment.

@@ -247,7 +247,8 @@ impl<'a> Mover<'a> {
 
     /// Whether the budget allowed it.
     fn change(&mut self, seat: &Seat, revision: &RevisionName) -> bool {
-        let standing = self.scene.health.standing(seat);
+        // One that is halted serves, and has had no place in the budget.
+        let standing = if seat.is_halted { Standing::Available } else { self.scene.health.standing(seat) };
         let is_starting = !seat.is_untouched() && self.scene.health.is_about_to_serve(seat);
         let allowed = !self.is_decided(seat)
             && if is_starting { self.budget.spend_starting() } else { self.budget.spend(standing, false) };

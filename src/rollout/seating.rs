@@ -8,6 +8,9 @@ use super::model::{Assignment, Input, PodState, Report};
 use super::shares::{Claim, quotas};
 use crate::api::{ConfigMapSetSpec, RevisionName, Strategy};
 
+/// An app that has been asked again this often for a proved revision has a fault of its own.
+const PERSISTENT_REFUSALS: u8 = 2;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     /// Takes part in shares and steps.
@@ -26,7 +29,7 @@ pub struct Seat<'a> {
     pub role: Role,
     /// Its revision never changes.
     pub frozen: bool,
-    /// It refused a revision that is now rejected, and serves on with what it had.
+    /// It refused a revision that is now rejected, or refuses any, and serves on with what it had.
     pub is_halted: bool,
     /// The track that its assignment names.
     pub from: Option<usize>,
@@ -83,6 +86,16 @@ impl<'a> Seat<'a> {
     /// Whether nothing has been sent to the pod yet, so that whatever it is given now is its first revision.
     pub fn is_untouched(&self) -> bool {
         self.pod.assignment.is_none() && self.active().is_none()
+    }
+
+    /// Whether the app keeps refusing a proved revision, or has refused whatever came since.
+    pub fn refuses_everything(&self) -> bool {
+        let Some(given) = self.given.filter(|_| !self.is_loaded()) else { return false };
+        if given.known_good {
+            given.refusals >= PERSISTENT_REFUSALS
+        } else {
+            !given.was_healthy && (given.refusals > 0 || self.answer().is_some_and(|report| report.refused))
+        }
     }
 
     /// Whether the app has taken up the assigned revision.
@@ -150,14 +163,6 @@ impl<'a> Seating<'a> {
         };
         seating.share_out(ledger, &pool, &quotas);
         seating
-    }
-
-    /// How many members may have anything, of any version: their labels may have changed since they were given it.
-    pub fn unheard(&self) -> usize {
-        self.seats
-            .iter()
-            .filter(|seat| seat.role == Role::Member && seat.pod.scheduled && seat.given.is_none() && !seat.is_heard())
-            .count()
     }
 
     fn share_out(&mut self, ledger: &Ledger, pool: &[usize], quotas: &[usize]) {
@@ -250,7 +255,8 @@ fn seat<'a>(spec: &ConfigMapSetSpec, ledger: &Ledger, pod: &'a PodState, changed
             _ => false,
         };
     let mut seat = Seat { pod, given, role, frozen, is_halted: false, from, home };
-    let has_refused = seat.answer().is_some_and(|report| report.refused) && pod.ready_since.is_some();
-    seat.is_halted = has_refused && seat.revision().is_some_and(|revision| ledger.is_rejected(revision));
+    let has_refused = seat.answer().is_some_and(|report| report.refused);
+    let is_rejected = seat.revision().is_some_and(|revision| ledger.is_rejected(revision));
+    seat.is_halted = pod.ready_since.is_some() && ((has_refused && is_rejected) || seat.refuses_everything());
     seat
 }

@@ -15,10 +15,14 @@ impl Scene<'_> {
         let track = &self.ledger.tracks[index];
         let rejection = self.ledger.rejection(track.target.as_ref()?)?;
         let goes_back = rejection.requested || self.input.set.spec.rollout.auto_rollback;
-        let has_own_way = |seat: &Seat| seat.home == Some(index) && self.own_way_back(seat).is_some();
-        let way_back = self.ledger.baseline(index).map(ToString::to_string);
-        let way_back =
-            way_back.or_else(|| self.seating.seats.iter().any(has_own_way).then(|| "their own last known good".into()));
+        let mut pods = self.seating.seats.iter().filter(|seat| seat.home == Some(index));
+        let way_back = match self.ledger.baseline(index) {
+            Some(stable) => Some(stable.to_string()),
+            None => pods.find_map(|seat| match self.way_back(seat)? {
+                way_back if Some(way_back) == self.own_way_back(seat) => Some("their own last known good".into()),
+                way_back => Some(way_back.to_string()),
+            }),
+        };
         let (reason, fate) = match way_back {
             Some(stable) if goes_back => {
                 ("RolledBack", format!("its pods go back to {stable}{}", self.held_up(index, moves)))

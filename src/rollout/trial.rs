@@ -1,6 +1,6 @@
 //! Judges each target on trial: rejects it, takes it through its steps, or makes it stable.
 
-use super::census::{Census, off_stable};
+use super::census::{Census, off_stable, unheard};
 use super::health::Health;
 use super::ledger::Ledger;
 use super::model::Input;
@@ -19,7 +19,7 @@ pub fn judge(input: &Input, ledger: &mut Ledger, seating: &Seating, health: Heal
     changed |= suspects::try_again(input, ledger);
     for index in 0..ledger.tracks.len() {
         changed |= overtaken::judge(index, input, ledger, seating, health);
-        count_off_stable(index, ledger, seating);
+        count_off_stable(index, ledger, seating, health);
         while ledger.on_trial(index).is_some() && advance(index, ledger, seating, health) {
             changed = true;
         }
@@ -85,10 +85,10 @@ fn advance(index: usize, ledger: &mut Ledger, seating: &Seating, health: Health)
 }
 
 /// It is kept from one target to the next, so that a new leader can allow for the pods that it has not heard from.
-fn count_off_stable(index: usize, ledger: &mut Ledger, seating: &Seating) {
+fn count_off_stable(index: usize, ledger: &mut Ledger, seating: &Seating, health: Health) {
     let known = off_stable(index, ledger, seating);
     let track = &mut ledger.tracks[index];
     let recorded = usize::try_from(track.progress.off_stable.unwrap_or(0)).unwrap_or(0);
-    let hidden = *track.hidden_off_stable.get_or_insert(recorded.saturating_sub(known).min(seating.unheard()));
+    let hidden = *track.hidden_off_stable.get_or_insert(recorded.saturating_sub(known).min(unheard(seating, health)));
     track.progress.off_stable = Some(count(known + hidden)).filter(|pods| *pods > 0 && ledger.steps > 0);
 }

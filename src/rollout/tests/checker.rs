@@ -92,6 +92,12 @@ fn is_disturbed(plan: &Plan, pod: &Pod) -> bool {
     plan.replacements.contains_key(&pod.seen.name) || (pod.own.active.is_some() && new_revision(plan, pod).is_some())
 }
 
+/// Of a pod that is disturbed. What a replacement will get is not known yet.
+fn goes_back(plan: &Plan, pod: &Pod) -> bool {
+    let new = plan.assignments.get(&pod.seen.name).filter(|_| !plan.replacements.contains_key(&pod.seen.name));
+    new.is_none_or(|new| new.known_good || pod.own.last_known_good.as_ref() == Some(&new.revision))
+}
+
 /// The pods that the budget is about, and its size.
 fn budget(world: &World) -> (impl Iterator<Item = &Pod> + Clone, usize) {
     let recreates = world.set.spec.load.strategy == Strategy::RecreatePod;
@@ -137,7 +143,14 @@ fn check_budget(world: &World, plan: &Plan) {
         let up = pod.seen.connected && !pod.seen.restarting && !pod.seen.terminating;
         let (Some(held), Some(ready_since), true) = (held, pod.seen.ready_since, up) else {
             let is_rejected = pod.holds().is_some_and(|held| plan.status.rejection(&held.revision).is_some());
-            down += usize::from(!(pod.own.refused && is_rejected && pod.seen.ready_since.is_some()));
+            let is_own_fault =
+                pod.holds().is_some_and(|held| if held.known_good { held.refusals >= 2 } else { !held.was_healthy });
+            let is_halted = pod.own.refused && (is_rejected || is_own_fault) && pod.seen.ready_since.is_some();
+            down += usize::from(!is_halted);
+            let goes_forward = is_disturbed(plan, pod) && !goes_back(plan, pod);
+            taken += usize::from(
+                is_halted && goes_forward && pod.holds().map(|it| it.at) == pod.own.assigned.as_ref().map(|it| it.at),
+            );
             continue;
         };
         let since = ready_since.max(held.at);
@@ -147,13 +160,7 @@ fn check_budget(world: &World, plan: &Plan) {
             warming += usize::from(!warm);
         } else if !(crashed_on_it && plan.status.rejection(&held.revision).is_some()) {
             taken += 1;
-            going_back += usize::from(
-                plan.status.rejection(&held.revision).is_some()
-                    || plan
-                        .assignments
-                        .get(&pod.seen.name)
-                        .is_none_or(|new| new.known_good || pod.own.last_known_good.as_ref() == Some(&new.revision)),
-            );
+            going_back += usize::from(goes_back(plan, pod));
             taken_warm += usize::from(warm && world.now >= later(since, 6) + spec.rollout.min_ready.0);
         }
     }
@@ -221,9 +228,8 @@ fn check_step(world: &World, plan: &Plan, version: &VersionStatus) {
     // With no stable revision a new pod may have nothing else to start on.
     let has_choice = |pod: &Pod| pod.own.active.is_some() || plan.status.stable_revision.is_some();
     // One that goes back to its own last known good takes no step, even if that is the target.
-    let goes_back =
-        |pod: &Pod| plan.status.stable_revision.is_none() && pod.own.last_known_good.as_ref() == Some(target);
-    if !on_target().any(|pod| new_revision(plan, pod).is_some() && has_choice(pod) && !goes_back(pod)) {
+    let returns = |pod: &Pod| plan.status.stable_revision.is_none() && pod.own.last_known_good.as_ref() == Some(target);
+    if !on_target().any(|pod| new_revision(plan, pod).is_some() && has_choice(pod) && !returns(pod)) {
         return;
     }
     let pods = members().count();
@@ -258,11 +264,11 @@ fn check_off_stable(world: &World, plan: &Plan, version: &VersionStatus) {
     if !world.set.spec.versions.is_empty() {
         return;
     }
-    // A new pod may be the replacement that brings crashing pods their cure.
-    let is_crashing = |pod: &Pod| {
-        pod.seen.ready_since.is_none() && pod.seen.crash.is_some() && pod.own.active.as_ref() == Some(stable)
-    };
-    if world.set.spec.load.strategy == Strategy::RecreatePod && world.pods.iter().any(is_crashing) {
+    // While no pod serves the stable revision, a new pod may be the replacement that brings the cure.
+    let on_stable = || world.pods.iter().filter(|pod| is_member(pod) && pod.own.active.as_ref() == Some(stable));
+    let is_broken = on_stable().any(|pod| pod.seen.crash.is_some())
+        && on_stable().all(|pod| pod.seen.crash.is_some() || pod.seen.ready_since.is_none());
+    if world.set.spec.load.strategy == Strategy::RecreatePod && is_broken {
         return;
     }
     let is_off = |held: &Assignment| held.revision != *stable && !held.known_good && held.at >= world.made_at;
@@ -274,10 +280,13 @@ fn check_off_stable(world: &World, plan: &Plan, version: &VersionStatus) {
     if !members().filter(was_on).any(|pod| plan.assignments.get(&pod.seen.name).is_some_and(is_off)) {
         return;
     }
-    let off = members()
-        .filter(|pod| pod.seen.ready_since.is_some() || pod.seen.crash.is_none())
-        .filter(|pod| plan.assignments.get(&pod.seen.name).or(pod.holds()).is_some_and(is_off))
-        .count();
+    // A pod that was crashing on the stable revision leaves it beside the step's pods.
+    let is_counted = |pod: &&Pod| {
+        let is_crashing = pod.seen.ready_since.is_none() && pod.seen.crash.is_some();
+        let held = plan.assignments.get(&pod.seen.name).or(pod.holds());
+        held.is_some_and(|held| is_off(held) && (held.was_healthy || held.first || !is_crashing))
+    };
+    let off = members().filter(is_counted).count();
     let allowance = |amount| match amount {
         Amount::Count(count) => count as usize,
         Amount::Percent(percent) => {

@@ -23,12 +23,15 @@ const KNOWN: [u64; 26] = [
     27636, 45663, 46922, 60044, 68056, 78060, 80063, 93614, 96466,
 ];
 const EVENTS: usize = 16;
+/// Two for each of four targets: those of three versions, and the second set's.
+const MOST_RETRIES: usize = 8;
 
 struct History {
     world: World,
     rng: Rng,
     aloud: bool,
     leaders: usize,
+    retries: usize,
 }
 
 impl History {
@@ -52,7 +55,7 @@ impl History {
         });
         let mut world = World::new(json!({"load": {"strategy": strategy}, "rollout": rollout}));
         (world.planner, world.aloud) = (planner, aloud);
-        let mut history = Self { world, rng, aloud, leaders: 1 };
+        let mut history = Self { world, rng, aloud, leaders: 1, retries: 0 };
         if aloud {
             println!("{strategy:?} {rollout}");
         }
@@ -257,20 +260,22 @@ impl History {
         panic!("{}; the set says: {}", check(&self.world).unwrap_err(), self.world.message());
     }
 
-    /// Either set's bad files may fail the other's fix on their way out, and then people try again.
+    /// Either set's bad files may fail the other's fix on their way out, and then people try again, a few times.
     fn retry_beside_twin(&mut self) {
-        let retry = |world: &mut World| {
-            let mut targets = world.status().all_versions().into_iter().filter_map(|version| version.target_revision);
-            if let Some(target) =
-                targets.find(|target| content(target) < CRASHES && world.status().rejection(target).is_some())
-            {
+        if self.world.twin.is_none() {
+            return;
+        }
+        let mut retry = |world: &mut World| {
+            let targets = world.status().all_versions().into_iter().filter_map(|version| version.target_revision);
+            let mut rejected = targets.filter(|it| content(it) < CRASHES && world.status().rejection(it).is_some());
+            if let Some(target) = rejected.next() {
+                self.retries += 1;
                 world.request(json!({"action": "retry", "revision": target}));
             }
         };
-        if let Some(twin) = &mut self.world.twin {
-            retry(twin);
-            retry(&mut self.world);
-        }
+        self.world.twin.iter_mut().for_each(|twin| retry(twin));
+        retry(&mut self.world);
+        assert!(self.retries <= MOST_RETRIES, "shared: good revisions are rejected again and again");
     }
 
     fn promote(&mut self) {
@@ -408,7 +413,8 @@ fn every_rule_holds_through_thousands_of_histories() {
         let share = |first| {
             let failures = (first..histories)
                 .step_by(threads)
-                .filter_map(|seed| Some(format!("{seed}: {:.80}", failure(seed, plan)?)));
+                .filter_map(|seed| Some(format!("{seed}: {:.80}", failure(seed, plan)?)))
+                .inspect(|failure| println!("seed {failure}"));
             scope.spawn(|| failures.take(20).collect::<Vec<_>>())
         };
         let shares: Vec<_> = (0..threads as u64).map(share).collect();

@@ -125,10 +125,12 @@ impl Pod {
     }
 
     fn hear(&mut self, now: Timestamp, strategy: Strategy) {
+        // A reloader's greeting has its old report, and the leader's assignment follows it.
+        let is_greeting = self.seen.connected_at.is_none() && self.seen.assignment.is_some();
         self.seen.connected_at = self.seen.connected_at.or(Some(now)).filter(|_| self.seen.connected);
         if self.seen.connected {
             self.seen.assignment = self.holds().cloned();
-            if let Some(assignment) = self.seen.assignment.clone() {
+            if !is_greeting && let Some(assignment) = self.seen.assignment.clone() {
                 self.take(assignment, now, strategy);
             }
             self.seen.report = Some(self.own.clone());

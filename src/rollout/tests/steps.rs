@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::pod::{later, revision};
+use super::pod::{CRASHES, REFUSED, later, revision};
 use super::world::World;
 use crate::api::{Outcome, SourceReason, keys};
 
@@ -209,4 +209,45 @@ fn a_pod_that_is_about_to_be_ready_is_restarted_within_the_budget_and_a_stuck_on
     assert_eq!(world.spread(), [(1, 1), (2, 1), (3, 1)]);
     world.run(10);
     assert_eq!(world.spread(), [(1, 1), (3, 2)]);
+}
+
+#[test]
+fn a_pod_whose_reloader_never_starts_does_not_keep_the_place_of_a_canary_that_went_back() {
+    let mut world = World::running(8, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    world.add_pod().held_up = true;
+    world.push(CRASHES);
+    world.until(|world| world.reason() == "RolledBack" && world.spread() == [(1, 8)]);
+    world.run(30);
+    world.push(2);
+    world.run(2);
+    assert_eq!(world.spread(), [(1, 7), (2, 1)]);
+}
+
+#[test]
+fn a_pod_that_refused_a_rejected_revision_takes_its_turn_for_the_next() {
+    let rollout = json!({"maxUnavailable": 1, "autoRollback": false});
+    let mut world = World::running(3, json!({"load": {"strategy": "HTTP"}, "rollout": rollout}));
+    world.push(REFUSED);
+    world.until(|world| world.reason() == "RolloutHalted");
+    world.push(CRASHES);
+    world.run(2);
+    assert_eq!(world.spread(), [(1, 2), (CRASHES, 1)]);
+}
+
+#[test]
+fn one_pod_that_crashes_on_the_stable_revision_does_not_open_the_step_to_new_pods() {
+    let rollout = json!({"steps": [{"pods": 1, "manual": true}], "maxUnavailable": 2});
+    let mut world = World::running(4, json!({"load": {"strategy": "RecreatePod"}, "rollout": rollout}));
+    world.push(2);
+    world.until(|world| world.reason() == "AwaitingPromotion");
+    world.evictions_refused = true;
+    let (now, pod) = (world.now, world.pods.iter_mut().find(|pod| pod.active() == Some(1)).unwrap());
+    pod.crash(now);
+    pod.sick = true;
+    for content in [3, 4] {
+        world.push(content);
+        world.add_pod();
+        world.run(5);
+    }
+    assert_eq!(world.spread(), [(1, 5), (2, 1)]);
 }

@@ -285,3 +285,35 @@ fn late_crashes_are_tied_to_their_change_after_the_next_commit_took_the_blame() 
     world.until(|world| world.reason() == "FailingAfterChange");
     assert!(world.message().contains("after commit c000980"), "{}", world.message());
 }
+
+#[test]
+fn a_pod_that_refuses_every_load_gets_no_later_commit_rejected() {
+    let rollout = json!({"steps": [{"pods": 1}], "failureThreshold": "50%", "maxUnavailable": 1});
+    let mut world = World::running(5, json!({"load": {"strategy": "HTTP"}, "rollout": rollout}));
+    world.pods[4].refusals = u8::MAX;
+    for content in [2, 3] {
+        world.push(content);
+        world.until(|world| world.status().stable_revision == Some(revision(content)));
+        world.run(10);
+    }
+    assert_eq!(world.status().rejected, []);
+}
+
+#[test]
+fn a_crash_before_the_pod_heard_of_a_revision_is_never_put_down_to_it() {
+    for strategy in ["None", "HTTP"] {
+        let mut world = World::running(1, json!({"load": {"strategy": strategy}}));
+        world.push(2);
+        world.reconcile();
+        world.pods[0].cut_off = true;
+        world.run(2);
+        let now = world.now;
+        world.pods[0].crash(now);
+        // Its stream comes back twice during the trial.
+        for is_cut_off in [true, false, true, false] {
+            world.pods[0].cut_off = is_cut_off;
+            world.run(3);
+        }
+        world.until_stable(2);
+    }
+}
