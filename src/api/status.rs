@@ -183,6 +183,9 @@ pub struct VersionStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
+    /// For a version, which has no history: the commit that gave its stable revision, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stable_commit: Option<CommitId>,
     /// The stable revision before the present one. Going back to it skips the steps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_revision: Option<RevisionName>,

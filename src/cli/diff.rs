@@ -26,8 +26,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let to = names::revision(&args.to, remote, &status).await?;
         let from = match &args.from {
             Some(text) => names::revision(text, remote, &status).await?,
-            None => status.replaced_by(Some(&to)).cloned().with_context(|| {
-                format!("{0} has had only one revision; `cmset cat {0}` lists its files", remote.name)
+            None => status.replaced_by(Some(&to)).cloned().with_context(|| match status.versions.is_empty() {
+                true => format!("{0} has had only one revision; `cmset cat {0}` lists its files", remote.name),
+                false => {
+                    format!("the main version has had only one revision; name two from `cmset history {}`", remote.name)
+                }
             })?,
         };
         let diffs = diff::between(&remote.files(&from).await?, &remote.files(&to).await?);

@@ -13,7 +13,8 @@ pub fn commits(status: &ConfigMapSetStatus) -> impl Iterator<Item = (CommitId, R
     let entries = status.history.iter().chain(status.versions.iter().filter_map(|version| version.change.as_ref()));
     let history = entries
         .flat_map(|it| [&it.change.commit, &it.change.tip].map(|commit| (commit.clone(), Some(it.revision.clone()))));
-    targets.chain(pins).chain(history).filter_map(|(commit, revision)| commit.zip(revision))
+    let stable = status.versions.iter().map(|it| (it.progress.stable_commit.clone(), it.stable_revision.clone()));
+    targets.chain(pins).chain(history).chain(stable).filter_map(|(commit, revision)| commit.zip(revision))
 }
 
 pub async fn revision(text: &str, remote: &Remote, status: &ConfigMapSetStatus) -> anyhow::Result<RevisionName> {

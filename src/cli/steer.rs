@@ -72,6 +72,7 @@ impl Args {
             None => (&status.target_revision, status.current_step),
             Some(name) => match status.versions.iter().find(|version| version.name == *name) {
                 Some(version) => (&version.target_revision, version.current_step),
+                None if status.versions.is_empty() => bail!("{set} has no versions; leave --version out"),
                 None => {
                     let names: Vec<_> = status.versions.iter().map(|version| &version.name).collect();
                     bail!("{set} has no version {name:?}; its versions are {names:?}");

@@ -145,7 +145,11 @@ fn update(old: &mut RecordedChange, new: &RecordedChange) {
         old.times = new.times;
     }
     if old.outcome != new.outcome {
-        (old.outcome, old.cause) = (new.outcome, new.cause.clone());
+        let earlier = match old.outcome {
+            Outcome::Rejected => old.cause.take().map(|it| clip(&format!("rejected before a retry: {it}"), MAX_CAUSE)),
+            _ => old.cause.take(),
+        };
+        (old.outcome, old.cause) = (new.outcome, new.cause.clone().or(earlier));
     }
 }
 

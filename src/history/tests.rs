@@ -146,3 +146,13 @@ fn the_record_is_bounded_whatever_the_texts() {
     let stored = serde_json::to_string(&record).unwrap().replace('<', "\\u003c");
     assert!(stored.len() < 1450 << 10, "{}", stored.len());
 }
+
+#[test]
+fn a_change_that_is_tried_again_keeps_the_cause_of_its_rejection() {
+    let mut record = ConfigHistorySpec::default();
+    let rejected = json!([{"revision": revision(1), "cause": "it crashed"}]);
+    show_status(&mut record, json!({"history": [entry(1, "Rejected")], "rejected": rejected}), 1);
+    show_status(&mut record, json!({"history": [entry(1, "Progressing")]}), 2);
+    show_status(&mut record, json!({"history": [entry(3, "Stable"), entry(1, "Superseded")]}), 3);
+    assert_eq!(record.changes[1].cause.as_deref(), Some("rejected before a retry: it crashed"));
+}

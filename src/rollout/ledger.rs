@@ -194,7 +194,7 @@ impl Ledger {
             track.progress.overtaken.retain(|trial| !self.is_rejected(&trial.revision));
             track.progress.previous_revision.take_if(|previous| self.is_rejected(previous));
             if track.stable.as_ref().is_some_and(|stable| self.is_rejected(stable)) {
-                track.stable = track.progress.previous_revision.take();
+                (track.stable, track.progress.stable_commit) = (track.progress.previous_revision.take(), None);
                 (track.progress.stable_at, track.progress.failing_since) = (None, None);
             }
             let proven = index != MAIN && track.target.is_some() && track.target == self.tracks[MAIN].stable;

@@ -190,7 +190,7 @@ impl<'a> Mover<'a> {
         let attempt = ledger.tracks[index].progress.started_at;
         for seat in there.into_iter().filter(|seat| refusal(seat).is_some()) {
             if seat.given.is_some_and(|given| Some(given.at) < attempt) {
-                self.assign(seat, target, false);
+                self.change(seat, target);
             }
         }
         // Pods that have to leave their revision anyway go first. Then healthy ones, since only they can fail it.

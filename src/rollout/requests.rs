@@ -94,7 +94,7 @@ fn roll_back(input: &Input, ledger: &mut Ledger, request: &Request, index: usize
     let undone =
         ledger.rejection(target).is_some_and(|rejection| rejection.requested || input.set.spec.rollout.auto_rollback);
     if undone && ledger.baseline(index) == Some(&to) {
-        return Err(format!("{target} is already rolled back to {to}; name a revision to go further back"));
+        return Err(format!("{target} is already rolled back to {to}; name an earlier revision to go further back"));
     }
     let cause = ledger.rejection(target).map_or(REQUESTED, |rejection| &rejection.cause).to_owned();
     // A version that only borrows the main one's stable revision goes on following it.

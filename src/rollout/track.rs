@@ -35,15 +35,24 @@ impl Track {
     }
 
     pub fn end_rollout(&mut self) {
-        let Progress { previous_revision, pin, off_stable, stable_at, failing_since, .. } =
+        let Progress { stable_commit, previous_revision, pin, off_stable, stable_at, failing_since, .. } =
             std::mem::take(&mut self.progress);
-        self.progress =
-            Progress { previous_revision, pin, off_stable, stable_at, failing_since, ..Progress::default() };
+        self.progress = Progress {
+            stable_commit,
+            previous_revision,
+            pin,
+            off_stable,
+            stable_at,
+            failing_since,
+            ..Progress::default()
+        };
         (self.step, self.step_started_at) = (None, None);
     }
 
     /// `at` is when it passed a trial on this track's pods, if it did.
     pub fn make_stable(&mut self, revision: Option<RevisionName>, at: Option<Timestamp>) {
+        let change = self.change.as_ref().filter(|it| self.name.is_some() && Some(&it.revision) == revision.as_ref());
+        self.progress.stable_commit = change.and_then(|entry| entry.change.commit.clone());
         self.progress.previous_revision = std::mem::replace(&mut self.stable, revision);
         (self.progress.stable_at, self.progress.failing_since) = (at, None);
     }

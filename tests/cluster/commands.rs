@@ -183,6 +183,66 @@ fn wait_tells_each_end_by_its_exit_code_and_revert_undoes_a_bad_commit() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_commit_that_a_command_refuses_is_recorded_and_undone_without_later_ones() {
+    let scene = Scene::new();
+    let validator = json!({"container": "app", "command": ["sh", "-c", "! grep -q bad /etc/web/greeting"]});
+    scene.stable("web", &scene.start_web(1, json!({"validate": [validator]})));
+    let is_refused = |commit: &str| {
+        eventually_eq("the refused commit", json!(commit), || scene.status("web")["refused"][0]["commit"].clone())
+    };
+    let bad = scene.repo.greet("bad");
+    is_refused(&bad);
+    is_refused(&scene.repo.push("web/later", "kept"));
+    eventually("the refusal in the history", || {
+        let said = scene.cmset(&["history", "web"]).succeed();
+        said.lines().any(|row| row.contains(&bad[..7]) && row.contains("Refused")).then_some(()).ok_or(said)
+    });
+    let said = scene.cmset(&["status", "web"]).succeed();
+    assert!(said.contains(&format!("..{} --push", &bad[..7])), "{said}");
+
+    scene.repo.git(&["branch", "--set-upstream-to=origin/main"]);
+    in_clone(&scene, &["revert", "web", "--push"]).succeed();
+    scene.serves("web", "/etc/web/later", &[("kept", 1)]);
+    scene.assert_serves("web", LIVE, &[("one", 1)]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn revert_undoes_a_versions_blamed_commit_on_its_own_branch() {
+    let scene = Scene::new();
+    scene.stable("web", &scene.start_web(2, json!({})));
+    let on_main = scene.repo.greet("two");
+    scene.stable("web", &on_main);
+    scene.repo.git(&["branch", "--set-upstream-to=origin/main"]);
+    scene.repo.git(&["switch", "--create", "next"]);
+    let push = |greeting: &str| {
+        scene.repo.write("web/greeting", greeting);
+        scene.repo.git(&["commit", "--all", "--message=Greet"]);
+        scene.repo.git(&["push", "--set-upstream", "origin", "next"]);
+        scene.repo.git(&["rev-parse", "HEAD"])
+    };
+    let good = push("good");
+    scene.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 1}]}));
+    in_clone(&scene, &["wait", "web", "--commit", &good, "--stable", "--timeout=90s"]).succeed();
+    push("bad");
+    scene.serves("web", LIVE, &[("bad", 1), ("two", 1)]);
+    scene.cmset(&["rollback", "web", "--version=next"]).succeed();
+    scene.serves("web", LIVE, &[("good", 1), ("two", 1)]);
+    let said = scene.cmset(&["status", "web"]).succeed();
+    assert!(said.lines().any(|row| row.contains("stable of next") && row.contains(&good[..7])), "{said}");
+
+    scene.repo.git(&["switch", "main"]);
+    let (code, said) = outcome(&mut in_clone(&scene, &["revert", "web", "--push"]));
+    assert!(code == 1 && said.contains("`git switch next` first"), "{said}");
+    scene.repo.git(&["switch", "next"]);
+    let reverted = json_of(&mut in_clone(&scene, &["revert", "web", "--push"]));
+    assert_eq!(reverted["to"], good);
+    in_clone(&scene, &["wait", "web", "--commit", &text(&reverted["commit"]), "--timeout=90s"]).succeed();
+    assert_eq!(scene.status("web")["commit"], on_main);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn status_diff_and_revert_pass_over_commits_that_never_were_stable() {
     let scene = Scene::new();
     let first = scene.start_web(1, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));

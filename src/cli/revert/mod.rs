@@ -2,6 +2,7 @@
 
 mod reverter;
 mod upstream;
+mod version;
 
 use std::path::PathBuf;
 
@@ -32,6 +33,9 @@ pub struct Args {
     /// Go back to the files of this commit, which undoes every change since
     #[arg(long, value_name = "SHA")]
     to: Option<String>,
+    /// One of the set's `versions` [default: the one that the status blames, or else the main one]
+    #[arg(long, value_name = "NAME")]
+    version: Option<String>,
     /// Push the commit to the branch's upstream; never by force
     #[arg(long)]
     push: bool,
@@ -62,6 +66,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             (ConfigMapSet::new(name, spec), must_sign)
         }
     };
+    let named = args.commit.as_deref();
+    let version = args.version.clone().or_else(|| version::blamed(&set, named).filter(|_| args.to.is_none()));
+    let failed = version.as_ref().and_then(|version| version::failed_commit(&set, version));
+    let (set, name) = match &version {
+        Some(version) => (version::as_main(&set, version)?, format!("version {version} of {name}")),
+        None => (set, name.clone()),
+    };
     let Some(source) = &set.spec.source.git else {
         bail!("{name} takes its files from a ConfigMap, which has no commits; `cmset rollback` takes it back");
     };
@@ -69,14 +80,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     block_on(async {
         let mut reverter = Reverter::new(checkout, &set, args.limits, scratch.path());
         let head = commit("HEAD").await?;
-        let upstream = if args.push { Some(Upstream::level_with(&head, &source.reference).await?) } else { None };
+        let upstream =
+            if args.push { Some(Upstream::level_with(&head, &name, &source.reference).await?) } else { None };
         if let Some(deployed) = set.status.as_ref().and_then(|status| status.commit.as_ref()) {
             let descends = async || is_ancestor(deployed.as_str(), &head).await;
             let known = source.reference.commit.is_some() || deepen_until(descends).await == Some(true);
             ensure!(known, "{name} is at commit {}, which HEAD lacks; switch to its branch and pull", deployed.short());
         }
-        let blamed = undo(&set).filter(|undo| undo.is_blamed && args.to.is_none());
-        let range = args.commit.clone().or(blamed.map(|undo| undo.range()));
+        let blamed = undo(&set).filter(|undo| undo.is_blamed).map(|undo| undo.range());
+        let blamed = blamed.or(failed.map(|commit| commit.short().to_owned())).filter(|_| args.to.is_none());
+        let range = args.commit.clone().or(blamed);
         let (to, undone) = match (&range, &args.to) {
             (Some(range), _) => {
                 let (to, last) = range
@@ -105,7 +118,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         if let Some(upstream) = &upstream {
             upstream.push(&made).await?;
         }
-        if source.reference.commit.is_some() {
+        if source.reference.commit.is_some() && version.is_some() {
+            warn(&format!("{name} is pinned, and takes no new commit until its `ref` changes"));
+        } else if source.reference.commit.is_some() {
             warn(&format!("{name} is pinned, and takes no new commit until `cmset unpin {name}`"));
         } else if source.reference.tag.is_some() || source.reference.semver.is_some() {
             warn(&format!("{name} follows tags, and takes the commit only once it is tagged"));

@@ -13,7 +13,7 @@ pub struct Upstream {
 
 impl Upstream {
     /// The push is to send the revert and nothing else, to the branch that the set follows.
-    pub async fn level_with(head: &str, followed: &GitRef) -> anyhow::Result<Self> {
+    pub async fn level_with(head: &str, follower: &str, followed: &GitRef) -> anyhow::Result<Self> {
         let branch = git(&["symbolic-ref", "--quiet", "--short", "HEAD"]).text().await.ok();
         let branch = branch.context("--push needs a branch, and HEAD is detached; `git switch` to the set's branch")?;
         let setting = async |key: &str| {
@@ -29,7 +29,9 @@ impl Upstream {
         };
         if let Some(wanted) = wanted.as_ref().map(|it| it.trim_start_matches("refs/heads/")).filter(|it| *it != pushed)
         {
-            bail!("the set follows the branch {wanted}, and {branch} pushes to {pushed}; `git switch {wanted}` first");
+            bail!(
+                "{follower} follows the branch {wanted}, and {branch} pushes to {pushed}; `git switch {wanted}` first"
+            );
         }
         git(&["fetch", "--quiet", "--", &remote, &reference]).bytes().await.context("nothing was reverted")?;
         let theirs = commit("FETCH_HEAD").await?;

@@ -135,7 +135,11 @@ async fn look(
     if let Some(rejection) = version.target_revision.as_ref().and_then(|target| status.rejection(target)) {
         return match is_kept {
             true => delivered(", or going back on them: a later commit was rejected"),
-            false => Some((End::RolledBack, format!("{} was rejected: {}", rejection.revision, rejection.cause))),
+            false => {
+                let commit = rejection.commit.as_ref().map(|commit| format!(" of commit {}", commit.short()));
+                let what = format!("{}{}", rejection.revision, commit.unwrap_or_default());
+                Some((End::RolledBack, format!("{what} was rejected: {}", rejection.cause)))
+            }
         };
     }
     if is_kept {

@@ -143,8 +143,10 @@ fn check_budget(world: &World, plan: &Plan) {
         let up = pod.seen.connected && !pod.seen.restarting && !pod.seen.terminating;
         let (Some(held), Some(ready_since), true) = (held, pod.seen.ready_since, up) else {
             let is_rejected = pod.holds().is_some_and(|held| plan.status.rejection(&held.revision).is_some());
-            let is_own_fault =
-                pod.holds().is_some_and(|held| if held.known_good { held.refusals >= 2 } else { !held.was_healthy });
+            let asked_again = plan.assignments.get(&pod.seen.name).filter(|new| new.refusals > 0);
+            let is_own_fault = asked_again
+                .or(pod.holds())
+                .is_some_and(|held| if held.known_good { held.refusals >= 2 } else { !held.was_healthy });
             let is_halted = pod.own.refused && (is_rejected || is_own_fault) && pod.seen.ready_since.is_some();
             down += usize::from(!is_halted);
             let goes_forward = is_disturbed(plan, pod) && !goes_back(plan, pod);

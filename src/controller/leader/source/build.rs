@@ -47,11 +47,13 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
     /// A download that keeps failing is tried ever more rarely, since each attempt holds up its repository.
     pub is_download: bool,
+    /// A command has judged the files. It is run again in case the image has changed, but the commit is blamed.
+    pub is_verdict: bool,
 }
 
 impl Failure {
     pub fn passing(error: SourceError, retry_after: Duration) -> Self {
-        Self { error, retry_after: Some(retry_after), is_download: false }
+        Self { error, retry_after: Some(retry_after), is_download: false, is_verdict: false }
     }
 }
 
@@ -63,7 +65,7 @@ impl From<SourceError> for Failure {
             (_, SourceReason::FetchFailed | SourceReason::RefNotFound) => Some(SOON),
             _ => None,
         };
-        Self { error, retry_after, is_download: false }
+        Self { error, retry_after, is_download: false, is_verdict: false }
     }
 }
 
@@ -81,7 +83,8 @@ pub async fn build(
     if let (Err(failure), Origin::Commit(tip)) = (&mut made, origin) {
         tip.accuse(term, set, &mut failure.error).await;
         // A full quota may pass, and no commit is the cause of it.
-        failure.error.culprit.iter_mut().for_each(|culprit| culprit.is_new &= failure.retry_after.is_none());
+        let is_the_commits = failure.is_verdict || failure.retry_after.is_none();
+        failure.error.culprit.iter_mut().for_each(|culprit| culprit.is_new &= is_the_commits);
     }
     made
 }

@@ -118,11 +118,13 @@ async fn run_one(
         End::Exited { code: 0, .. } => Ok(()),
         End::Exited { code, output } => {
             let output = if decrypts { WITHHELD.to_owned() } else { last_words(&output) };
-            Err(failed(format!("`{shown}` in container {container} exited with code {code}: {output}")))
+            let colon = if output.is_empty() { "" } else { ": " };
+            let message = format!("`{shown}` in container {container} exited with code {code}{colon}{output}");
+            Err(Failure { is_verdict: true, ..failed(message) })
         }
         End::StillRunning => {
             let message = format!("`{shown}` in container {container} did not end in {}s", TIMEOUT.as_secs());
-            Err(Failure { retry_after: Some(SOON * 6), ..failed(message) })
+            Err(Failure { retry_after: Some(SOON * 6), is_verdict: true, ..failed(message) })
         }
         End::NotRun(why) => Err(not_run(why)),
     }

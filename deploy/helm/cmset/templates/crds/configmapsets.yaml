@@ -983,6 +983,10 @@ spec:
                     description: When the stable revision passed its trial.
                     nullable: true
                     type: string
+                  stableCommit:
+                    description: 'For a version, which has no history: the commit that gave its stable revision, if that is known.'
+                    nullable: true
+                    type: string
                   startedAt:
                     description: When this attempt at the target began. Failures before it do not count.
                     nullable: true
@@ -1305,6 +1309,10 @@ spec:
                           type: boolean
                         stableAt:
                           description: When the stable revision passed its trial.
+                          nullable: true
+                          type: string
+                        stableCommit:
+                          description: 'For a version, which has no history: the commit that gave its stable revision, if that is known.'
                           nullable: true
                           type: string
                         startedAt:
