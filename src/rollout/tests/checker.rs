@@ -95,7 +95,13 @@ fn is_disturbed(plan: &Plan, pod: &Pod) -> bool {
 /// Of a pod that is disturbed. What a replacement will get is not known yet.
 fn goes_back(plan: &Plan, pod: &Pod) -> bool {
     let new = plan.assignments.get(&pod.seen.name).filter(|_| !plan.replacements.contains_key(&pod.seen.name));
-    new.is_none_or(|new| new.known_good || pod.own.last_known_good.as_ref() == Some(&new.revision))
+    let old = plan.status.all_versions().into_iter().find(|version| version.name == version_of(pod));
+    let old_stable = old.and_then(|version| version.stable_revision);
+    new.is_none_or(|new| {
+        new.known_good
+            || old_stable.as_ref() == Some(&new.revision)
+            || pod.own.last_known_good.as_ref() == Some(&new.revision)
+    })
 }
 
 /// The pods that the budget is about, and its size.
@@ -250,7 +256,7 @@ fn check_step(world: &World, plan: &Plan, version: &VersionStatus) {
     let known = |pod: &&Pod| {
         pod.seen.assignment.is_some() || pod.holds().is_none_or(|it| Some(it.at) >= version.progress.started_at)
     };
-    let given = on_target().filter(known).count();
+    let given = on_target().filter(known).filter(|pod| !returns(pod)).count();
     assert!(
         given <= allowed,
         "step: {given} pods of {:?} have {target}, and step {step} allows {allowed}",

@@ -18,9 +18,9 @@ use crate::rollout::{Input, Plan, plan};
 
 pub const HISTORIES: u64 = 2000;
 /// Later seeds that once found a fault.
-const KNOWN: [u64; 29] = [
+const KNOWN: [u64; 31] = [
     2141, 3235, 5212, 5883, 6033, 7645, 8280, 9244, 10704, 12546, 14379, 17710, 17722, 21231, 25872, 26320, 27046,
-    27145, 27636, 33331, 45663, 46922, 57658, 60044, 68056, 78060, 80063, 93614, 96466,
+    27145, 27636, 33331, 45663, 46922, 57658, 60044, 68056, 73318, 78060, 80063, 87116, 93614, 96466,
 ];
 const EVENTS: usize = 16;
 /// Two for each of four targets: those of three versions, and the second set's.
