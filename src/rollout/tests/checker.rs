@@ -151,8 +151,9 @@ fn check_budget(world: &World, plan: &Plan) {
             let is_rejected = pod.holds().is_some_and(|held| plan.status.rejection(&held.revision).is_some());
             let asked_again = plan.assignments.get(&pod.seen.name).filter(|new| new.refusals > 0);
             let is_own_fault = asked_again
-                .or(pod.holds())
-                .is_some_and(|held| if held.known_good { held.refusals >= 2 } else { !held.was_healthy });
+                .into_iter()
+                .chain(pod.holds())
+                .any(|held| if held.known_good { held.refusals >= 2 } else { !held.was_healthy });
             let is_halted = pod.own.refused && (is_rejected || is_own_fault) && pod.seen.ready_since.is_some();
             down += usize::from(!is_halted);
             let goes_forward = is_disturbed(plan, pod) && !goes_back(plan, pod);
