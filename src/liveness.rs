@@ -7,7 +7,7 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::{Api, Client};
 use serde::Serialize;
 
-use crate::store::InTime;
+use crate::k8s::WithTimeout;
 
 /// As long as the Lease lasts.
 const STALE_SECONDS: u64 = 15;
@@ -35,7 +35,7 @@ pub fn down_message(reason: &str, message: &str) -> String {
 pub async fn look(client: &Client, namespace: &str) -> Liveness {
     let leases = Api::<Lease>::namespaced(client.clone(), namespace);
     let renewed = |spec: LeaseSpec| spec.holder_identity.filter(|holder| !holder.is_empty()).and(spec.renew_time);
-    let read = async || Some(leases.get_opt("cmset").in_time().await.ok()?.and_then(|lease| renewed(lease.spec?)));
+    let read = async || Some(leases.get_opt("cmset").with_timeout().await.ok()?.and_then(|lease| renewed(lease.spec?)));
     let Some(first) = read().await else { return Liveness::Unknown };
     if first.as_ref().is_some_and(|time| time.0.as_second().abs_diff(Timestamp::now().as_second()) < STALE_SECONDS) {
         return Liveness::Running;

@@ -12,7 +12,7 @@ use super::cluster::{Cluster, block_on};
 use super::flags::{ClusterArgs, set_name};
 use super::terminal;
 use crate::api::ConfigMapSet;
-use crate::store::has_code;
+use crate::k8s::has_code;
 use crate::ui;
 
 #[derive(clap::Args)]

@@ -9,9 +9,9 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::cache::Key;
 use super::context::Context;
 use crate::api::{ConfigMapSet, Digest, RevisionName, SourceError, SourceReason};
+use crate::k8s::Key;
 use crate::protocol::{Listing, PIECE_BYTES, Part, Sections};
 use crate::revision::{Extent, FileHash, Files, Manifest, decrypt};
 
@@ -157,7 +157,7 @@ impl Contents {
         if let Some(known) = recall() {
             return known;
         }
-        let _turn = self.loads.acquire().await;
+        let _permit = self.loads.acquire().await;
         if let Some(known) = recall() {
             return known;
         }

@@ -15,10 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::cache::{Cache, Guarded, Key};
 use super::certificates::{self, Certificates};
 use super::contents::Contents;
-use super::events::Events;
 use super::lease::Leadership;
 use super::metrics::Metrics;
 use super::pod::PodInfo;
@@ -29,6 +27,7 @@ use super::surroundings::Surroundings;
 use super::{NAME, STREAM_PORT, Settings};
 use crate::api::{ConfigMapSet, ConfigRepository, ConfigRevision, Labels, ReloaderClass, ReloaderClassSpec, keys};
 use crate::inject::{Need, Rules, Sidecar, SkippedPorts, TRUST, selects};
+use crate::k8s::{Cache, Events, Guarded, Key};
 use crate::store::Store;
 
 /// A labelled Secret's values. No `Debug`.

@@ -6,10 +6,10 @@ use json_patch::Patch;
 use kube::ResourceExt;
 use kube::core::DynamicObject;
 
-use super::cache::Key;
 use super::context::Context;
 use crate::api::{ConfigMapSet, RevisionName, is_commit_prefix, keys};
 use crate::inject::{Sidecar, inject};
+use crate::k8s::Key;
 use crate::rollout;
 
 impl Context {

@@ -13,10 +13,9 @@ use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::NAME;
-use super::cache::{Cache, Guarded, Key};
 use super::context::{Context, named};
 use super::leader::{self, Term};
-use crate::store::{InTime, has_code};
+use crate::k8s::{Cache, Guarded, Key, WithTimeout, has_code};
 
 /// Another replica takes over when the Lease has not changed for this long.
 const DURATION: Duration = Duration::from_secs(15);
@@ -108,8 +107,8 @@ async fn write(context: &Context, identity: &str, current: Option<&Lease>) -> Re
     spec.renew_time = now;
     spec.lease_duration_seconds = i32::try_from(DURATION.as_secs()).ok();
     match current {
-        Some(_) => api.replace(NAME, &PostParams::default(), &lease).in_time().await,
-        None => api.create(&PostParams::default(), &lease).in_time().await,
+        Some(_) => api.replace(NAME, &PostParams::default(), &lease).with_timeout().await,
+        None => api.create(&PostParams::default(), &lease).with_timeout().await,
     }
 }
 

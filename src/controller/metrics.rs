@@ -14,11 +14,11 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Registry, Unit};
 
-use super::cache::Key;
 use super::context::Context;
 use super::lease::Leadership;
 use crate::api::{ConfigMapSet, RevisionName, SourceError};
 use crate::inject::View;
+use crate::k8s::Key;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -1,18 +1,15 @@
 //! The controller. Every replica caches, admits pods and takes push hooks; the one with the Lease does the rest.
 
 mod actions;
-mod cache;
 mod certificates;
 mod contents;
 mod context;
-mod events;
 mod hooks;
 mod http;
 mod injection;
 mod leader;
 mod lease;
 mod metrics;
-mod patience;
 mod pod;
 mod refusals;
 mod selectors;

@@ -16,12 +16,11 @@ use kube::core::DynamicObject;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::cache::Key;
 use super::context::Context;
 use super::pod::{PodInfo, workload};
 use crate::api::{ConfigMapSet, RefusedPods};
+use crate::k8s::{Key, WithTimeout, has_code};
 use crate::rollout::clip;
-use crate::store::{InTime, has_code};
 
 const RECHECK: Duration = Duration::from_secs(1);
 const MAX_WORKLOADS: usize = 128;
@@ -94,7 +93,7 @@ impl Refusals {
 /// Returns whether it counts.
 async fn confirm(context: &Context, key: &Key, refusal: &Refusal) -> bool {
     let about = ListParams::default().fields(&format!("involvedObject.uid={},type=Warning", refusal.owner));
-    let events = context.api::<Event>(&key.namespace).list(&about).in_time().await;
+    let events = context.api::<Event>(&key.namespace).list(&about).with_timeout().await;
     let events = events.inspect_err(|error| tracing::warn!(%error, "cannot read the events of {key}"));
     let is_confirmed =
         events.into_iter().flatten().any(|event| event.message.is_some_and(|text| text.contains(".pods.cmset.dev")));
@@ -169,7 +168,7 @@ async fn tell(context: &Context, set: &ConfigMapSet, workload: &str, refusal: &R
     let Key { namespace, name } = Key::of(&set.metadata);
     let (api, updated) =
         (context.api::<ConfigMapSet>(&namespace), ConfigMapSet { status: Some(status), ..set.clone() });
-    let written = api.replace_status(&name, &PostParams::default(), &updated).in_time().await;
+    let written = api.replace_status(&name, &PostParams::default(), &updated).with_timeout().await;
     if let Some(error) = written.as_ref().err().filter(|error| !has_code(error, 409)) {
         tracing::warn!(%error, "cannot write the status of ConfigMapSet {namespace}/{name}");
     }

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::RwLock;
 
-use super::cache::Key;
 use crate::api::{Labels, Selector};
+use crate::k8s::Key;
 
 /// A namespace, and a label with its value. A selector that requires no such label is filed under `None`.
 type Heading = (String, Option<(String, String)>);

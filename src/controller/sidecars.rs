@@ -2,10 +2,10 @@
 
 use kube::ResourceExt;
 
-use super::cache::Key;
 use super::context::Context;
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, DEFAULT_CLASS, UpdateKind};
 use crate::inject::{Need, SetSize, Sidecar};
+use crate::k8s::Key;
 use crate::revision::{Extent, max_size};
 
 impl Context {

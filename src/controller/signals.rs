@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::cache::Key;
+use crate::k8s::Key;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {

@@ -4,9 +4,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Namespace, ResourceQuota
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 
-use super::cache::{Cache, Guarded, Key};
 use super::context::named;
 use crate::inject::{Mesh, Rules, SkippedPorts};
+use crate::k8s::{Cache, Guarded, Key};
 
 #[derive(Clone, clap::Args)]
 pub struct MeshSettings {

@@ -15,7 +15,7 @@ use super::context::Context;
 use super::lease::Leadership;
 use crate::api::{ConfigMapSet, Labels, PROBE, ProbeAnswer, keys};
 use crate::inject::selects;
-use crate::store::{InTime, in_words};
+use crate::k8s::{WithTimeout, error_message};
 
 /// A pod is at most the API server's 3 MiB.
 const MAX_REVIEW_BYTES: usize = 4 << 20;
@@ -104,8 +104,8 @@ async fn selecting(context: &Context, namespace: &str, labels: &Labels) -> Resul
     let api: Api<DeserializeGuard<ConfigMapSet>> = context.api(namespace);
     let listed = api
         .list(&ListParams::default())
-        .in_time()
+        .with_timeout()
         .await
-        .map_err(|error| format!("cannot list ConfigMapSets: {}", in_words(&error)))?;
+        .map_err(|error| format!("cannot list ConfigMapSets: {}", error_message(&error)))?;
     Ok(listed.into_iter().filter_map(|set| set.0.ok()).filter(|set| selects(set, labels)).map(Arc::new).collect())
 }

@@ -3,6 +3,7 @@
 //! Each side ignores fields and messages that it does not know, so [`VERSION`] changes only when an old reloader
 //! would need other treatment.
 
+mod assignment;
 mod codec;
 mod mount_points;
 mod sections;
@@ -12,6 +13,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use assignment::{Assignment, Report};
 pub use codec::{Codec, Frame};
 use jiff::Timestamp;
 pub use mount_points::{MOUNT_POINTS_VARIABLE, MountPoint, MountPoints, MountType};
@@ -20,7 +22,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Digest, RevisionName, Scheme, SignalName};
 use crate::revision::{FileHash, Manifest};
-use crate::rollout::{Assignment, Report};
 
 pub const VERSION: u32 = 1;
 /// The audience of a reloader's token. The API server does not accept it, so it is worth nothing elsewhere.

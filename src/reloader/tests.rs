@@ -12,9 +12,8 @@ use super::download::Fetch;
 use super::link::Line;
 use super::{Folders, Keeper};
 use crate::api::{RevisionName, SignalName};
-use crate::protocol::{Hook, Listing, Order, Part};
+use crate::protocol::{Hook, Listing, Order, Part, Report};
 use crate::revision::{FileHash, Files, Manifest, text_files};
-use crate::rollout::Report;
 
 fn files(greeting: &str) -> Files {
     text_files(&[("greeting", greeting), ("conf/shared", "the same in every revision")])

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 
 use super::ledger::{Ledger, MAIN};
-use super::model::{Assignment, PodState};
+use super::model::PodState;
 use super::pins::{Pins, known_pin};
 use super::seating::selected_by;
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, RevisionName};
+use crate::protocol::Assignment;
 
 /// The stable revision, or else a target that is not rejected; or why the pod has to wait. Shares by weight or count
 /// need a view of all pods, so the next leader puts those right.

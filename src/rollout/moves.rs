@@ -6,10 +6,11 @@ use super::budget::Budget;
 use super::census::{Room, is_off_stable};
 use super::health::{Standing, Verdict, refusal};
 use super::ledger::MAIN;
-use super::model::{Assignment, Replacement};
+use super::model::Replacement;
 use super::scene::Scene;
 use super::seating::{Role, Seat, selected_by};
 use crate::api::{Duration, RevisionName, Rollout, Strategy};
+use crate::protocol::Assignment;
 
 /// A pod that refuses a revision that is not rejected is asked again after 2 s, and then ever more rarely.
 const LONGEST_PAUSE_SECONDS: u64 = 30;

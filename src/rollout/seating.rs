@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::ledger::{Ledger, MAIN};
-use super::model::{Assignment, Input, PodState, Report};
+use super::model::{Input, PodState};
 use super::shares::{Claim, quotas};
 use crate::api::{ConfigMapSetSpec, RevisionName, Strategy};
+use crate::protocol::{Assignment, Report};
 
 /// An app that has been asked again this often for a proved revision has a fault of its own.
 const PERSISTENT_REFUSALS: u8 = 2;

@@ -1,16 +1,14 @@
 //! Revisions in the cluster: a ConfigRevision, and its archive cut into immutable ConfigMaps.
 
-mod deadline;
-
 use std::collections::BTreeMap;
 
-pub use deadline::{InTime, has_code, in_words};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 
 use crate::api::{CommitId, ConfigMapSet, ConfigRevision, ConfigRevisionSpec, Digest, RevisionName, keys};
+use crate::k8s::{WithTimeout, has_code};
 use crate::revision::{Files, Limits, Manifest, archive};
 
 /// Below the 1 MiB that a ConfigMap holds.
@@ -79,14 +77,14 @@ impl Store {
     pub async fn load(&self, namespace: &str, name: &RevisionName) -> Result<(ConfigRevision, Files), Error> {
         let (records, chunks) = self.apis(namespace);
         let lost = |how: String| Error::Lost(name.clone(), how);
-        let record = records.get_opt(name.as_str()).in_time().await?.ok_or_else(|| lost("not stored".into()))?;
+        let record = records.get_opt(name.as_str()).with_timeout().await?.ok_or_else(|| lost("not stored".into()))?;
         if record.spec.digest.short() != name.digits() {
             return Err(lost("damaged: its digest is not the one in its name".into()));
         }
         let limits = self.limits_for(&record.spec);
         let mut bytes = Vec::new();
         for chunk in &record.spec.config_maps {
-            let found = chunks.get_opt(chunk).in_time().await?;
+            let found = chunks.get_opt(chunk).with_timeout().await?;
             let data = found.and_then(|found| found.binary_data?.remove(CHUNK_KEY));
             bytes.extend(data.ok_or_else(|| lost(format!("damaged: its ConfigMap {chunk} is missing or empty")))?.0);
             if bytes.len() as u64 > limits.max_size.saturating_mul(2) {
@@ -159,14 +157,14 @@ impl<K: Resource + Clone + std::fmt::Debug + serde::Serialize + serde::de::Deser
 /// Creates an immutable object, or keeps the one that is there if it will do.
 async fn put<K: Object>(api: &Api<K>, object: &K, will_do: impl Fn(&K) -> bool) -> Result<K, kube::Error> {
     let params = PostParams::default();
-    match api.create(&params, object).in_time().await {
+    match api.create(&params, object).with_timeout().await {
         Err(error) if has_code(&error, 409) => {
-            let found = api.get(&object.name_any()).in_time().await?;
+            let found = api.get(&object.name_any()).with_timeout().await?;
             if will_do(&found) {
                 return Ok(found);
             }
             delete(api, &object.name_any()).await?;
-            api.create(&params, object).in_time().await
+            api.create(&params, object).with_timeout().await
         }
         created => created,
     }
@@ -174,7 +172,7 @@ async fn put<K: Object>(api: &Api<K>, object: &K, will_do: impl Fn(&K) -> bool) 
 
 /// An object that is gone already is no error.
 pub async fn delete<K: Object>(api: &Api<K>, name: &str) -> Result<(), kube::Error> {
-    match api.delete(name, &DeleteParams::default()).in_time().await {
+    match api.delete(name, &DeleteParams::default()).with_timeout().await {
         Err(error) if !has_code(&error, 404) => Err(error),
         _ => Ok(()),
     }

@@ -23,7 +23,7 @@ use super::pod::{self, PodRow};
 use super::summary::Summary;
 use super::watch::{Delta, Items, Watch, by_name, by_namespace_and_name};
 use crate::api::{ConfigHistory, ConfigMapSet, ConfigRepository, ConfigRevision, keys};
-use crate::store::{InTime, has_code};
+use crate::k8s::{WithTimeout, has_code};
 
 /// Changes within this time become one message.
 const BEAT: Duration = Duration::from_millis(250);
@@ -88,7 +88,7 @@ async fn probe(cluster: &Cluster, namespace: Option<&str>) -> Result<Infallible,
     let (sets, one) = (cluster.api::<ConfigMapSet>(namespace), ListParams::default().limit(1));
     loop {
         sleep(PROBE_INTERVAL).await;
-        sets.list_metadata(&one).in_time().await.map_err(&cluster.explain)?;
+        sets.list_metadata(&one).with_timeout().await.map_err(&cluster.explain)?;
     }
 }
 

@@ -94,8 +94,8 @@ impl Miss {
 
 /// A call within a deadline that outlasts the API server's own for a webhook.
 pub async fn ask<T>(cluster: &Cluster, call: impl Future<Output = kube::Result<T>>) -> Result<T, Miss> {
-    use crate::store::InTime;
-    call.in_time().await.map_err(|error| match error {
+    use crate::k8s::WithTimeout;
+    call.with_timeout().await.map_err(|error| match error {
         kube::Error::Api(status) if status.code != 401 => Miss::Refused(status),
         other => Miss::Failed(cluster.explain(other)),
     })

@@ -17,12 +17,11 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use self::authority::{Advance, Authority};
-use super::cache::{Cache, Guarded, Key};
 use super::context::{Context, Credential, named};
 use super::signals::{Topic, until};
 use crate::api::keys;
+use crate::k8s::{Cache, Guarded, Key, WithTimeout, has_code};
 use crate::protocol::crypto;
-use crate::store::{InTime, has_code};
 
 const SECRET: &str = "cmset-ca";
 const RETRY: Duration = Duration::from_secs(2);
@@ -106,7 +105,7 @@ impl Issued {
             context
                 .api::<Secret>(&context.settings.namespace)
                 .replace(SECRET, &PostParams::default(), &secret)
-                .in_time()
+                .with_timeout()
                 .await?;
             tracing::info!("took a step in rotating the CA");
             Ok(RETRY)
@@ -150,7 +149,12 @@ async fn create(context: &Context) -> anyhow::Result<()> {
         string_data: Some(Authority::generate(context.settings.rotation, Timestamp::now())?.values()),
         ..Secret::default()
     };
-    match context.api::<Secret>(&context.settings.namespace).create(&PostParams::default(), &secret).in_time().await {
+    match context
+        .api::<Secret>(&context.settings.namespace)
+        .create(&PostParams::default(), &secret)
+        .with_timeout()
+        .await
+    {
         Err(error) if !has_code(&error, 409) => Err(error.into()),
         _ => Ok(()),
     }

@@ -16,12 +16,11 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use self::signature::Verifier;
-use super::cache::{Changes, Key};
 use super::context::Context;
 use super::lease::Leadership;
 use crate::api::{ConfigRepository, keys};
+use crate::k8s::{Changes, Key, WithTimeout, has_code};
 use crate::revision::format_size;
-use crate::store::{InTime, has_code};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause after a follower's write, which turns a burst into a few.
@@ -115,7 +114,7 @@ async fn relay(hooks: Hooks) {
             let patch =
                 Patch::Merge(json!({"metadata": {"annotations": {keys::SYNC_REQUESTED_AT: jiff::Timestamp::now()}}}));
             let api = hooks.context.api::<ConfigRepository>(&key.namespace);
-            match api.patch(&key.name, &PatchParams::default(), &patch).in_time().await {
+            match api.patch(&key.name, &PatchParams::default(), &patch).with_timeout().await {
                 Err(error) if !has_code(&error, 404) => {
                     tracing::warn!(%error, "cannot pass on a push hook for {key}; polling will find the push")
                 }

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use super::Term;
 use super::peers::{Member, Roster};
 use crate::controller::pod::PodInfo;
+use crate::k8s::{WithTimeout, error_message, has_code};
 use crate::rollout::{PodState, Replacement};
-use crate::store::{InTime, has_code, in_words};
 
 /// A workload that has not replaced a pod this long after it went was scaled down or deleted.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -112,10 +112,10 @@ pub async fn remove(term: &Term, pod: &PodInfo, how: Replacement, why: &str, fir
     let params =
         DeleteParams::default().preconditions(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
     let (verb, outcome) = match how {
-        Replacement::Delete => ("deleted", api.delete(&pod.key.name, &params).in_time().await.map(drop)),
+        Replacement::Delete => ("deleted", api.delete(&pod.key.name, &params).with_timeout().await.map(drop)),
         Replacement::Evict => {
             let params = EvictParams { delete_options: Some(params), ..EvictParams::default() };
-            ("evicted", api.evict(&pod.key.name, &params).in_time().await.map(drop))
+            ("evicted", api.evict(&pod.key.name, &params).with_timeout().await.map(drop))
         }
     };
     let events = &term.context.events;
@@ -126,7 +126,7 @@ pub async fn remove(term: &Term, pod: &PodInfo, how: Replacement, why: &str, fir
             pod.reference(),
             true,
             "EvictionBlocked",
-            &format!("the pod cannot be {verb} yet: {}", in_words(error)),
+            &format!("the pod cannot be {verb} yet: {}", error_message(error)),
         ),
         Err(_) => {}
     }

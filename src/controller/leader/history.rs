@@ -14,10 +14,9 @@ use tokio::time::{sleep, timeout};
 use super::Term;
 use crate::api::{ConfigHistory, ConfigHistorySpec, ConfigMapSet};
 use crate::controller::actions;
-use crate::controller::cache::Key;
 use crate::controller::signals::Topic;
 use crate::history::Snapshot;
-use crate::store::{InTime, has_code, in_words};
+use crate::k8s::{Key, WithTimeout, error_message, has_code};
 
 /// What happens to a change within this time becomes one write.
 const COALESCE: Duration = Duration::from_secs(1);
@@ -55,11 +54,11 @@ pub async fn keep(term: &Term, key: &Key) {
         loop {
             added.notified().await;
             drop(timeout(COALESCE, acted.notified()).await);
-            let turn = term.histories.take(&key.namespace).await;
+            let permit = term.histories.take(&key.namespace).await;
             let seen = Vec::from(pending.lock().clone());
             let Some(set) = context.sets.get(key).filter(|_| !seen.is_empty()) else { continue };
             let outcome = Box::pin(write(term, &set, &seen)).await;
-            drop(turn);
+            drop(permit);
             let Err(error) = outcome else {
                 pending.lock().retain(|(it, _)| !seen.iter().any(|(written, _)| Arc::ptr_eq(it, written)));
                 pause = COALESCE;
@@ -67,7 +66,7 @@ pub async fn keep(term: &Term, key: &Key) {
             };
             if !has_code(&error, 409) {
                 context.metrics.history_failures.inc();
-                let message = format!("cannot write its ConfigHistory, and will try again: {}", in_words(&error));
+                let message = format!("cannot write its ConfigHistory, and will try again: {}", error_message(&error));
                 context.events.emit(set.object_ref(&()), true, "HistoryNotWritten", &message);
             }
             sleep(pause).await;
@@ -85,14 +84,14 @@ pub async fn keep(term: &Term, key: &Key) {
 async fn write(term: &Term, set: &ConfigMapSet, seen: &[Seen]) -> Result<(), kube::Error> {
     let Key { namespace, name } = Key::of(&set.metadata);
     let (api, params) = (term.context.api::<ConfigHistory>(&namespace), PostParams::default());
-    let found = api.get_opt(&name).in_time().await?;
+    let found = api.get_opt(&name).with_timeout().await?;
     let mut record = found.clone().unwrap_or_else(|| ConfigHistory::new(&name, ConfigHistorySpec::default()));
     record.metadata.owner_references = Some(set.owner_ref(&()).into_iter().collect());
     seen.iter().for_each(|(snapshot, time)| snapshot.add_to(&mut record.spec, *time));
     match found {
         _ if !term.is_current() => Ok(()),
         Some(found) if (&found.spec, &found.metadata) == (&record.spec, &record.metadata) => Ok(()),
-        Some(_) => api.replace(&name, &params, &record).in_time().await.map(drop),
-        None => api.create(&params, &record).in_time().await.map(drop),
+        Some(_) => api.replace(&name, &params, &record).with_timeout().await.map(drop),
+        None => api.create(&params, &record).with_timeout().await.map(drop),
     }
 }

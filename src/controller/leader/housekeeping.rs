@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 
 use super::Term;
 use crate::api::{ConfigMapSet, ConfigRevision, RevisionName, keys};
-use crate::controller::cache::Key;
 use crate::controller::context::Chunk;
 use crate::inject::THROWAWAY_PREFIX;
+use crate::k8s::{Key, WithTimeout};
 use crate::rollout::{self, Mark};
-use crate::store::{self, InTime};
+use crate::store;
 
 /// How long a new leader puts collection off for pods that it has not heard from. After that it goes by the status.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -81,7 +81,7 @@ pub async fn tidy(term: &Term, set: &ConfigMapSet, building: &BTreeSet<&Revision
             let api = context.api::<ConfigRevision>(&key.namespace);
             context
                 .revisions
-                .wrote(api.patch(name.as_str(), &PatchParams::default(), &Patch::Merge(patch)).in_time().await?);
+                .wrote(api.patch(name.as_str(), &PatchParams::default(), &Patch::Merge(patch)).with_timeout().await?);
         }
     }
     for (name, chunk) in chunks {
@@ -90,7 +90,9 @@ pub async fn tidy(term: &Term, set: &ConfigMapSet, building: &BTreeSet<&Revision
         } else if !is_owned(&chunk.metadata, set) {
             let api = context.api::<Chunk>(&key.namespace);
             context.chunks.wrote(
-                api.patch(&chunk.name_any(), &PatchParams::default(), &Patch::Merge(adoption(set))).in_time().await?,
+                api.patch(&chunk.name_any(), &PatchParams::default(), &Patch::Merge(adoption(set)))
+                    .with_timeout()
+                    .await?,
             );
         }
     }

@@ -15,7 +15,6 @@ mod rollout;
 mod scope;
 mod source;
 mod supervisor;
-mod turns;
 mod views;
 
 use std::sync::Arc;
@@ -30,10 +29,9 @@ use tokio::time::Instant;
 
 use self::registry::Registry;
 use self::supervisor::supervise;
-use self::turns::Turns;
-use super::cache::Key;
 use super::context::Context;
 use super::pod::PodInfo;
+use crate::k8s::{FairSemaphore, Key};
 
 /// How long a new leader lets running reloaders find it, before it takes them for silent.
 const ROLL_CALL: Duration = Duration::from_secs(4);
@@ -57,13 +55,13 @@ pub struct Term {
     /// By throwaway pod.
     pub checks: Registry<Check>,
     views: views::Pace,
-    builds: Turns,
+    builds: FairSemaphore,
     /// Reading a stored revision back.
-    loads: Turns,
+    loads: FairSemaphore,
     /// A set's status, or its tidying. A thousand at once would each open a connection, and crowd out the Lease.
-    writes: Turns,
+    writes: FairSemaphore,
     /// Few, since nothing waits for a history.
-    histories: Turns,
+    histories: FairSemaphore,
 }
 
 impl Term {
@@ -80,10 +78,10 @@ impl Term {
             checks: Registry::default(),
             views: views::Pace::default(),
             // Each of these two holds a revision in memory.
-            builds: Turns::new(3, 2),
-            loads: Turns::new(3, 2),
-            writes: Turns::new(24, 8),
-            histories: Turns::new(2, 1),
+            builds: FairSemaphore::new(3, 2),
+            loads: FairSemaphore::new(3, 2),
+            writes: FairSemaphore::new(24, 8),
+            histories: FairSemaphore::new(2, 1),
         }
     }
 

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use super::Term;
 use super::peers::{Instruction, Member, Roster};
 use crate::api::{ConfigMapSet, Header, HttpLoad, Strategy};
-use crate::controller::cache::Key;
+use crate::k8s::Key;
 use crate::protocol::{Hook, HttpCall, Order};
 use crate::rollout::Plan;
 

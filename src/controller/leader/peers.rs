@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 
 use super::Term;
 use crate::api::{ConfigMapSet, RevisionName, keys};
-use crate::controller::cache::Key;
 use crate::controller::pod::PodInfo;
 use crate::controller::signals::Topic;
 use crate::inject::selects;
+use crate::k8s::Key;
 use crate::protocol::{Account, MAX_ERROR_CHARS, Order};
 use crate::revision::one_line;
 use crate::rollout::PodState;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::controller::cache::Key;
+use crate::k8s::Key;
 
 pub struct Registry<T>(Mutex<HashMap<Key, Arc<T>>>);
 

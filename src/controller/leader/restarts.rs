@@ -12,14 +12,13 @@ use serde_json::{Value, json};
 use super::departures::{self, EVICTION_RETRY};
 use super::{RETRY, Term};
 use crate::api::{Strategy, keys};
-use crate::controller::cache::Key;
 use crate::controller::pod::PodInfo;
 use crate::controller::signals::{Topic, until};
 use crate::inject::RELOADER;
+use crate::k8s::{Key, WithTimeout, error_message, has_code};
 use crate::protocol::SILENCE;
+use crate::restart::{self, Due, Record, Step};
 use crate::rollout::Replacement;
-use crate::rollout::restart::{self, Due, Record, Step};
-use crate::store::{InTime, has_code, in_words};
 
 pub async fn drive(term: &Term, key: &Key) {
     let context = &term.context;
@@ -84,8 +83,10 @@ async fn take(
             }
             // An admission policy does not allow the image.
             Err(error) if [400, 403, 422].iter().any(|code| has_code(&error, *code)) => {
-                let reason =
-                    crate::revision::one_line(&format!("the new image string was refused: {}", in_words(&error)), 300);
+                let reason = crate::revision::one_line(
+                    &format!("the new image string was refused: {}", error_message(&error)),
+                    300,
+                );
                 if let Step::Record { record, in_service } =
                     restart::cannot_restart(&pod.subject(None), &due.iter().collect::<Vec<_>>(), &reason)
                 {
@@ -122,9 +123,9 @@ async fn write_record(term: &Term, pod: &PodInfo, record: &Record, in_service: b
         let (status, reason) = if in_service { ("True", "InService") } else { ("False", "Draining") };
         let condition = json!({"type": keys::IN_SERVICE, "status": status, "reason": reason, "lastTransitionTime": Time(Timestamp::now())});
         patch["status"] = json!({"conditions": [condition]});
-        api.patch_status(&pod.key.name, &params, &Patch::Strategic(patch)).in_time().await?
+        api.patch_status(&pod.key.name, &params, &Patch::Strategic(patch)).with_timeout().await?
     } else {
-        api.patch(&pod.key.name, &params, &Patch::Strategic(patch)).in_time().await?
+        api.patch(&pod.key.name, &params, &Patch::Strategic(patch)).with_timeout().await?
     };
     term.context.pods.wrote(written);
     if let Some(reason) = record.skipped.as_ref().filter(|_| pod.record.skipped.is_none()) {
@@ -150,6 +151,6 @@ pub async fn write_images(
     }
     let patch = Patch::Strategic(json!({"metadata": metadata(pod, record), "spec": lists}));
     let api = term.context.api::<Pod>(&pod.key.namespace);
-    term.context.pods.wrote(api.patch(&pod.key.name, &PatchParams::default(), &patch).in_time().await?);
+    term.context.pods.wrote(api.patch(&pod.key.name, &PatchParams::default(), &patch).with_timeout().await?);
     Ok(())
 }

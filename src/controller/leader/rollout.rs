@@ -14,11 +14,10 @@ use super::departures::Departures;
 use super::source::Resolved;
 use super::{RETRY, ROLL_CALL, Term, housekeeping, orders};
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, RevisionName};
-use crate::controller::cache::Key;
 use crate::controller::pod::PodInfo;
 use crate::controller::signals::{Listener, Topic, until};
+use crate::k8s::{Key, WithTimeout, has_code};
 use crate::rollout::{self, Input, Sources};
-use crate::store::{InTime, has_code};
 
 const LONGEST_REST: Duration = Duration::from_millis(200);
 /// About what the leader itself needs for one pod's order and report.
@@ -47,7 +46,7 @@ pub async fn drive(term: &Term, key: &Key, mut resolved: watch::Receiver<Resolve
         }
         let began = Instant::now();
         let sources = resolved.borrow_and_update().of(&set);
-        let outcome = Box::pin(turn(term, set, &sources, &mut departures)).await;
+        let outcome = Box::pin(reconcile(term, set, &sources, &mut departures)).await;
         let outlook = outcome.unwrap_or_else(|error| {
             // A conflict means that a newer object is on its way from the watch.
             if !has_code(&error, 409) {
@@ -100,7 +99,7 @@ struct Outlook {
     orders: u32,
 }
 
-async fn turn(
+async fn reconcile(
     term: &Term,
     cached: Arc<ConfigMapSet>,
     sources: &Sources,
@@ -143,12 +142,12 @@ async fn turn(
         return Ok(Outlook::default());
     }
     if cached.status.as_ref() != Some(&plan.status) {
-        let turn = term.writes.take(&key.namespace).await;
+        let permit = term.writes.take(&key.namespace).await;
         if !term.is_current() {
             return Ok(Outlook::default());
         }
         write_status(term, &cached, plan.status.clone()).await?;
-        drop(turn);
+        drop(permit);
         let is_new = |rejection: &&Rejection| {
             set.status.as_ref().is_none_or(|before| before.rejection(&rejection.revision).is_none())
         };
@@ -167,6 +166,6 @@ async fn write_status(term: &Term, set: &ConfigMapSet, status: ConfigMapSetStatu
     let Key { namespace, name } = Key::of(&set.metadata);
     let updated = ConfigMapSet { status: Some(status), ..set.clone() };
     let api = term.context.api::<ConfigMapSet>(&namespace);
-    term.context.sets.wrote(api.replace_status(&name, &PostParams::default(), &updated).in_time().await?);
+    term.context.sets.wrote(api.replace_status(&name, &PostParams::default(), &updated).with_timeout().await?);
     Ok(())
 }

@@ -14,12 +14,11 @@ use serde_json::json;
 
 use super::{RETRY, Term};
 use crate::api::ConfigMapSet;
-use crate::controller::cache::Key;
 use crate::controller::signals::Topic;
 use crate::controller::{NAME, STREAM_PORT, actions};
 use crate::inject::{TRUST, TRUST_ADDRESS_KEY, TRUST_CA_KEY, webhooks};
+use crate::k8s::{Key, WithTimeout, error_message, has_code};
 use crate::rollout;
-use crate::store::{InTime, has_code, in_words};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const LOOKUP_EVERY: Duration = Duration::from_secs(30);
@@ -61,7 +60,7 @@ pub async fn maintain(term: &Term) {
             let outcome = publish_trust(term, &namespace, &ca, address.as_deref()).await;
             trusts.insert(
                 namespace,
-                outcome.map_err(|error| format!("cannot write ConfigMap {TRUST}: {}", in_words(&error))),
+                outcome.map_err(|error| format!("cannot write ConfigMap {TRUST}: {}", error_message(&error))),
             );
         }
         let scoped = scope_webhooks(term, &sets, ca.as_bytes()).await;
@@ -105,12 +104,13 @@ async fn publish_trust(term: &Term, namespace: &str, ca: &str, address: Option<&
     if known.is_none() {
         let metadata = ObjectMeta { name: Some(TRUST.into()), ..ObjectMeta::default() };
         let trust = ConfigMap { metadata, data: Some(data.clone()), ..ConfigMap::default() };
-        match api.create(&PostParams::default(), &trust).in_time().await {
+        match api.create(&PostParams::default(), &trust).with_timeout().await {
             Err(error) if has_code(&error, 409) => {}
             created => return created.map(drop),
         }
     }
-    let written = api.patch(TRUST, &PatchParams::default(), &Patch::Merge(json!({"data": data}))).in_time().await?;
+    let written =
+        api.patch(TRUST, &PatchParams::default(), &Patch::Merge(json!({"data": data}))).with_timeout().await?;
     context.trusts.wrote(written);
     Ok(())
 }
@@ -128,10 +128,11 @@ async fn scope_webhooks(term: &Term, sets: &[Arc<ConfigMapSet>], ca: &[u8]) -> R
         return Ok(());
     }
     let api: Api<MutatingWebhookConfiguration> = Api::all(context.client.clone());
-    let written = api.patch(NAME, &PatchParams::default(), &Patch::Merge(json!({"webhooks": wanted}))).in_time().await;
+    let written =
+        api.patch(NAME, &PatchParams::default(), &Patch::Merge(json!({"webhooks": wanted}))).with_timeout().await;
     context.webhooks.wrote(written.map_err(|error| {
         tracing::warn!(%error, "cannot update the webhooks");
-        format!("cannot update MutatingWebhookConfiguration {NAME:?}: {}", in_words(&error))
+        format!("cannot update MutatingWebhookConfiguration {NAME:?}: {}", error_message(&error))
     })?);
     Ok(())
 }

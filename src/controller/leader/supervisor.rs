@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::RETRY;
-use crate::controller::cache::{Cache, Key};
+use crate::k8s::{Cache, Key};
 
 pub async fn supervise<V, Work>(cache: &Cache<V>, is_wanted: impl Fn(&V) -> bool, start: impl Fn(Key) -> Work)
 where

@@ -12,11 +12,10 @@ use tokio::time::Instant;
 
 use super::{RETRY, Term};
 use crate::api::{RevisionName, keys};
-use crate::controller::cache::{Key, version_of};
 use crate::controller::pod::PodInfo;
 use crate::controller::signals::Topic;
 use crate::inject::View;
-use crate::store::{InTime, has_code};
+use crate::k8s::{Key, WithTimeout, has_code, version_of};
 
 /// Reports that follow one another this closely become one write.
 const COALESCE: Duration = Duration::from_millis(300);
@@ -27,14 +26,14 @@ const CONCURRENT_WRITES: usize = 8;
 
 /// Writes keep the API server and the watch busy, so they wait while a burst of orders is delivered.
 pub struct Pace {
-    turns: Semaphore,
+    semaphore: Semaphore,
     /// The first and the last moment of the latest burst.
     burst: Mutex<(Instant, Instant)>,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { turns: Semaphore::new(CONCURRENT_WRITES), burst: Mutex::new((Instant::now(), Instant::now())) }
+        Self { semaphore: Semaphore::new(CONCURRENT_WRITES), burst: Mutex::new((Instant::now(), Instant::now())) }
     }
 }
 
@@ -44,8 +43,8 @@ impl Pace {
         *burst = (if now > burst.1 + COALESCE { now } else { burst.0 }, now);
     }
 
-    async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        let turn = self.turns.acquire().await.ok();
+    async fn acquire(&self) -> Option<SemaphorePermit<'_>> {
+        let permit = self.semaphore.acquire().await.ok();
         let end_of_hold = || {
             let (first, last) = *self.burst.lock();
             Some((last + COALESCE).min(first + LONGEST_HOLD)).filter(|end| Instant::now() < *end)
@@ -53,7 +52,7 @@ impl Pace {
         while let Some(end) = end_of_hold() {
             tokio::time::sleep_until(end).await;
         }
-        turn
+        permit
     }
 }
 
@@ -62,20 +61,20 @@ pub async fn write_behind(term: &Term, key: &Key) {
     let listener = context.signals.listen([Topic::Pod(key.clone()), Topic::Accounts(key.clone())]);
     loop {
         tokio::time::sleep(COALESCE).await;
-        // Even the comparison waits for its turn, since a burst brings one for each pod.
-        let turn = term.views.turn().await;
+        // Even the comparison waits for a permit, since a burst brings one for each pod.
+        let permit = term.views.acquire().await;
         let Some(patch) = context.pods.get(key).and_then(|pod| patch(term, &pod)).filter(|_| term.is_current()) else {
-            drop(turn);
+            drop(permit);
             listener.wait().await;
             continue;
         };
         let api = context.api::<Pod>(&key.namespace);
         let (patch, params) = (Patch::Merge(patch), PatchParams::default());
         // Boxed, or each pod's task would have room for a request all its life.
-        let outcome = Box::pin(api.patch_metadata(&key.name, &params, &patch).in_time())
+        let outcome = Box::pin(api.patch_metadata(&key.name, &params, &patch).with_timeout())
             .await
             .map(|written| version_of(&written.metadata));
-        drop(turn);
+        drop(permit);
         if let Ok(written) = &outcome {
             let echo = async {
                 while context.pods.is_older(key, *written) {

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodSpec, PodStatus};
 
 use super::excuses::ended_blamelessly;
+use crate::restart::Container;
+use crate::restart::class_upgrade::Pull;
 use crate::revision::one_line;
 use crate::rollout::Crash;
-use crate::rollout::restart::Container;
-use crate::rollout::upgrade::Pull;
 
 pub const PULL_FAILURES: [&str; 4] = ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];
 

@@ -15,12 +15,12 @@ pub use self::containers::PULL_FAILURES;
 use self::containers::{failed_start, last_end, pull, read_containers};
 use self::excuses::is_excused;
 pub use self::workload::workload;
-use super::cache::Key;
 use crate::api::{ConfigMapSet, Labels, Resources, Strategy, keys};
 use crate::inject::{RELOADER, Shape, is_for_windows, read_resources};
+use crate::k8s::Key;
 use crate::protocol::Account;
-use crate::rollout::restart::{Container, Record, Subject, is_rewrite_of};
-use crate::rollout::upgrade::Pull;
+use crate::restart::class_upgrade::Pull;
+use crate::restart::{Container, Record, Subject, is_rewrite_of};
 use crate::rollout::{Crash, PodState};
 
 #[derive(Clone, PartialEq)]

@@ -9,17 +9,16 @@ use kube::api::PostParams;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::controller::cache::Key;
 use crate::controller::context::Context;
 use crate::controller::pod::PodInfo;
 use crate::controller::signals::Topic;
+use crate::k8s::{Key, WithTimeout};
 use crate::protocol::AUDIENCE;
-use crate::store::InTime;
 
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 const POD_UID: &str = "authentication.kubernetes.io/pod-uid";
 const MAX_TOKEN_BYTES: usize = 16 << 10;
-/// How long a review may wait for its turn, and a new pod for the cache to show it.
+/// How long a review may wait for a permit, and a new pod for the cache to show it.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The error is told to the peer.
@@ -30,10 +29,10 @@ pub async fn identify(context: &Context, reviews: &Semaphore, token: String) -> 
     }
     let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.into()]), token: Some(token) };
     let review = TokenReview { spec, ..TokenReview::default() };
-    let turn = timeout(PATIENCE, reviews.acquire()).await.map_err(|_| "the controller is busy")?;
+    let permit = timeout(PATIENCE, reviews.acquire()).await.map_err(|_| "the controller is busy")?;
     let reviewed =
-        Api::<TokenReview>::all(context.client.clone()).create(&PostParams::default(), &review).in_time().await;
-    drop(turn);
+        Api::<TokenReview>::all(context.client.clone()).create(&PostParams::default(), &review).with_timeout().await;
+    drop(permit);
     let reviewed = reviewed.map_err(|error| {
         tracing::warn!(%error, "cannot review a token");
         "the API server cannot check its token now"

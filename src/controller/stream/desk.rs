@@ -9,14 +9,14 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::api::{ConfigMapSet, RevisionName};
-use crate::controller::cache::Key;
 use crate::controller::context::Context;
 use crate::controller::leader::{Check, Instruction, Seat, Term};
 use crate::controller::pod::PodInfo;
 use crate::controller::signals::{Listener, Topic};
 use crate::inject::selects;
-use crate::protocol::{Account, Hook, Order, Request};
-use crate::rollout::{self, Assignment};
+use crate::k8s::Key;
+use crate::protocol::{Account, Assignment, Hook, Order, Request};
+use crate::rollout;
 
 /// A replica that does not lead lets go after this, and the reloader looks for the leader again.
 const STANDBY: Duration = Duration::from_secs(30);

@@ -12,14 +12,14 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until};
 use super::desk::Desk;
 use super::{Stream, send};
 use crate::controller::leader::Instruction;
-use crate::controller::patience::within_turn;
+use crate::k8s::hold_permit_at_most;
 use crate::protocol::{Frame, HEARTBEAT, MAX_SETS, PIECE_FILES, Part, Request, SILENCE, ToController, ToReloader};
 
 /// A reloader has one request open for each set, and may have given up on an earlier one.
 const MAX_QUEUED: usize = 2 * MAX_SETS;
 
-/// A reloader that does not read gives up its turn after this, and holds up nobody.
-const LONGEST_TURN: Duration = Duration::from_secs(1);
+/// A reloader that does not read releases its permit after this, and holds up nobody.
+const PERMIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A reloader that floods is read at 20 reports or 1,000 other frames a second, after a burst of a few seconds' worth.
 const REPORT_COST: Duration = Duration::from_millis(50);
 const FRAME_COST: Duration = Duration::from_millis(1);
@@ -63,9 +63,9 @@ pub async fn converse(stream: &mut Stream, mut desk: Desk, transfers: &Semaphore
             () = desk.news.wait() => {}
             _ = heartbeat.tick() => send(stream, Frame::Message(ToReloader::Ping)).await?,
             () = sleep_until(heard + SILENCE) => bail!("the reloader is silent"),
-            Some((frame, turn)) = OptionFuture::from(answer.as_mut()) => {
+            Some((frame, permit)) = OptionFuture::from(answer.as_mut()) => {
                 answer = None;
-                within_turn(turn, LONGEST_TURN, send(stream, frame)).await?;
+                hold_permit_at_most(permit, PERMIT_TIMEOUT, send(stream, frame)).await?;
             }
             frame = stream.next() => {
                 let Some(frame) = frame else { return Ok(()) };
@@ -86,17 +86,17 @@ pub async fn converse(stream: &mut Stream, mut desk: Desk, transfers: &Semaphore
     }
 }
 
-/// The turn is held until the piece is written, which bounds the pieces in memory.
+/// The permit is held until the piece is written, which bounds the pieces in memory.
 fn prepare<'a>(
     id: u32,
     read: impl Future<Output = Result<bytes::Bytes, String>> + Send + 'a,
     transfers: &'a Semaphore,
 ) -> Answer<'a> {
     async move {
-        let turn = transfers.acquire().await.ok();
+        let permit = transfers.acquire().await.ok();
         match read.await {
-            Ok(bytes) => (Frame::Piece { id, bytes }, turn),
-            Err(message) => (Frame::Message(ToReloader::Unavailable { id, message }), turn),
+            Ok(bytes) => (Frame::Piece { id, bytes }, permit),
+            Err(message) => (Frame::Message(ToReloader::Unavailable { id, message }), permit),
         }
     }
     .boxed()

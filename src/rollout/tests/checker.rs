@@ -5,7 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::pod::{BUSY, CRASHES, Pod, content, later};
 use super::world::World;
 use crate::api::{Amount, Request, RevisionName, Strategy, VersionStatus, keys};
-use crate::rollout::{Assignment, Plan, Replacement};
+use crate::protocol::Assignment;
+use crate::rollout::{Plan, Replacement};
 
 /// `world` is as the planner saw it.
 pub fn check(world: &World, plan: &Plan) {

@@ -3,8 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::api::{RevisionName, Strategy};
+use crate::protocol::{Assignment, Report};
 use crate::rollout::clock::whole_seconds;
-use crate::rollout::{Assignment, Crash, PodState, Report};
+use crate::rollout::{Crash, PodState};
 
 /// Contents are numbered. From this one on, they crash the app two seconds after it takes them up.
 pub const CRASHES: u32 = 900;

@@ -10,13 +10,13 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use crate::api::{ConfigMapSet, ReloaderClass, Resources};
-use crate::controller::cache::Key;
 use crate::controller::leader::{Term, restarts};
 use crate::controller::pod::PodInfo;
 use crate::inject::{RELOADER, Sidecar, selects};
-use crate::rollout::upgrade::{Plan, Reloader};
-use crate::rollout::{can_spare, restart};
-use crate::store::InTime;
+use crate::k8s::{Key, WithTimeout};
+use crate::restart;
+use crate::restart::class_upgrade::{Plan, Reloader};
+use crate::rollout::can_spare;
 
 /// A kubelet needs a few seconds to learn what a container uses, and only then lowers its limit.
 const RESIZE_PATIENCE: SignedDuration = SignedDuration::from_secs(120);
@@ -108,9 +108,9 @@ impl<'a> Fleet<'a> {
         let container = json!({"name": RELOADER, "resources": resources});
         let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "spec": {"initContainers": [container]}}));
         let api = term.context.api::<Pod>(&pod.key.namespace);
-        term.context
-            .pods
-            .wrote(api.patch_subresource("resize", &pod.key.name, &PatchParams::default(), &patch).in_time().await?);
+        term.context.pods.wrote(
+            api.patch_subresource("resize", &pod.key.name, &PatchParams::default(), &patch).with_timeout().await?,
+        );
         Ok(())
     }
 

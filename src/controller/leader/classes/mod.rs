@@ -14,13 +14,12 @@ use self::fleet::Fleet;
 use super::condition::condition;
 use super::{RETRY, ROLL_CALL, Term};
 use crate::api::{Halt, ReloaderClass, ReloaderClassStatus, keys};
-use crate::controller::cache::Key;
 use crate::controller::signals::Topic;
+use crate::k8s::{Key, WithTimeout, error_message, has_code};
+use crate::restart::class_upgrade::{self, Input, Plan, Stage};
 use crate::revision::fingerprint;
-use crate::rollout::upgrade::{self, Input, Plan, Stage};
-use crate::store::{InTime, has_code, in_words};
 
-/// Each turn looks at every pod of the cluster, so a burst of changes makes one.
+/// Each reconcile looks at every pod of the cluster, so a burst of changes makes one.
 const COALESCE: Duration = Duration::from_millis(200);
 
 pub async fn drive(term: Arc<Term>, key: Key) {
@@ -30,7 +29,7 @@ pub async fn drive(term: Arc<Term>, key: Key) {
     sleep_until(term.began + ROLL_CALL).await;
     while let Some(class) = context.classes.get(&key) {
         // A set's budget gains room without word, and pulls time out.
-        let is_busy = turn(&term, &class).await.unwrap_or_else(|error| {
+        let is_busy = reconcile(&term, &class).await.unwrap_or_else(|error| {
             if !has_code(&error, 409) {
                 tracing::warn!(%error, "cannot reconcile ReloaderClass {}", key.name);
             }
@@ -44,7 +43,7 @@ pub async fn drive(term: Arc<Term>, key: Key) {
 }
 
 /// Returns whether an upgrade is under way.
-async fn turn(term: &Term, class: &ReloaderClass) -> Result<bool, kube::Error> {
+async fn reconcile(term: &Term, class: &ReloaderClass) -> Result<bool, kube::Error> {
     let sidecar = term.context.sidecar.of_class(&class.spec);
     let attempt =
         fingerprint(&(class.uid(), class.metadata.generation, &sidecar.image, class.annotations().get(keys::RETRY)));
@@ -57,7 +56,7 @@ async fn turn(term: &Term, class: &ReloaderClass) -> Result<bool, kube::Error> {
         reloaders: &fleet.reloaders,
         pulls: &pulls.by_node,
     };
-    let mut plan = upgrade::plan(&input);
+    let mut plan = class_upgrade::plan(&input);
     if !term.is_current() {
         return Ok(false);
     }
@@ -79,9 +78,9 @@ async fn turn(term: &Term, class: &ReloaderClass) -> Result<bool, kube::Error> {
             let halt = Halt {
                 attempt: attempt.clone(),
                 reason: reason.into(),
-                message: crate::revision::one_line(&in_words(&error), 600),
+                message: crate::revision::one_line(&error_message(&error), 600),
             };
-            plan = upgrade::plan(&Input { halt: Some(&halt), ..input });
+            plan = class_upgrade::plan(&Input { halt: Some(&halt), ..input });
             report(term, class, &sidecar.image, fleet.reloaders.len(), &plan).await?;
         }
         outcome => outcome.map_err(|(_, error)| error)?,
@@ -137,7 +136,7 @@ async fn report(
     let context = &term.context;
     let api: Api<ReloaderClass> = Api::all(context.client.clone());
     let updated = ReloaderClass { status: Some(status), ..class.clone() };
-    let written = api.replace_status(&class.name_any(), &PostParams::default(), &updated).in_time().await?;
+    let written = api.replace_status(&class.name_any(), &PostParams::default(), &updated).with_timeout().await?;
     context.classes.wrote(written.clone());
     if before.conditions.first().is_none_or(|ready| ready.reason != reason) {
         context.events.emit(class.object_ref(&()), plan.halt.is_some(), reason, &message);

@@ -13,9 +13,10 @@ use crate::api::{ReloaderClass, keys};
 use crate::controller::leader::Term;
 use crate::controller::pod::PodInfo;
 use crate::inject::{Sidecar, predownload_pod};
+use crate::k8s::{WithTimeout, has_code};
+use crate::restart::class_upgrade::Pull;
 use crate::revision::fingerprint;
-use crate::rollout::upgrade::Pull;
-use crate::store::{self, InTime, has_code};
+use crate::store;
 
 const PREFIX: &str = "cmset-pull-";
 
@@ -73,14 +74,14 @@ pub async fn start(
 ) -> Result<(), kube::Error> {
     let api = term.context.api::<Pod>(&neighbour.key.namespace);
     // The cache keeps too little of a pod.
-    let spec = api.get(&neighbour.key.name).in_time().await?.spec.unwrap_or_default();
+    let spec = api.get(&neighbour.key.name).with_timeout().await?.spec.unwrap_or_default();
     let name = pod_name(attempt, neighbour.node.as_deref().unwrap_or_default());
     let sidecar = Sidecar { rules: term.context.surroundings.rules(&neighbour.key.namespace), ..sidecar.clone() };
     // As the API server would refuse it.
     let refusal = |why: String| kube::Error::Api(Status::failure(&why, "Forbidden").with_code(403).boxed());
     let pod = predownload_pod(&name, class, &sidecar, &spec).map_err(refusal)?;
     let pod: Pod = serde_json::from_value(pod).map_err(kube::Error::SerdeError)?;
-    match api.create(&PostParams::default(), &pod).in_time().await {
+    match api.create(&PostParams::default(), &pod).with_timeout().await {
         Err(error) if !has_code(&error, 409) => Err(error),
         _ => Ok(()),
     }

@@ -4,9 +4,9 @@ use kube::ResourceExt;
 
 use crate::api::SourceReason::{AuthenticationFailed, FetchFailed, VerificationFailed};
 use crate::api::{ConfigRepository, ConfigRepositorySpec, LocalRef, SourceError};
-use crate::controller::cache::Key;
 use crate::controller::context::Context;
 use crate::git::{Credentials, Linked, Remote, Signers};
+use crate::k8s::Key;
 
 #[derive(PartialEq)]
 pub struct Access {

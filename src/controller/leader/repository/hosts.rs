@@ -6,23 +6,26 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::api::SourceError;
-use crate::controller::leader::turns::Turns;
-use crate::controller::patience::within_turn;
 use crate::git::{Attempt, Backoff, Remote};
+use crate::k8s::{FairSemaphore, hold_permit_at_most};
 
 /// A server that hangs holds up the fetches of others for no longer.
-const LONGEST_TURN: Duration = Duration::from_secs(5);
+const PERMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Hosts {
-    fetches: Turns,
+    fetches: FairSemaphore,
     /// By URL and credentials. When a token ends, only so many fail before the others hear of it.
-    logins: Turns,
+    logins: FairSemaphore,
     backoff: Mutex<Backoff>,
 }
 
 impl Default for Hosts {
     fn default() -> Self {
-        Self { fetches: Turns::new(64, 16), logins: Turns::new(Semaphore::MAX_PERMITS, 4), backoff: Mutex::default() }
+        Self {
+            fetches: FairSemaphore::new(64, 16),
+            logins: FairSemaphore::new(Semaphore::MAX_PERMITS, 4),
+            backoff: Mutex::default(),
+        }
     }
 }
 
@@ -31,7 +34,7 @@ impl Hosts {
         self.backoff.lock().holds(attempt, Instant::now())
     }
 
-    /// Does `work` when it is its turn, unless the server is being left alone.
+    /// Does `work` once it has a permit, unless the server is being left alone.
     pub async fn visit(
         &self,
         namespace: &str,
@@ -40,12 +43,12 @@ impl Hosts {
         work: impl Future<Output = Result<(), SourceError>>,
     ) -> Result<(), SourceError> {
         let login = if remote.credentials.has_login() { Some(self.logins.take(&attempt.key).await) } else { None };
-        let turns = (login, self.fetches.take(namespace).await);
+        let permits = (login, self.fetches.take(namespace).await);
         self.backoff.lock().admit(attempt, Instant::now())?;
         let noted = async {
             work.await.inspect(|()| self.note(attempt, None)).inspect_err(|error| self.note(attempt, Some(error)))
         };
-        within_turn(turns, LONGEST_TURN, noted).await
+        hold_permit_at_most(permits, PERMIT_TIMEOUT, noted).await
     }
 
     fn note(&self, attempt: &Attempt, failure: Option<&SourceError>) {

@@ -22,9 +22,9 @@ use self::demand::{Answers, Demand, News};
 pub use self::hosts::Hosts;
 use super::{RETRY, Term};
 use crate::api::{CommitId, ConfigRepository, GitRef, SourceError};
-use crate::controller::cache::Key;
 use crate::controller::signals::{Listener, Topic};
 use crate::git::{Attempt, Boundary, Footprint, Needs, Recipe, Remote, Signers, Worker};
+use crate::k8s::Key;
 
 /// The pause after each fetch, which turns a burst of push hooks into a few fetches.
 const BREATHER: Duration = Duration::from_millis(250);

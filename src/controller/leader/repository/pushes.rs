@@ -7,9 +7,9 @@ use tokio::time::sleep;
 
 use super::{BREATHER, Repository, Term, changed};
 use crate::api::{ConfigRepository, keys};
-use crate::controller::cache::Key;
 use crate::controller::signals::Topic;
 use crate::git::repository_of;
+use crate::k8s::Key;
 
 /// Another namespace can make a repository fetch no more often than this.
 const FOR_OTHERS: Duration = Duration::from_secs(2);

@@ -5,10 +5,9 @@ use kube::api::PostParams;
 
 use super::access::Access;
 use crate::api::{ConfigRepository, ConfigRepositorySpec, ConfigRepositoryStatus, SourceError};
-use crate::controller::cache::Key;
 use crate::controller::leader::Term;
 use crate::controller::leader::condition::condition;
-use crate::store::InTime;
+use crate::k8s::{Key, WithTimeout};
 
 pub fn name_unknown_keys(term: &Term, object: &ConfigRepository, now: &Access, before: Option<&Access>) {
     if let (Some(remark), Some(secret)) = (&now.unknown_keys, &object.spec.secret_ref)
@@ -60,7 +59,7 @@ pub async fn report(term: &Term, fetched: &ConfigRepository, failure: Option<&So
     }
     let updated = ConfigRepository { status: Some(status.clone()), ..(*object).clone() };
     let api = context.api::<ConfigRepository>(&key.namespace);
-    context.repositories.wrote(api.replace_status(&key.name, &PostParams::default(), &updated).in_time().await?);
+    context.repositories.wrote(api.replace_status(&key.name, &PostParams::default(), &updated).with_timeout().await?);
     if let Some(ready) =
         status.conditions.first().filter(|ready| was_ready.is_none_or(|was| was.message != ready.message))
     {

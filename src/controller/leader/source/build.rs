@@ -14,13 +14,12 @@ use super::stored::Stored;
 use crate::api::{
     Change, ConfigMapSet, ConfigRevision, Pause, RevisionName, SourceError, SourceReason, Validator, keys,
 };
-use crate::controller::cache::Key;
 use crate::controller::contents::{Content, identities};
 use crate::controller::leader::Term;
-use crate::controller::leader::turns::Turn;
 use crate::git::{Built, Footprint, Worker};
+use crate::k8s::{Key, Permit, WithTimeout, error_message, has_code};
 use crate::revision::{Files, Manifest, check_max_size, decrypt, fingerprint, format_size, validate};
-use crate::store::{InTime, Packed, has_code, in_words};
+use crate::store::Packed;
 
 /// For a failure whose cause is not in the commit.
 pub const SOON: Duration = Duration::from_secs(5);
@@ -93,7 +92,7 @@ async fn make(term: &Term, set: &ConfigMapSet, origin: Origin<'_>, stored: &mut 
     let context = &term.context;
     let key = Key::of(&set.metadata);
     context.metrics.builds.inc();
-    let Prepared { packed, content, change, footprint, turn } = prepare(term, set, origin).await?;
+    let Prepared { packed, content, change, footprint, permit } = prepare(term, set, origin).await?;
     let revision = RevisionName::new(&key.name, &packed.digest);
 
     let commands: Vec<&Validator> = set.spec.validate.iter().filter(|validator| validator.command.is_some()).collect();
@@ -102,8 +101,8 @@ async fn make(term: &Term, set: &ConfigMapSet, origin: Origin<'_>, stored: &mut 
     let is_sealed = record.as_ref().is_some_and(|record| record.annotations().get(keys::VALIDATED) == Some(&seal));
     let candidate = Arc::new(Check { revision: revision.clone(), content: content.clone() });
     let must_run = !commands.is_empty() && !is_sealed;
-    // The turn also bounds the revisions that wait to be stored, but a command may take minutes.
-    let _turn = (!must_run).then_some(turn);
+    // The permit also bounds the revisions that wait to be stored, but a command may take minutes.
+    let _permit = (!must_run).then_some(permit);
     let passed = must_run && check::run(term, set, &commands, &candidate).await?;
 
     if record.is_none() || !stored.is_intact(&revision).await {
@@ -120,7 +119,7 @@ async fn make(term: &Term, set: &ConfigMapSet, origin: Origin<'_>, stored: &mut 
             } else {
                 SourceReason::StorageFailed
             };
-            Failure::passing(SourceError { reason, ..internal(in_words(&error)) }, SOON)
+            Failure::passing(SourceError { reason, ..internal(error_message(&error)) }, SOON)
         })?;
     }
     if passed {
@@ -130,7 +129,7 @@ async fn make(term: &Term, set: &ConfigMapSet, origin: Origin<'_>, stored: &mut 
             context
                 .api::<ConfigRevision>(&key.namespace)
                 .patch(revision.as_str(), &PatchParams::default(), &patch)
-                .in_time()
+                .with_timeout()
                 .await,
         );
     }
@@ -152,14 +151,14 @@ struct Prepared {
     content: Arc<Content>,
     change: Option<Change>,
     footprint: Option<Footprint>,
-    turn: Turn,
+    permit: Permit,
 }
 
 async fn prepare(term: &Term, set: &ConfigMapSet, origin: Origin<'_>) -> Result<Prepared, Failure> {
     let limits = term.context.settings.limits;
     let (validators, namespace) = (set.spec.validate.clone(), set.namespace().unwrap_or_default());
-    // The worker comes first: a repository that hangs must not hold a turn that others need.
-    let (mut worker, (turn, built, change)) = match origin {
+    // The worker comes first: a repository that hangs must not hold a permit that others need.
+    let (mut worker, (permit, built, change)) = match origin {
         Origin::Commit(tip) => {
             let _place = tip.repository.build_queue.lock().await;
             let mut worker = tip.repository.worker.lock().await;
@@ -200,35 +199,41 @@ async fn prepare(term: &Term, set: &ConfigMapSet, origin: Origin<'_>) -> Result<
             Some(plain) => Content::new(packed.digest.clone(), &plain.files, Manifest::of(&plain.files)),
             None => Content::new(packed.digest.clone(), &built.files, manifest),
         };
-        Ok(Prepared { packed, content: Arc::new(content.map_err(internal)?), change, footprint: built.footprint, turn })
+        Ok(Prepared {
+            packed,
+            content: Arc::new(content.map_err(internal)?),
+            change,
+            footprint: built.footprint,
+            permit,
+        })
     });
     Ok(packed.await?)
 }
 
-/// It gives up its turn while it waits for the git host.
+/// It releases its permit while it waits for the git host.
 async fn read_commit(
     term: &Term,
     set: &ConfigMapSet,
     tip: Tip<'_>,
     worker: &mut Worker,
-) -> Result<(Turn, Built, Option<Change>), Failure> {
+) -> Result<(Permit, Built, Option<Change>), Failure> {
     let (namespace, recipe) = (set.namespace().unwrap_or_default(), tip.recipe(set));
-    let turn = term.builds.take(&namespace).await;
+    let permit = term.builds.take(&namespace).await;
     let needs = match worker.build(tip.commit, &recipe).await? {
         Ok(built) => match tip.change_at_hand(set, worker).await {
-            Ok(change) => return Ok((turn, built, change)),
+            Ok(change) => return Ok((permit, built, change)),
             Err(NeedsHistory) => None,
         },
         Err(needs) => Some(needs),
     };
-    drop(turn);
+    drop(permit);
     if let Some(needs) = needs {
         let downloaded = tip.repository.download((term, &namespace), worker, tip.commit, (&recipe, &needs)).await;
         downloaded.map_err(|error| Failure { is_download: true, ..error.into() })?;
     }
     let change = tip.change(term, set, worker).await;
-    let turn = term.builds.take(&namespace).await;
-    Ok((turn, worker.build_downloaded(tip.commit, &recipe).await?, change))
+    let permit = term.builds.take(&namespace).await;
+    Ok((permit, worker.build_downloaded(tip.commit, &recipe).await?, change))
 }
 
 fn check_room(term: &Term, set: &Key, revision: &RevisionName, packed: &Packed) -> Result<(), Failure> {

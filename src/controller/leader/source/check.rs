@@ -10,13 +10,12 @@ use kube::{Api, ResourceExt};
 use super::build::{Failure, SOON};
 use super::check_pod::{End, TIMEOUT, end_of};
 use crate::api::{ConfigMapSet, RevisionName, SourceReason, Validator};
-use crate::controller::cache::Key;
 use crate::controller::contents::Content;
 use crate::controller::leader::Term;
 use crate::controller::pod::PodInfo;
 use crate::inject::{Unfit, selects, throwaway_pod};
+use crate::k8s::{Key, WithTimeout, error_message};
 use crate::revision::one_line;
-use crate::store::{InTime, in_words};
 
 /// A command's verdict can change with the app's image or its Secrets, which nothing here watches.
 const RECHECK: Duration = Duration::from_secs(300);
@@ -81,9 +80,9 @@ async fn run_one(
     let untyped: Api<DynamicObject> =
         Api::namespaced_with(context.client.clone(), namespace, &ApiResource::erase::<Pod>(&()));
     // The pod may just have gone.
-    let original = untyped.get(&model.key.name).in_time().await.map_err(|error| Failure {
+    let original = untyped.get(&model.key.name).with_timeout().await.map_err(|error| Failure {
         retry_after: Some(SOON),
-        ..not_run(format!("has no pod to copy: {}", in_words(&error)))
+        ..not_run(format!("has no pod to copy: {}", error_message(&error)))
     })?;
     let sets = context
         .sets
@@ -108,10 +107,10 @@ async fn run_one(
 
     let key = Key::new(namespace, &copy.name_any());
     let _registration = term.checks.register(key.clone(), check.clone());
-    untyped.create(&PostParams::default(), &copy).in_time().await.map_err(not_admitted)?;
+    untyped.create(&PostParams::default(), &copy).with_timeout().await.map_err(not_admitted)?;
     let end = end_of(context.api(namespace), &key.name).await;
     // If this fails, housekeeping deletes the pod.
-    drop(untyped.delete(&key.name, &DeleteParams::default()).in_time().await);
+    drop(untyped.delete(&key.name, &DeleteParams::default()).with_timeout().await);
 
     let shown = one_line(&command.join(" "), 100);
     match end {

@@ -8,9 +8,9 @@ use kube::ResourceExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{SourceError, SourceReason};
-use crate::controller::cache::{Cache, Guarded, Key};
 use crate::controller::context::{Context, named};
 use crate::controller::signals::Topic;
+use crate::k8s::{Cache, Guarded, Key};
 use crate::revision::{File, Files};
 
 pub struct Snapshot {

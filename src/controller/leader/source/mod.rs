@@ -17,9 +17,9 @@ use tokio::sync::watch;
 use self::resolver::Resolver;
 use super::{RETRY, Term, housekeeping};
 use crate::api::{ConfigMapSet, RevisionName};
-use crate::controller::cache::Key;
 use crate::controller::signals::Topic;
 use crate::inject::selects;
+use crate::k8s::Key;
 use crate::rollout::Sources;
 
 /// More than the status lists would be built and never used.
@@ -102,7 +102,7 @@ fn pins(term: &Term, set: &ConfigMapSet) -> BTreeSet<String> {
 
 /// Returns whether there is more to do.
 async fn tidy(term: &Term, key: &Key, resolved: &Resolved) -> bool {
-    let _turn = term.writes.take(&key.namespace).await;
+    let _permit = term.writes.take(&key.namespace).await;
     let Some(set) = term.context.sets.get(key) else { return false };
     let tidy = async {
         housekeeping::remove_stray_checks(term, key).await?;

@@ -16,11 +16,11 @@ use crate::api::{
     Change, CommitId, ConfigMapSet, GitRef, GitSource, RevisionName, SourceError, SourceReason, Version, VersionStatus,
     is_commit_prefix,
 };
-use crate::controller::cache::Key;
 use crate::controller::contents::identities;
 use crate::controller::leader::Term;
 use crate::controller::leader::repository::{Access, Repository, Want};
 use crate::git::Footprint;
+use crate::k8s::Key;
 use crate::revision::fingerprint;
 use crate::rollout::{Candidate, Resolution, expanded, remembered, settings};
 

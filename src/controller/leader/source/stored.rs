@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use crate::api::{ConfigMapSet, RevisionName, SourceError};
-use crate::controller::cache::Key;
 use crate::controller::contents;
 use crate::controller::leader::Term;
+use crate::k8s::Key;
 use crate::store;
 
 pub struct Stored<'a> {
@@ -35,7 +35,7 @@ impl<'a> Stored<'a> {
             return true;
         }
         // The caches may lag behind a write, so only the API server can say that a part is missing.
-        let _turn = self.term.loads.take(&self.set.namespace).await;
+        let _permit = self.term.loads.take(&self.set.namespace).await;
         match self.term.context.store.load(&self.set.namespace, revision).await {
             Ok(_) => {
                 self.verified.extend(parts.map(|parts| (revision.clone(), parts)));
@@ -51,7 +51,7 @@ impl<'a> Stored<'a> {
         if let Some(known) = self.opened.get(revision).or(set.spec.decryption.is_none().then_some(&Ok(()))) {
             return known.clone();
         }
-        let _turn = self.term.loads.take(&self.set.namespace).await;
+        let _permit = self.term.loads.take(&self.set.namespace).await;
         let verdict = match contents::load(&self.term.context, set, revision, true).await.map_err(|it| it.downcast()) {
             Ok(_) => Ok(()),
             Err(Ok(refusal)) => Err(refusal),

@@ -1,12 +1,12 @@
-//! Kubernetes events, written behind. When the API server is slow they are dropped, never waited for.
+//! Kubernetes events, queued and written later. When the API server is slow they are dropped, never waited for.
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use tokio::sync::mpsc;
 
+use crate::k8s::WithTimeout;
 use crate::revision::one_line;
-use crate::store::InTime;
 
 const QUEUE: usize = 512;
 /// The API server's limit.
@@ -24,7 +24,7 @@ impl Events {
         let (sender, mut queue) = mpsc::channel::<(ObjectReference, Event)>(QUEUE);
         let publisher = async move {
             while let Some((object, event)) = queue.recv().await {
-                if let Err(error) = recorder.publish(&event, &object).in_time().await {
+                if let Err(error) = recorder.publish(&event, &object).with_timeout().await {
                     tracing::debug!(%error, "cannot write an event");
                 }
             }

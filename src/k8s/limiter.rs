@@ -1,31 +1,32 @@
-//! Bounds on costly work, of which no namespace can take all.
+//! Limits on how much costly work runs at once, shared so that no namespace can take it all.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub struct Turns {
+pub struct FairSemaphore {
     all: Arc<Semaphore>,
     share: usize,
-    /// Those that have or await a turn.
+    /// The namespaces that hold or await a permit.
     namespaces: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
-pub struct Turn {
+pub struct Permit {
     _permits: [Option<OwnedSemaphorePermit>; 2],
 }
 
-impl Turns {
+impl FairSemaphore {
     /// At most `all` at a time, and `share` of them in one namespace.
     pub fn new(all: usize, share: usize) -> Self {
         Self { all: Arc::new(Semaphore::new(all)), share, namespaces: Mutex::default() }
     }
 
-    pub async fn take(&self, namespace: &str) -> Turn {
+    pub async fn take(&self, namespace: &str) -> Permit {
         let own = self.of(namespace).acquire_owned().await.ok();
-        Turn { _permits: [self.all.clone().acquire_owned().await.ok(), own] }
+        Permit { _permits: [self.all.clone().acquire_owned().await.ok(), own] }
     }
 
     fn of(&self, namespace: &str) -> Arc<Semaphore> {
@@ -39,6 +40,17 @@ impl Turns {
     }
 }
 
+/// Runs `work` to its end, but releases `permit` after `longest`, so that a slow peer holds up no others.
+pub async fn hold_permit_at_most<T>(permit: impl Sized, longest: Duration, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    let soon = tokio::time::timeout(longest, &mut work).await;
+    drop(permit);
+    match soon {
+        Ok(outcome) => outcome,
+        Err(_) => work.await,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
@@ -46,11 +58,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_busy_namespace_leaves_turns_for_others() {
-        let turns = Turns::new(3, 2);
-        let held = ["busy", "busy", "busy", "other", "third"].map(|namespace| turns.take(namespace).now_or_never());
+    fn a_busy_namespace_leaves_permits_for_others() {
+        let semaphore = FairSemaphore::new(3, 2);
+        let held = ["busy", "busy", "busy", "other", "third"].map(|namespace| semaphore.take(namespace).now_or_never());
         assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false]);
         drop(held);
-        assert!(turns.take("busy").now_or_never().is_some());
+        assert!(semaphore.take("busy").now_or_never().is_some());
     }
 }

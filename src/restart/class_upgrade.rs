@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::shares::rounded_down;
 use crate::api::{Halt, UpdateKind, UpdateStrategy};
+use crate::rollout::rounded_down;
 
 /// One pod's reloader.
 #[derive(Clone, Debug, Default)]

@@ -3,6 +3,7 @@
 //! The kubelet restarts a container whose image string changes, at once and with no back-off. So the image becomes
 //! a tag not used before, with the digest of the bytes that already run.
 
+pub mod class_upgrade;
 mod image;
 #[cfg(test)]
 mod tests;
@@ -17,8 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use self::image::is_rewrite_of;
 pub use self::upgrade::begin_upgrade;
 use self::upgrade::{FailedUpgrade, Upgrade};
-use super::Crash;
-use super::clock::whole_seconds;
+use crate::rollout::{Crash, whole_seconds};
 
 /// How long past `drain` to wait for the kubelet to mark the pod unready.
 const UNREADY_PATIENCE: Duration = Duration::from_secs(10);

@@ -1,11 +1,11 @@
-//! A deadline for calls to the API server, which kube's client does not set.
+//! Calls to the API server: a timeout, which kube's client does not set, and what their errors say.
 
 use std::time::Duration;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
-pub trait InTime<T>: Future<Output = Result<T, kube::Error>> + Sized {
-    fn in_time(self) -> impl Future<Output = Result<T, kube::Error>> {
+pub trait WithTimeout<T>: Future<Output = Result<T, kube::Error>> + Sized {
+    fn with_timeout(self) -> impl Future<Output = Result<T, kube::Error>> {
         async {
             let late = |_| kube::Error::Service(format!("no answer in {}s", DEADLINE.as_secs()).into());
             tokio::time::timeout(DEADLINE, self).await.map_err(late)?
@@ -13,7 +13,7 @@ pub trait InTime<T>: Future<Output = Result<T, kube::Error>> + Sized {
     }
 }
 
-impl<T, F: Future<Output = Result<T, kube::Error>>> InTime<T> for F {}
+impl<T, F: Future<Output = Result<T, kube::Error>>> WithTimeout<T> for F {}
 
 /// Whether the API server answered with this HTTP status.
 pub fn has_code(error: &kube::Error, code: u16) -> bool {
@@ -21,7 +21,7 @@ pub fn has_code(error: &kube::Error, code: u16) -> bool {
 }
 
 /// The API server's own message, where kube would print its whole answer.
-pub fn in_words(error: &kube::Error) -> String {
+pub fn error_message(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),
         other => other.to_string(),
