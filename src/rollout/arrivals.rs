@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::scene::Scene;
-use super::seating::{Role, Seat};
+use super::context::PlanContext;
+use super::placement::{PlacedPod, Role};
 use super::text::count;
 use crate::api::{ConfigMapSetStatus, Running};
 
 const MAX_RUNNING: usize = 64;
 
-pub fn note(scene: &Scene, status: &mut ConfigMapSetStatus) {
-    let now = scene.input.now;
-    let seats: Vec<_> = scene.seating.seats.iter().filter(|seat| seat.role != Role::Terminating).collect();
-    status.running = running(&seats, &status.running, now);
+pub fn note(context: &PlanContext, status: &mut ConfigMapSetStatus) {
+    let now = context.input.now;
+    let placed_pods: Vec<_> = context.placement.pods.iter().filter(|placed| placed.role != Role::Terminating).collect();
+    status.running = running(&placed_pods, &status.running, now);
 
     let versions = status.versions.iter_mut().map(|version| version.change.as_mut());
     let entries = std::iter::once(status.history.first_mut()).chain(versions).enumerate();
@@ -22,13 +22,16 @@ pub fn note(scene: &Scene, status: &mut ConfigMapSetStatus) {
     for (index, entry) in
         entries.filter_map(|(index, entry)| Some((index, entry.filter(|it| it.times.seen_at.is_some())?)))
     {
-        let has_it = |seat: &&&Seat| seat.is_loaded() && seat.revision() == Some(&entry.revision);
-        let own = seats.iter().filter(|seat| seat.role != Role::Pinned && seat.home.is_none_or(|home| home == index));
-        if own.clone().any(|seat| has_it(&seat)) {
+        let has_it = |placed: &&&PlacedPod| placed.is_loaded() && placed.revision() == Some(&entry.revision);
+        let own = placed_pods.iter().filter(|placed| {
+            placed.role != Role::Pinned && placed.desired_version.is_none_or(|desired| desired == index)
+        });
+        if own.clone().any(|placed| has_it(&placed)) {
             entry.times.first_pod_at.get_or_insert(now);
-            let mut awaited =
-                own.filter(|seat| seat.role == Role::Member && !seat.frozen && (seat.pod.started || seat.is_heard()));
-            if awaited.all(|seat| has_it(&seat)) {
+            let mut awaited = own.filter(|placed| {
+                placed.role == Role::Member && !placed.frozen && (placed.pod.started || placed.is_heard())
+            });
+            if awaited.all(|placed| has_it(&placed)) {
                 entry.times.last_pod_at.get_or_insert(now);
             }
         }
@@ -36,10 +39,10 @@ pub fn note(scene: &Scene, status: &mut ConfigMapSetStatus) {
 }
 
 /// Pods that have not been heard from are taken to have the oldest revisions that seem to have lost pods.
-fn running(seats: &[&Seat], before: &[Running], now: Timestamp) -> Vec<Running> {
+fn running(placed_pods: &[&PlacedPod], before: &[Running], now: Timestamp) -> Vec<Running> {
     let mut heard = BTreeMap::<_, usize>::new();
-    seats.iter().filter_map(|seat| seat.active()).for_each(|active| *heard.entry(active).or_default() += 1);
-    let mut unheard = seats.iter().filter(|seat| seat.pod.started && seat.pod.report.is_none()).count();
+    placed_pods.iter().filter_map(|placed| placed.active()).for_each(|active| *heard.entry(active).or_default() += 1);
+    let mut unheard = placed_pods.iter().filter(|placed| placed.pod.started && placed.pod.report.is_none()).count();
     let mut running = Vec::new();
     for known in before {
         let pods = heard.remove(&known.revision).unwrap_or(0);

@@ -1,7 +1,7 @@
 //! `maxUnavailable`: the one budget that all versions share, and the one place that going back always has.
 
-use super::health::{Health, Standing};
-use super::seating::{Role, Seating};
+use super::health::{Availability, Health};
+use super::placement::{Placement, Role};
 use super::shares::rounded_down;
 
 pub struct Budget {
@@ -17,25 +17,25 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(seating: &Seating, health: Health) -> Self {
-        let (mut pods, mut lost, mut down, mut warming, mut serving) = (0, 0, seating.leaving, 0, 0);
+    pub fn new(placement: &Placement, health: Health) -> Self {
+        let (mut pods, mut lost, mut down, mut warming, mut serving) = (0, 0, placement.leaving, 0, 0);
         let mut starting = 0;
-        let mut terminating = seating.seats.iter().filter(|seat| seat.role == Role::Terminating);
-        let mut is_changing = seating.leaving > 0 && terminating.any(|seat| !health.is_stuck_terminating(seat));
-        for seat in seating.seats.iter().filter(|seat| seat.role != Role::Terminating && !seat.pod.of_job) {
+        let mut terminating = placement.pods.iter().filter(|placed| placed.role == Role::Terminating);
+        let mut is_changing = placement.leaving > 0 && terminating.any(|placed| !health.is_stuck_terminating(placed));
+        for placed in placement.pods.iter().filter(|placed| placed.role != Role::Terminating && !placed.pod.of_job) {
             pods += 1;
-            let awaits_restart = seat.pod.restarting || (seat.given.is_some() && !seat.is_loaded());
-            serving += usize::from(seat.pod.ready_since.is_some() && !awaits_restart);
-            let standing = health.standing(seat);
-            match standing {
-                _ if seat.frozen || seat.is_halted => continue,
-                _ if seat.pod.node_lost => lost += 1,
-                Standing::Down => down += 1,
-                Standing::Warming => warming += 1,
-                Standing::Available => {}
+            let awaits_restart = placed.pod.restarting || (placed.assignment.is_some() && !placed.is_loaded());
+            serving += usize::from(placed.pod.ready_since.is_some() && !awaits_restart);
+            let availability = health.availability(placed);
+            match availability {
+                _ if placed.frozen || placed.is_halted => continue,
+                _ if placed.pod.node_lost => lost += 1,
+                Availability::Down => down += 1,
+                Availability::Warming => warming += 1,
+                Availability::Available => {}
             }
-            starting += usize::from(!seat.pod.node_lost && health.is_about_to_serve(seat));
-            is_changing |= health.is_changing(seat, standing);
+            starting += usize::from(!placed.pod.node_lost && health.is_about_to_serve(placed));
+            is_changing |= health.is_changing(placed, availability);
         }
         // Pods on lost nodes spend the budget, but never its last place: the rollout has to finish without them.
         let limit = rounded_down(health.spec.rollout.max_unavailable, pods).saturating_sub(lost).max(1);
@@ -43,12 +43,12 @@ impl Budget {
     }
 
     /// Whether a pod may be changed now. If so, it counts as down from here on.
-    pub fn spend(&mut self, standing: Standing, exempt: bool) -> bool {
-        match standing {
-            Standing::Down => return true,
+    pub fn spend(&mut self, availability: Availability, exempt: bool) -> bool {
+        match availability {
+            Availability::Down => return true,
             // It has its place in the budget already, but it does serve.
-            Standing::Warming if exempt || self.down < self.limit => self.warming = self.warming.saturating_sub(1),
-            Standing::Available if exempt || self.down + self.warming < self.limit => {}
+            Availability::Warming if exempt || self.down < self.limit => self.warming = self.warming.saturating_sub(1),
+            Availability::Available if exempt || self.down + self.warming < self.limit => {}
             _ => return false,
         }
         (self.down, self.is_changing) = (self.down + 1, true);
@@ -65,10 +65,10 @@ impl Budget {
 
     /// The same for a pod that goes back, which pods that are down for other reasons cannot keep waiting.
     /// One that `has_failed` waits only if no other serves while another is changed.
-    pub fn spend_going_back(&mut self, standing: Standing, has_failed: bool) -> bool {
+    pub fn spend_going_back(&mut self, availability: Availability, has_failed: bool) -> bool {
         let is_last = self.serving.is_some_and(|serving| serving <= 1);
         let exempt = if has_failed { !(self.is_changing && is_last) } else { !self.is_changing && !is_last };
-        let allowed = self.spend(standing, exempt);
+        let allowed = self.spend(availability, exempt);
         self.is_changing |= allowed;
         allowed
     }

@@ -3,9 +3,9 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::clock::whole_seconds;
+use super::context::PlanContext;
 use super::model::{Input, Notice};
 use super::moves::Moves;
-use super::scene::Scene;
 use super::summary::Finding;
 use super::text::{MAX_MESSAGE, clip};
 use crate::api::{ConfigMapSetStatus, RefusedPods, SourceReason};
@@ -27,8 +27,8 @@ const LASTING: [SourceReason; 6] = [
 ];
 
 /// Replaces the conditions in `status`, and returns the events that the change calls for.
-pub fn update(scene: &Scene, moves: &Moves, status: &mut ConfigMapSetStatus) -> Vec<Notice> {
-    let input = scene.input;
+pub fn update(context: &PlanContext, moves: &Moves, status: &mut ConfigMapSetStatus) -> Vec<Notice> {
+    let input = context.input;
     let generation = status.observed_generation;
     let (source_state, source) = source(input, status);
     if source_state == TRUE {
@@ -48,11 +48,11 @@ pub fn update(scene: &Scene, moves: &Moves, status: &mut ConfigMapSetStatus) -> 
         obstacles.push(source.clone());
     }
     obstacles.extend(input.injection_pending.map(|why| Finding::new(INJECTION_PENDING, why)));
-    obstacles.extend(scene.obstacles(moves));
+    obstacles.extend(context.obstacles(moves));
     let stall = obstacles.iter().find(|finding| finding.stalled);
-    let headline = obstacles.first().cloned().unwrap_or_else(|| scene.all_well());
+    let headline = obstacles.first().cloned().unwrap_or_else(|| context.all_well());
     // Pods that are recreated now would not come back.
-    let hints = if status.refused_pods.is_some() { String::new() } else { scene.hints() };
+    let hints = if status.refused_pods.is_some() { String::new() } else { context.hints() };
     let message = clip(&headline.message, MAX_MESSAGE.saturating_sub(hints.len())) + &hints;
     let ready = Finding { message, ..headline.clone() };
     let quiet = Finding::new(&headline.reason, "");

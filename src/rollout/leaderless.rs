@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::ledger::{Ledger, MAIN};
 use super::model::PodState;
 use super::pins::{Pins, known_pin};
-use super::seating::selected_by;
+use super::placement::selected_by;
+use super::state::{MAIN, RolloutState};
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, RevisionName};
 use crate::protocol::Assignment;
 
@@ -13,15 +13,15 @@ use crate::protocol::Assignment;
 /// need a view of all pods, so the next leader puts those right.
 pub fn without_leader(set: &ConfigMapSet, pod: &PodState, now: Timestamp) -> Result<Assignment, String> {
     let status = set.status.clone().unwrap_or_default();
-    let ledger = Ledger::open(set, &status, now);
+    let state = RolloutState::open(set, &status, now);
     let (revision, version) = match &pod.pin {
         Some(sha) => (known_pin(set, sha).map_or_else(|| pinned(&status, sha), Ok)?, None),
         None => {
             let index = selected_by(&set.spec, pod).unwrap_or(MAIN);
-            (safest(&ledger, index)?.clone(), ledger.tracks[index].name.clone())
+            (safest(&state, index)?.clone(), state.versions[index].name.clone())
         }
     };
-    let known_good = ledger.is_stable(&revision);
+    let known_good = state.is_stable(&revision);
     Ok(Assignment {
         revision,
         version,
@@ -37,8 +37,8 @@ pub fn without_leader(set: &ConfigMapSet, pod: &PodState, now: Timestamp) -> Res
 /// Whether every version has a revision for a new pod.
 pub fn serves_new_pods(set: &ConfigMapSet) -> bool {
     set.status.as_ref().is_some_and(|status| {
-        let ledger = Ledger::open(set, status, Timestamp::UNIX_EPOCH);
-        (0..ledger.tracks.len()).all(|index| safest(&ledger, index).is_ok())
+        let state = RolloutState::open(set, status, Timestamp::UNIX_EPOCH);
+        (0..state.versions.len()).all(|index| safest(&state, index).is_ok())
     })
 }
 
@@ -49,14 +49,14 @@ fn pinned(status: &ConfigMapSetStatus, sha: &str) -> Result<RevisionName, String
     })
 }
 
-fn safest(ledger: &Ledger, index: usize) -> Result<&RevisionName, String> {
-    let track = &ledger.tracks[index];
-    if let (Some(name), None) = (&track.name, &track.target) {
+fn safest(state: &RolloutState, index: usize) -> Result<&RevisionName, String> {
+    let version = &state.versions[index];
+    if let (Some(name), None) = (&version.name, &version.target) {
         return Err(format!("version {name} has no revision yet, and there is no leader to fetch one"));
     }
-    let target = ledger.on_trial(index);
-    let past_steps = target.filter(|_| track.step.is_none());
-    track.stable.as_ref().or(past_steps).or(ledger.baseline(index)).or(target).ok_or_else(|| match &track.target {
+    let target = state.on_trial(index);
+    let past_steps = target.filter(|_| version.step.is_none());
+    version.stable.as_ref().or(past_steps).or(state.baseline(index)).or(target).ok_or_else(|| match &version.target {
         Some(target) => format!("{target} was rejected, there is no stable revision, and no leader to choose another"),
         None => "the set has no revision yet, and there is no leader to fetch one".into(),
     })

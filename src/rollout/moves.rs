@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::budget::Budget;
-use super::census::{Room, is_off_stable};
-use super::health::{Standing, Verdict, refusal};
-use super::ledger::MAIN;
+use super::context::PlanContext;
+use super::health::{Availability, Verdict, refusal};
 use super::model::Replacement;
-use super::scene::Scene;
-use super::seating::{Role, Seat, selected_by};
+use super::placement::{PlacedPod, Role, selected_by};
+use super::state::MAIN;
+use super::trial_counts::{Room, is_off_stable};
 use crate::api::{Duration, RevisionName, Rollout, Strategy};
 use crate::protocol::Assignment;
 
@@ -24,91 +24,99 @@ pub struct Moves {
     pub spared: Option<String>,
 }
 
-pub fn choose(scene: &Scene) -> Moves {
-    let spec = &scene.input.set.spec;
+pub fn choose(context: &PlanContext) -> Moves {
+    let spec = &context.input.set.spec;
     let mut mover = Mover {
-        scene,
+        context,
         rollout: &spec.rollout,
         recreates: spec.load.strategy == Strategy::RecreatePod,
-        budget: Budget::new(scene.seating, scene.health),
-        room: scene.censuses.iter().map(|census| census.room()).collect(),
-        stand_ins: (0..scene.ledger.tracks.len()).map(|index| scene.stand_in(index)).collect(),
+        budget: Budget::new(context.placement, context.health),
+        room: context.trial_counts.iter().map(|counts| counts.room()).collect(),
+        fallbacks: (0..context.state.versions.len()).map(|index| context.fallback(index)).collect(),
         moves: Moves::default(),
     };
-    let seats = &scene.seating.seats;
-    seats.iter().filter(|seat| seat.is_starting()).for_each(|seat| mover.start(seat));
+    let placed_pods = &context.placement.pods;
+    placed_pods.iter().filter(|placed| placed.is_starting()).for_each(|placed| mover.start(placed));
     // The budget goes to the most urgent first: going back, then going forward, then the shares.
-    let members = || seats.iter().filter(|seat| seat.role == Role::Member && seat.is_movable());
-    members().filter(|seat| !awaits_trial(scene, seat)).for_each(|seat| mover.go_back(seat));
-    (0..scene.ledger.tracks.len()).for_each(|index| mover.go_forward(index));
-    members().filter(|seat| awaits_trial(scene, seat)).for_each(|seat| mover.go_back(seat));
-    members().for_each(|seat| mover.ask_again(seat));
-    members().filter(|seat| seat.is_migrating()).for_each(|seat| mover.migrate(seat));
-    seats.iter().filter(|seat| seat.role == Role::Pinned && seat.is_movable()).for_each(|seat| mover.follow_pin(seat));
-    seats.iter().filter(|seat| seat.is_heard() && seat.role != Role::Terminating).for_each(|seat| mover.refresh(seat));
+    let members = || placed_pods.iter().filter(|placed| placed.role == Role::Member && placed.is_movable());
+    members().filter(|placed| !awaits_trial(context, placed)).for_each(|placed| mover.go_back(placed));
+    (0..context.state.versions.len()).for_each(|index| mover.go_forward(index));
+    members().filter(|placed| awaits_trial(context, placed)).for_each(|placed| mover.go_back(placed));
+    members().for_each(|placed| mover.ask_again(placed));
+    members().filter(|placed| placed.is_migrating()).for_each(|placed| mover.migrate(placed));
+    placed_pods
+        .iter()
+        .filter(|placed| placed.role == Role::Pinned && placed.is_movable())
+        .for_each(|placed| mover.follow_pin(placed));
+    placed_pods
+        .iter()
+        .filter(|placed| placed.is_heard() && placed.role != Role::Terminating)
+        .for_each(|placed| mover.refresh(placed));
     mover.moves
 }
 
-fn awaits_trial(scene: &Scene, seat: &Seat) -> bool {
-    seat.home.is_some_and(|home| scene.ledger.on_trial(home).is_some())
+fn awaits_trial(context: &PlanContext, placed: &PlacedPod) -> bool {
+    placed.desired_version.is_some_and(|desired| context.state.on_trial(desired).is_some())
 }
 
 struct Mover<'a> {
-    scene: &'a Scene<'a>,
+    context: &'a PlanContext<'a>,
     rollout: &'a Rollout,
     recreates: bool,
     budget: Budget,
-    /// For each track.
+    /// For each version.
     room: Vec<Room>,
-    stand_ins: Vec<Option<&'a RevisionName>>,
+    fallbacks: Vec<Option<&'a RevisionName>>,
     moves: Moves,
 }
 
 impl<'a> Mover<'a> {
-    fn start(&mut self, seat: &Seat) {
+    fn start(&mut self, placed: &PlacedPod) {
         // A reloader that lost its checkpoint still has its files, and changing those is a move like any other.
-        let usable = |active: &RevisionName| self.scene.is_stored(active) && !self.scene.ledger.is_rejected(active);
-        if let Some(active) = seat.active().filter(|active| seat.frozen || self.recreates || usable(active)) {
-            return self.assign(seat, active, true);
+        let usable = |active: &RevisionName| self.context.is_stored(active) && !self.context.state.is_rejected(active);
+        if let Some(active) = placed.active().filter(|active| placed.frozen || self.recreates || usable(active)) {
+            return self.assign(placed, active, true);
         }
-        match self.first_revision(seat) {
-            Ok(revision) => self.assign(seat, revision, false),
-            Err(reason) => drop(self.moves.waiting.insert(seat.name().into(), reason)),
+        match self.first_revision(placed) {
+            Ok(revision) => self.assign(placed, revision, false),
+            Err(reason) => drop(self.moves.waiting.insert(placed.name().into(), reason)),
         }
     }
 
-    fn first_revision(&mut self, seat: &Seat) -> Result<&'a RevisionName, String> {
-        let Scene { input, ledger, pins, .. } = self.scene;
-        if seat.role == Role::Terminating {
+    fn first_revision(&mut self, placed: &PlacedPod) -> Result<&'a RevisionName, String> {
+        let PlanContext { input, state, pins, .. } = self.context;
+        if placed.role == Role::Terminating {
             return Err("the pod is being deleted".into());
         }
-        if let Some(sha) = &seat.pod.pin {
+        if let Some(sha) = &placed.pod.pin {
             let revision = pins.revision(sha)?;
             let missing = || format!("the pod pins commit {sha}, whose revision {revision} is being rebuilt");
-            return self.scene.is_stored(revision).then_some(revision).ok_or_else(missing);
+            return self.context.is_stored(revision).then_some(revision).ok_or_else(missing);
         }
         // A version that is about to resolve is worth the wait if it selects the pod, or if the set is new.
-        let selected = selected_by(&input.set.spec, seat.pod);
-        for (index, track) in ledger.tracks.iter().enumerate().filter(|(_, track)| track.target.is_none()) {
-            let awaited = selected == Some(index) || ledger.tracks[MAIN].stable.is_none();
+        let selected = selected_by(&input.set.spec, placed.pod);
+        for (index, version) in state.versions.iter().enumerate().filter(|(_, version)| version.target.is_none()) {
+            let awaited = selected == Some(index) || state.versions[MAIN].stable.is_none();
             if let Some(name) =
-                track.name.as_ref().filter(|name| awaited && !input.sources.versions.contains_key(*name))
+                version.name.as_ref().filter(|name| awaited && !input.sources.versions.contains_key(*name))
             {
                 return Err(format!("version {name} has not been fetched yet"));
             }
         }
-        let home = seat.home.unwrap_or(MAIN);
-        let is_member = seat.role == Role::Member;
-        if let Some(target) = self.open_target(home, seat).filter(|_| is_member || ledger.tracks[home].step.is_none()) {
+        let desired = placed.desired_version.unwrap_or(MAIN);
+        let is_member = placed.role == Role::Member;
+        if let Some(target) =
+            self.open_target(desired, placed).filter(|_| is_member || state.versions[desired].step.is_none())
+        {
             if is_member {
-                self.room[home].take(false);
+                self.room[desired].take(false);
             }
             return Ok(target);
         }
-        self.stand_ins[home].or_else(|| self.scene.last_resort(home)).ok_or_else(|| {
-            match (&ledger.tracks[home].target, &input.sources.main) {
-                (Some(target), _) if ledger.is_rejected(target) => {
-                    let retry = self.scene.command("retry", home);
+        self.fallbacks[desired].or_else(|| self.context.last_resort(desired)).ok_or_else(|| {
+            match (&state.versions[desired].target, &input.sources.main) {
+                (Some(target), _) if state.is_rejected(target) => {
+                    let retry = self.context.command("retry", desired);
                     format!("{target} was rejected and there is no other revision; push a fix, or run {retry}")
                 }
                 (_, Some(Err(error))) => format!("the source gives no revision: {}: {error}", error.reason),
@@ -117,93 +125,101 @@ impl<'a> Mover<'a> {
         })
     }
 
-    /// The track's target, if this pod may have it now.
-    fn open_target(&self, index: usize, seat: &Seat) -> Option<&'a RevisionName> {
-        let may_replace_one = self.recreates && seat.is_starting() && self.scene.censuses[index].stable_crashes;
-        let open =
-            self.room[index].admits(may_replace_one || is_off_stable(seat, self.scene.ledger)) && !self.rollout.paused;
-        self.scene.ledger.on_trial(index).filter(|target| open && self.scene.is_stored(target))
+    /// The version's target, if this pod may have it now.
+    fn open_target(&self, index: usize, placed: &PlacedPod) -> Option<&'a RevisionName> {
+        let may_replace_one = self.recreates && placed.is_starting() && self.context.trial_counts[index].stable_crashes;
+        let open = self.room[index].admits(may_replace_one || is_off_stable(placed, self.context.state))
+            && !self.rollout.paused;
+        self.context.state.on_trial(index).filter(|target| open && self.context.is_stored(target))
     }
 
-    fn go_back(&mut self, seat: &Seat) {
-        let ledger = self.scene.ledger;
-        let (Some(home), Some(given)) = (seat.home, seat.given) else { return };
-        let target = ledger.tracks[home].target.as_ref();
-        let rejection = ledger.rejection(&given.revision);
-        let own = self.scene.way_back(seat).filter(|_| rejection.is_some());
-        let Some(stable) = ledger.baseline(home).or(own).filter(|stable| **stable != given.revision) else { return };
-        let failed = || matches!(self.scene.health.verdict(seat, None, true), Verdict::Failed(_));
+    fn go_back(&mut self, placed: &PlacedPod) {
+        let state = self.context.state;
+        let (Some(desired), Some(assignment)) = (placed.desired_version, placed.assignment) else { return };
+        let target = state.versions[desired].target.as_ref();
+        let rejection = state.rejection(&assignment.revision);
+        let own = self.context.way_back(placed).filter(|_| rejection.is_some());
+        let Some(stable) = state.baseline(desired).or(own).filter(|stable| **stable != assignment.revision) else {
+            return;
+        };
+        let failed = || matches!(self.context.health.verdict(placed, None, true), Verdict::Failed(_));
         let is_ordered_off =
-            || seat.active().and_then(|active| ledger.rejection(active)).is_some_and(|it| it.requested);
+            || placed.active().and_then(|active| state.rejection(active)).is_some_and(|it| it.requested);
         let due = match rejection {
             Some(rejection) => {
                 rejection.requested || is_ordered_off() || self.rollout.auto_rollback || target == Some(stable)
             }
-            None if seat.is_migrating() || target.is_none() => false,
-            None if ledger.on_trial(home).is_none() => true,
-            None if target == Some(&given.revision) || self.open_target(home, seat).is_some() => false,
+            None if placed.is_migrating() || target.is_none() => false,
+            None if state.on_trial(desired).is_none() => true,
+            None if target == Some(&assignment.revision) || self.open_target(desired, placed).is_some() => false,
             // A pod keeps an overtaken target until its step comes, unless that fails it. One that is still on a
             // revision that was left by going back does not wait.
-            None => given.known_good || (self.rollout.auto_rollback && failed()),
+            None => assignment.known_good || (self.rollout.auto_rollback && failed()),
         };
-        let at_hand = seat.pod.report.as_ref().is_some_and(|report| report.last_known_good.as_ref() == Some(stable));
-        if due && !self.is_decided(seat) && ((at_hand && !self.recreates) || self.scene.is_stored(stable)) {
+        let at_hand = placed.pod.report.as_ref().is_some_and(|report| report.last_known_good.as_ref() == Some(stable));
+        if due && !self.is_decided(placed) && ((at_hand && !self.recreates) || self.context.is_stored(stable)) {
             // A pod that crashed on trial may be Ready again for a moment.
-            let has_failed = rejection.is_some() && !given.known_good && failed();
-            let standing = self.scene.health.standing(seat);
-            if self.budget.spend_going_back(standing, has_failed) {
-                self.carry_out(seat, stable, standing);
+            let has_failed = rejection.is_some() && !assignment.known_good && failed();
+            let availability = self.context.health.availability(placed);
+            if self.budget.spend_going_back(availability, has_failed) {
+                self.carry_out(placed, stable, availability);
             } else if self.budget.spares_last_pod() {
-                self.moves.spared = Some(seat.name().into());
+                self.moves.spared = Some(placed.name().into());
             }
         }
     }
 
     /// A new time for the same revision makes a reloader load it again.
-    fn ask_again(&mut self, seat: &Seat) {
-        let Some(given) = seat.given.filter(|_| refusal(seat).is_some() && !self.is_decided(seat)) else { return };
-        let pause = Duration::from_secs((2_u64 << given.refusals.min(8)).min(LONGEST_PAUSE_SECONDS));
-        let known_good = self.is_known_good(seat, &given.revision);
-        let on_trial = seat.home.and_then(|home| self.scene.ledger.on_trial(home)) == Some(&given.revision);
-        if (known_good || (on_trial && !self.rollout.paused)) && self.scene.health.clock.elapsed(pause, given.at) {
-            let (at, refusals) = (self.scene.ledger.now, given.refusals.saturating_add(1));
-            let again = Assignment { at, refusals, known_good, ..given.clone() };
-            self.moves.assignments.insert(seat.name().into(), again);
+    fn ask_again(&mut self, placed: &PlacedPod) {
+        let Some(assignment) = placed.assignment.filter(|_| refusal(placed).is_some() && !self.is_decided(placed))
+        else {
+            return;
+        };
+        let pause = Duration::from_secs((2_u64 << assignment.refusals.min(8)).min(LONGEST_PAUSE_SECONDS));
+        let known_good = self.is_known_good(placed, &assignment.revision);
+        let on_trial = placed.desired_version.and_then(|desired| self.context.state.on_trial(desired))
+            == Some(&assignment.revision);
+        if (known_good || (on_trial && !self.rollout.paused)) && self.context.health.clock.elapsed(pause, assignment.at)
+        {
+            let (at, refusals) = (self.context.state.now, assignment.refusals.saturating_add(1));
+            let again = Assignment { at, refusals, known_good, ..assignment.clone() };
+            self.moves.assignments.insert(placed.name().into(), again);
         }
     }
 
     fn go_forward(&mut self, index: usize) {
-        let Scene { ledger, seating, health, censuses, .. } = self.scene;
-        let Some(target) = ledger.on_trial(index).filter(|target| self.scene.is_stored(target)) else { return };
+        let PlanContext { state, placement, health, trial_counts, .. } = self.context;
+        let Some(target) = state.on_trial(index).filter(|target| self.context.is_stored(target)) else { return };
         if self.rollout.paused {
             return;
         }
-        if self.recreates || seating.leaving > 0 {
+        if self.recreates || placement.leaving > 0 {
             // Pods that are on their way will start on the target.
-            let census = &censuses[index];
-            let expected = seating.leaving + census.unknown + census.unstarted;
-            self.room[index] = self.room[index].within(census.room(), expected);
+            let counts = &trial_counts[index];
+            let expected = placement.leaving + counts.unknown + counts.unstarted;
+            self.room[index] = self.room[index].within(counts.room(), expected);
         }
-        let members = seating.seats.iter().filter(|seat| seat.role == Role::Member && seat.home == Some(index));
+        let members =
+            placement.pods.iter().filter(|placed| placed.role == Role::Member && placed.desired_version == Some(index));
         let (there, mut behind): (Vec<_>, Vec<_>) =
-            members.filter(|seat| seat.is_movable()).partition(|seat| seat.revision() == Some(target));
+            members.filter(|placed| placed.is_movable()).partition(|placed| placed.revision() == Some(target));
 
-        let attempt = ledger.tracks[index].progress.started_at;
-        for seat in there.into_iter().filter(|seat| refusal(seat).is_some()) {
-            if seat.given.is_some_and(|given| Some(given.at) < attempt) {
-                self.change(seat, target);
+        let attempt = state.versions[index].progress.started_at;
+        for placed in there.into_iter().filter(|placed| refusal(placed).is_some()) {
+            if placed.assignment.is_some_and(|assignment| Some(assignment.at) < attempt) {
+                self.change(placed, target);
             }
         }
         // Pods that have to leave their revision anyway go first. Then healthy ones, since only they can fail it.
-        let stand_in = self.stand_ins[index];
-        behind.sort_by_cached_key(|seat| (seat.revision() == stand_in, !health.is_healthy(seat)));
-        for seat in behind {
-            let is_off = is_off_stable(seat, ledger);
+        let fallback = self.fallbacks[index];
+        behind.sort_by_cached_key(|placed| (placed.revision() == fallback, !health.is_healthy(placed)));
+        for placed in behind {
+            let is_off = is_off_stable(placed, state);
             // Under RecreatePod its replacement might start on the stable revision, and crash again.
-            let is_admitted = self.room[index].admits(is_off || (seat.is_crashing() && !self.recreates));
+            let is_admitted = self.room[index].admits(is_off || (placed.is_crashing() && !self.recreates));
             if is_admitted
-                && !health.is_landing(seat)
-                && (self.change(seat, target) || (is_off && self.evict_early(seat, index)))
+                && !health.is_landing(placed)
+                && (self.change(placed, target) || (is_off && self.evict_early(placed, index)))
             {
                 self.room[index].take(is_off);
             }
@@ -211,116 +227,124 @@ impl<'a> Mover<'a> {
     }
 
     /// Pods that crash on the stable revision hold the budget, and only the step's pod can bring their cure.
-    fn evict_early(&mut self, seat: &Seat, index: usize) -> bool {
-        let standing = self.scene.health.standing(seat);
-        let is_due = self.recreates && self.scene.censuses[index].stable_crashes && !self.is_decided(seat);
-        let allowed = is_due && self.budget.spend_going_back(standing, false);
+    fn evict_early(&mut self, placed: &PlacedPod, index: usize) -> bool {
+        let availability = self.context.health.availability(placed);
+        let is_due = self.recreates && self.context.trial_counts[index].stable_crashes && !self.is_decided(placed);
+        let allowed = is_due && self.budget.spend_going_back(availability, false);
         if allowed {
-            self.moves.replacements.insert(seat.name().into(), Replacement::Evict);
+            self.moves.replacements.insert(placed.name().into(), Replacement::Evict);
         }
         allowed
     }
 
     /// Takes a pod to another version, where it cannot have the target.
-    fn migrate(&mut self, seat: &Seat) {
-        let Some(home) = seat.home.filter(|&home| !self.rollout.paused && self.open_target(home, seat).is_none())
+    fn migrate(&mut self, placed: &PlacedPod) {
+        let Some(desired) = placed
+            .desired_version
+            .filter(|&desired| !self.rollout.paused && self.open_target(desired, placed).is_none())
         else {
             return;
         };
-        if let Some(revision) = self.stand_ins[home].filter(|_| !self.fits(seat, home)) {
-            self.change(seat, revision);
+        if let Some(revision) = self.fallbacks[desired].filter(|_| !self.fits(placed, desired)) {
+            self.change(placed, revision);
         }
     }
 
-    /// Whether the pod's revision is one that the track gives out, so that it can join without a change.
-    fn fits(&self, seat: &Seat, index: usize) -> bool {
-        [self.scene.ledger.on_trial(index), self.stand_ins[index]].contains(&seat.revision())
+    /// Whether the pod's revision is one that the version gives out, so that it can join without a change.
+    fn fits(&self, placed: &PlacedPod, index: usize) -> bool {
+        [self.context.state.on_trial(index), self.fallbacks[index]].contains(&placed.revision())
     }
 
-    fn follow_pin(&mut self, seat: &Seat) {
-        let pinned = seat.pod.pin.as_ref().and_then(|sha| self.scene.pins.revision(sha).ok());
-        if let Some(revision) = pinned.filter(|_| pinned != seat.revision() && !self.rollout.paused)
-            && self.scene.is_stored(revision)
+    fn follow_pin(&mut self, placed: &PlacedPod) {
+        let pinned = placed.pod.pin.as_ref().and_then(|sha| self.context.pins.revision(sha).ok());
+        if let Some(revision) = pinned.filter(|_| pinned != placed.revision() && !self.rollout.paused)
+            && self.context.is_stored(revision)
         {
-            self.change(seat, revision);
+            self.change(placed, revision);
         }
     }
 
     /// Whether the budget allowed it.
-    fn change(&mut self, seat: &Seat, revision: &RevisionName) -> bool {
+    fn change(&mut self, placed: &PlacedPod, revision: &RevisionName) -> bool {
         // One that is halted serves, and has had no place in the budget.
-        let standing = if seat.is_halted { Standing::Available } else { self.scene.health.standing(seat) };
-        let is_starting = !seat.is_untouched() && self.scene.health.is_about_to_serve(seat);
-        let allowed = !self.is_decided(seat)
-            && if is_starting { self.budget.spend_starting() } else { self.budget.spend(standing, false) };
+        let availability =
+            if placed.is_halted { Availability::Available } else { self.context.health.availability(placed) };
+        let is_starting = !placed.is_untouched() && self.context.health.is_about_to_serve(placed);
+        let allowed = !self.is_decided(placed)
+            && if is_starting { self.budget.spend_starting() } else { self.budget.spend(availability, false) };
         if allowed {
-            self.carry_out(seat, revision, standing);
+            self.carry_out(placed, revision, availability);
         }
         allowed
     }
 
-    fn carry_out(&mut self, seat: &Seat, revision: &RevisionName, standing: Standing) {
-        if self.recreates && !seat.is_untouched() {
-            let unready = standing == Standing::Down && seat.pod.ready_since.is_none();
+    fn carry_out(&mut self, placed: &PlacedPod, revision: &RevisionName, availability: Availability) {
+        if self.recreates && !placed.is_untouched() {
+            let unready = availability == Availability::Down && placed.pod.ready_since.is_none();
             let replacement = if unready { Replacement::Delete } else { Replacement::Evict };
-            self.moves.replacements.insert(seat.name().into(), replacement);
+            self.moves.replacements.insert(placed.name().into(), replacement);
         } else {
-            self.assign(seat, revision, false);
+            self.assign(placed, revision, false);
         }
     }
 
-    fn is_decided(&self, seat: &Seat) -> bool {
-        self.moves.assignments.contains_key(seat.name()) || self.moves.replacements.contains_key(seat.name())
+    fn is_decided(&self, placed: &PlacedPod) -> bool {
+        self.moves.assignments.contains_key(placed.name()) || self.moves.replacements.contains_key(placed.name())
     }
 
-    fn assign(&mut self, seat: &Seat, revision: &RevisionName, first: bool) {
-        let Scene { ledger, health, .. } = self.scene;
-        let track = seat.home.map(|home| &ledger.tracks[home]);
+    fn assign(&mut self, placed: &PlacedPod, revision: &RevisionName, first: bool) {
+        let PlanContext { state, health, .. } = self.context;
+        let version = placed.desired_version.map(|desired| &state.versions[desired]);
         // An earlier leader's clock may have been ahead of this one's.
-        let attempt = track.and_then(|track| track.progress.started_at);
+        let attempt = version.and_then(|version| version.progress.started_at);
         let assignment = Assignment {
             revision: revision.clone(),
-            version: track.and_then(|track| track.name.clone()),
-            at: attempt.map_or(ledger.now, |attempt| attempt.max(ledger.now)),
-            was_healthy: health.is_healthy(seat),
-            first: first || seat.is_untouched(),
-            known_good: self.is_known_good(seat, revision),
+            version: version.and_then(|version| version.name.clone()),
+            at: attempt.map_or(state.now, |attempt| attempt.max(state.now)),
+            was_healthy: health.is_healthy(placed),
+            first: first || placed.is_untouched(),
+            known_good: self.is_known_good(placed, revision),
             prefetch: None,
             refusals: 0,
         };
         // An earlier pass of this plan moved it away, and it never heard of that.
-        let kept =
-            seat.pod.assignment.as_ref().filter(|old| old.revision == *revision && seat.revision() != Some(revision));
+        let kept = placed
+            .pod
+            .assignment
+            .as_ref()
+            .filter(|old| old.revision == *revision && placed.revision() != Some(revision));
         let assignment =
             kept.map_or(assignment.clone(), |old| Assignment { version: assignment.version, ..old.clone() });
-        self.moves.assignments.insert(seat.name().into(), assignment);
+        self.moves.assignments.insert(placed.name().into(), assignment);
     }
 
-    fn is_known_good(&self, seat: &Seat, revision: &RevisionName) -> bool {
-        let ledger = self.scene.ledger;
-        seat.home.map_or_else(|| ledger.is_stable(revision), |_| self.scene.way_back(seat) == Some(revision))
+    fn is_known_good(&self, placed: &PlacedPod, revision: &RevisionName) -> bool {
+        let state = self.context.state;
+        placed
+            .desired_version
+            .map_or_else(|| state.is_stable(revision), |_| self.context.way_back(placed) == Some(revision))
     }
 
     /// Updates what can change without touching the pod's files.
-    fn refresh(&mut self, seat: &Seat) {
-        let ledger = self.scene.ledger;
-        let Some(given) = seat.given.filter(|_| !self.is_decided(seat)) else { return };
-        let mut next = Assignment { prefetch: None, ..given.clone() };
-        next.known_good |= self.is_known_good(seat, &given.revision);
-        if let Some(home) = seat.home.filter(|_| seat.role == Role::Member) {
-            let track = &ledger.tracks[home];
-            if self.fits(seat, home) {
-                next.version.clone_from(&track.name);
+    fn refresh(&mut self, placed: &PlacedPod) {
+        let state = self.context.state;
+        let Some(assignment) = placed.assignment.filter(|_| !self.is_decided(placed)) else { return };
+        let mut next = Assignment { prefetch: None, ..assignment.clone() };
+        next.known_good |= self.is_known_good(placed, &assignment.revision);
+        if let Some(desired) = placed.desired_version.filter(|_| placed.role == Role::Member) {
+            let version = &state.versions[desired];
+            if self.fits(placed, desired) {
+                next.version.clone_from(&version.name);
             }
-            let target = ledger.on_trial(home);
-            next.known_good &= target != Some(&given.revision);
-            let waits = track.step.is_some() || self.rollout.paused || given.prefetch.as_ref() == target;
-            if waits && !seat.frozen && !self.recreates {
-                next.prefetch = target.filter(|target| **target != given.revision).cloned();
+            let target = state.on_trial(desired);
+            next.known_good &= target != Some(&assignment.revision);
+            let waits = version.step.is_some() || self.rollout.paused || assignment.prefetch.as_ref() == target;
+            if waits && !placed.frozen && !self.recreates {
+                next.prefetch = target.filter(|target| **target != assignment.revision).cloned();
             }
         }
-        if next != *given {
-            self.moves.assignments.insert(seat.name().into(), next);
+        if next != *assignment {
+            self.moves.assignments.insert(placed.name().into(), next);
         }
     }
 }

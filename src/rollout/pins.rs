@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::history::remembered;
 use super::model::Input;
-use super::recall::remembered;
 use super::text::clip;
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, PinStatus, RevisionName, is_commit_prefix};
 

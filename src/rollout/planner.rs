@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::census::Census;
 use super::clock::Clock;
+use super::context::PlanContext;
 use super::health::Health;
-use super::ledger::{Ledger, MAIN};
 use super::model::{Input, Plan};
 use super::pins::Pins;
-use super::scene::Scene;
-use super::seating::Seating;
+use super::placement::Placement;
+use super::state::{MAIN, RolloutState};
+use super::trial_counts::TrialCounts;
 use super::{arrivals, conditions, moves, refusals, requests, trial};
 
 /// Each pass sees the assignments of those before it, so the status describes the pods as the plan leaves them, and
@@ -19,9 +19,9 @@ const MAX_PASSES: usize = 8;
 pub fn plan(input: &Input) -> Plan {
     let spec = &input.set.spec;
     let mut status = input.set.status.clone().unwrap_or_default();
-    let mut ledger = Ledger::open(input.set, &status, input.now);
-    ledger.follow(spec, input.sources);
-    requests::handle(input, &mut ledger, &mut status);
+    let mut state = RolloutState::open(input.set, &status, input.now);
+    state.follow(spec, input.sources);
+    requests::handle(input, &mut state, &mut status);
     status.refused = refusals::commits(input, &status);
     let pins = Pins::resolve(input, &status);
     status.pins = pins.listed();
@@ -33,33 +33,34 @@ pub fn plan(input: &Input) -> Plan {
         passes += 1;
         let clock = Clock::new(input.now);
         let health = Health { spec, clock: &clock };
-        let seating = Seating::new(input, &ledger, &assignments);
-        let lacked_stable = ledger.baseline(MAIN).is_none();
-        let judged = trial::judge(input, &mut ledger, &seating, health);
-        let censuses = (0..ledger.tracks.len()).map(|index| Census::take(index, &ledger, &seating, health)).collect();
-        let scene = Scene { input, ledger: &ledger, pins: &pins, seating: &seating, health, censuses };
-        let moves = moves::choose(&scene);
+        let placement = Placement::new(input, &state, &assignments);
+        let lacked_stable = state.baseline(MAIN).is_none();
+        let judged = trial::judge(input, &mut state, &placement, health);
+        let trial_counts =
+            (0..state.versions.len()).map(|index| TrialCounts::take(index, &state, &placement, health)).collect();
+        let context = PlanContext { input, state: &state, pins: &pins, placement: &placement, health, trial_counts };
+        let moves = moves::choose(&context);
         if (judged || !moves.assignments.is_empty()) && passes < MAX_PASSES {
             assignments.extend(moves.assignments);
             // What an earlier pass gave may have been rejected since.
-            assignments.retain(|_, assignment| !judged || !ledger.is_rejected(&assignment.revision));
+            assignments.retain(|_, assignment| !judged || !state.is_rejected(&assignment.revision));
             // Or a new pod was given a target past its step, for want of the stable revision that there now is.
-            if lacked_stable && ledger.baseline(MAIN).is_some() {
+            if lacked_stable && state.baseline(MAIN).is_some() {
                 assignments.retain(|_, assignment| !assignment.first);
             }
             continue;
         }
-        ledger.close(&mut status);
-        scene.count_into(&mut status);
-        arrivals::note(&scene, &mut status);
+        state.close(&mut status);
+        context.count_into(&mut status);
+        arrivals::note(&context, &mut status);
         status.refused_pods = refusals::pods(&status, &clock);
-        let changes = conditions::update(&scene, &moves, &mut status);
+        let changes = conditions::update(&context, &moves, &mut status);
         return Plan {
             status,
             assignments,
             waiting: moves.waiting,
             replacements: moves.replacements,
-            notices: ledger.notices.into_iter().chain(changes).collect(),
+            notices: state.notices.into_iter().chain(changes).collect(),
             look_again: clock.look_again(),
         };
     }

@@ -3,8 +3,8 @@
 use kube::ResourceExt;
 use sha2::{Digest, Sha256};
 
-use super::ledger::{Ledger, MAIN};
 use super::model::Input;
+use super::state::{MAIN, RolloutState};
 use super::text::{MAX_MESSAGE, clip, count};
 use crate::api::{Action, ConfigMapSetStatus, Outcome, Request, RequestResult, RevisionName, Strategy, keys};
 
@@ -12,7 +12,7 @@ const EARLIER_REQUESTS: usize = 16;
 const REQUESTED: &str = "a rollback was requested";
 
 /// Acts on the set's annotation, and records in `status` that it did.
-pub fn handle(input: &Input, ledger: &mut Ledger, status: &mut ConfigMapSetStatus) {
+pub fn handle(input: &Input, state: &mut RolloutState, status: &mut ConfigMapSetStatus) {
     let Some(text) = input.set.annotations().get(keys::REQUEST) else { return };
     let request = text.parse::<Request>();
     let nonce = match &request {
@@ -26,13 +26,13 @@ pub fn handle(input: &Input, ledger: &mut Ledger, status: &mut ConfigMapSetStatu
         Err(error) => Err(format!("the annotation {} is malformed: {}", keys::REQUEST, clip(&error, 512))),
         // A backup keeps the annotation and drops the record that it was handled.
         Ok(_) if status.observed_generation <= 0 => Err("the request is older than this set".into()),
-        Ok(request) => act(input, ledger, &request),
+        Ok(request) => act(input, state, &request),
     };
     let (accepted, reason, message) = match result {
         Ok((reason, message)) => (true, reason, message),
         Err(message) => (false, "RequestIgnored", message),
     };
-    ledger.notify(!accepted, reason, &message);
+    state.notify(!accepted, reason, &message);
     if let Some(earlier) = status.last_handled_request.replace(nonce) {
         status.earlier_requests.insert(0, earlier);
         status.earlier_requests.truncate(EARLIER_REQUESTS);
@@ -41,33 +41,33 @@ pub fn handle(input: &Input, ledger: &mut Ledger, status: &mut ConfigMapSetStatu
         Some(RequestResult { accepted, message: clip(&message, MAX_MESSAGE), at: Some(input.now) });
 }
 
-fn act(input: &Input, ledger: &mut Ledger, request: &Request) -> Result<(&'static str, String), String> {
+fn act(input: &Input, state: &mut RolloutState, request: &Request) -> Result<(&'static str, String), String> {
     let revision = &request.revision;
-    let tracks = ledger.aiming_at(revision);
-    match (request.action, tracks.first()) {
-        (Action::Retry, _) if ledger.lift(revision) => {
-            ledger.settle();
+    let versions = state.aiming_at(revision);
+    match (request.action, versions.first()) {
+        (Action::Retry, _) if state.lift(revision) => {
+            state.settle();
             Ok(("Retrying", format!("{revision} is no longer rejected")))
         }
         (Action::Retry, _) => Err(format!("{revision} is not rejected, so there is nothing to retry")),
         (_, None) => Err(format!("{revision} is no longer a target; look at the set's status and ask again")),
-        (Action::Promote, _) => promote(input, ledger, request, &tracks).map(|message| ("Promoted", message)),
-        (Action::Rollback, Some(&index)) => roll_back(input, ledger, request, index).map(|said| ("Rejected", said)),
+        (Action::Promote, _) => promote(input, state, request, &versions).map(|message| ("Promoted", message)),
+        (Action::Rollback, Some(&index)) => roll_back(input, state, request, index).map(|said| ("Rejected", said)),
     }
 }
 
-fn promote(input: &Input, ledger: &mut Ledger, request: &Request, tracks: &[usize]) -> Result<String, String> {
-    let (steps, now) = (ledger.steps, ledger.now);
+fn promote(input: &Input, state: &mut RolloutState, request: &Request, versions: &[usize]) -> Result<String, String> {
+    let (steps, now) = (state.steps, state.now);
     let mut passed = Vec::new();
-    for &index in tracks {
-        let track = &mut ledger.tracks[index];
-        let Some(step) = track.step.filter(|&step| request.step.is_none_or(|asked| asked == count(step))) else {
+    for &index in versions {
+        let version = &mut state.versions[index];
+        let Some(step) = version.step.filter(|&step| request.step.is_none_or(|asked| asked == count(step))) else {
             continue;
         };
-        track.enter_step(if request.full { steps } else { step + 1 }, steps, now);
+        version.enter_step(if request.full { steps } else { step + 1 }, steps, now);
         passed.push(match request.full {
-            true => format!("{} passed all its steps", track.describe()),
-            false => format!("{} passed step {} of {steps}", track.describe(), step + 1),
+            true => format!("{} passed all its steps", version.describe()),
+            false => format!("{} passed step {} of {steps}", version.describe(), step + 1),
         });
     }
     if passed.is_empty() {
@@ -79,49 +79,54 @@ fn promote(input: &Input, ledger: &mut Ledger, request: &Request, tracks: &[usiz
     Ok(passed.join("; "))
 }
 
-fn roll_back(input: &Input, ledger: &mut Ledger, request: &Request, index: usize) -> Result<String, String> {
+fn roll_back(input: &Input, state: &mut RolloutState, request: &Request, index: usize) -> Result<String, String> {
     let target = &request.revision;
     let to = match &request.to {
         Some(to) if to == target => return Err(format!("{to} is the target itself; name another revision")),
         Some(to) if !input.stored.contains(to) => return Err(format!("{to} is not a stored revision of this set")),
-        Some(to) if ledger.is_rejected(to) => return Err(format!("{to} was rejected; name another revision")),
+        Some(to) if state.is_rejected(to) => return Err(format!("{to} was rejected; name another revision")),
         Some(to) => to.clone(),
-        None => match way_back(input, ledger, index, target) {
+        None => match way_back(input, state, index, target) {
             Some(to) => to,
-            None => return roll_back_each(input, ledger, index, target),
+            None => return roll_back_each(input, state, index, target),
         },
     };
     let undone =
-        ledger.rejection(target).is_some_and(|rejection| rejection.requested || input.set.spec.rollout.auto_rollback);
-    if undone && ledger.baseline(index) == Some(&to) {
+        state.rejection(target).is_some_and(|rejection| rejection.requested || input.set.spec.rollout.auto_rollback);
+    if undone && state.baseline(index) == Some(&to) {
         return Err(format!("{target} is already rolled back to {to}; name an earlier revision to go further back"));
     }
-    let cause = ledger.rejection(target).map_or(REQUESTED, |rejection| &rejection.cause).to_owned();
+    let cause = state.rejection(target).map_or(REQUESTED, |rejection| &rejection.cause).to_owned();
     // A version that only borrows the main one's stable revision goes on following it.
-    if request.to.is_some() || ledger.baseline(index) != Some(&to) {
-        ledger.tracks[index].go_back_to(to.clone());
+    if request.to.is_some() || state.baseline(index) != Some(&to) {
+        state.versions[index].go_back_to(to.clone());
     }
-    ledger.reject(index, &cause, true, Vec::new());
-    Ok(format!("{} is rejected; its pods go back to {to}", ledger.tracks[index].describe()))
+    state.reject(index, &cause, true, Vec::new());
+    Ok(format!("{} is rejected; its pods go back to {to}", state.versions[index].describe()))
 }
 
 /// A set that was made again has no earlier revision, but its pods may.
-fn roll_back_each(input: &Input, ledger: &mut Ledger, index: usize, target: &RevisionName) -> Result<String, String> {
+fn roll_back_each(
+    input: &Input,
+    state: &mut RolloutState,
+    index: usize,
+    target: &RevisionName,
+) -> Result<String, String> {
     let mut known_good = input.pods.iter().filter_map(|pod| pod.report.as_ref()?.last_known_good.as_ref());
     let swaps = !matches!(input.set.spec.load.strategy, Strategy::RecreatePod | Strategy::OnCreate);
-    if !(swaps && known_good.any(|own| own != target && !ledger.is_rejected(own))) {
+    if !(swaps && known_good.any(|own| own != target && !state.is_rejected(own))) {
         return Err(format!("there is no earlier revision than {target} to go back to"));
     }
-    let cause = ledger.rejection(target).map_or(REQUESTED, |rejection| &rejection.cause).to_owned();
-    ledger.reject(index, &cause, true, Vec::new());
-    Ok(format!("{} is rejected; each pod goes back to its own last known good", ledger.tracks[index].describe()))
+    let cause = state.rejection(target).map_or(REQUESTED, |rejection| &rejection.cause).to_owned();
+    state.reject(index, &cause, true, Vec::new());
+    Ok(format!("{} is rejected; each pod goes back to its own last known good", state.versions[index].describe()))
 }
 
-fn way_back(input: &Input, ledger: &Ledger, index: usize, target: &RevisionName) -> Option<RevisionName> {
-    let track = &ledger.tracks[index];
-    let known_good = [&track.stable, &track.progress.previous_revision, &ledger.tracks[MAIN].stable];
-    let once_stable = ledger.history.iter().filter(|entry| entry.outcome == Outcome::Stable);
-    let earlier = once_stable.chain(&ledger.history).map(|entry| &entry.revision);
+fn way_back(input: &Input, state: &RolloutState, index: usize, target: &RevisionName) -> Option<RevisionName> {
+    let version = &state.versions[index];
+    let known_good = [&version.stable, &version.progress.previous_revision, &state.versions[MAIN].stable];
+    let once_stable = state.history.iter().filter(|entry| entry.outcome == Outcome::Stable);
+    let earlier = once_stable.chain(&state.history).map(|entry| &entry.revision);
     let mut choices = known_good.into_iter().flatten().chain(earlier.filter(|name| input.stored.contains(name)));
-    choices.find(|name| *name != target && !ledger.is_rejected(name)).cloned()
+    choices.find(|name| *name != target && !state.is_rejected(name)).cloned()
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ledger::MAX_REJECTED;
 use super::model::PodState;
+use super::state::MAX_REJECTED;
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, RevisionName};
 
 /// The revisions to keep; absent until the set has been planned and, if it `waits`, its running pods have reported.

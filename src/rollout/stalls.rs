@@ -1,25 +1,25 @@
 //! In words, the commits that have failed their pods, and what can be done about it.
 
+use super::context::PlanContext;
 use super::health::refusal;
-use super::ledger::MAIN;
 use super::moves::Moves;
-use super::scene::Scene;
-use super::seating::Seat;
+use super::placement::PlacedPod;
+use super::state::MAIN;
 use super::summary::{Finding, MAX_DETAIL};
 use super::text::{clip, content, named};
 use super::{late_crashes, suspects};
 use crate::api::{Outcome, Rejection};
 
-impl Scene<'_> {
+impl PlanContext<'_> {
     pub fn rejection(&self, index: usize, moves: &Moves) -> Option<Finding> {
-        let track = &self.ledger.tracks[index];
-        let rejection = self.ledger.rejection(track.target.as_ref()?)?;
+        let version = &self.state.versions[index];
+        let rejection = self.state.rejection(version.target.as_ref()?)?;
         let goes_back = rejection.requested || self.input.set.spec.rollout.auto_rollback;
-        let mut pods = self.seating.seats.iter().filter(|seat| seat.home == Some(index));
-        let way_back = match self.ledger.baseline(index) {
+        let mut pods = self.placement.pods.iter().filter(|placed| placed.desired_version == Some(index));
+        let way_back = match self.state.baseline(index) {
             Some(stable) => Some(stable.to_string()),
-            None => pods.find_map(|seat| match self.way_back(seat)? {
-                way_back if Some(way_back) == self.own_way_back(seat) => Some("their own last known good".into()),
+            None => pods.find_map(|placed| match self.way_back(placed)? {
+                way_back if Some(way_back) == self.own_way_back(placed) => Some("their own last known good".into()),
                 way_back => Some(way_back.to_string()),
             }),
         };
@@ -33,8 +33,9 @@ impl Scene<'_> {
                 ("RolloutHalted", format!("autoRollback is false, so its pods stay on it until {command}"))
             }
         };
-        let (what, cause, retry) = (track.describe(), &rejection.cause, self.command("retry", index));
-        let waiting = self.names(|seat| seat.home == Some(index) && moves.waiting.contains_key(seat.name()));
+        let (what, cause, retry) = (version.describe(), &rejection.cause, self.command("retry", index));
+        let waiting =
+            self.names(|placed| placed.desired_version == Some(index) && moves.waiting.contains_key(placed.name()));
         let waiting = waiting.map(|names| format!(" {names} cannot start without another revision."));
         let others = waiting.unwrap_or_default() + &self.other_causes(index, rejection);
         Some(Finding::stall(
@@ -45,9 +46,11 @@ impl Scene<'_> {
 
     /// What keeps pods from going back, if it is more than time.
     fn held_up(&self, index: usize, moves: &Moves) -> String {
-        let refuses = |seat: &Seat| {
-            let asked = seat.given.filter(|given| given.known_good && seat.home == Some(index) && !seat.is_loaded());
-            asked.is_some_and(|given| given.refusals > 0 || refusal(seat).is_some())
+        let refuses = |placed: &PlacedPod| {
+            let asked = placed.assignment.filter(|assignment| {
+                assignment.known_good && placed.desired_version == Some(index) && !placed.is_loaded()
+            });
+            asked.is_some_and(|assignment| assignment.refusals > 0 || refusal(placed).is_some())
         };
         match (self.names(refuses), &moves.spared) {
             (Some(names), _) => format!(", but {names} refused to load it, and will be asked again"),
@@ -61,9 +64,9 @@ impl Scene<'_> {
     /// Sentences on what else had changed in the pods that failed.
     fn other_causes(&self, index: usize, rejection: &Rejection) -> String {
         let mut sentences = String::new();
-        let stable = self.ledger.tracks[index].stable.as_ref().filter(|_| index == MAIN);
-        let since_stable = self.ledger.history.iter().position(|entry| Some(&entry.revision) == stable);
-        let earlier = self.ledger.history.get(1..since_stable.unwrap_or(0)).unwrap_or_default();
+        let stable = self.state.versions[index].stable.as_ref().filter(|_| index == MAIN);
+        let since_stable = self.state.history.iter().position(|entry| Some(&entry.revision) == stable);
+        let earlier = self.state.history.get(1..since_stable.unwrap_or(0)).unwrap_or_default();
         let rejected = earlier.iter().rfind(|entry| entry.outcome == Outcome::Rejected);
         if let Some(commit) = rejected.or(earlier.last()).and_then(|entry| entry.change.commit.as_ref()) {
             let fate = if rejected.is_some() { "was rejected too" } else { "had not passed its trial" };
@@ -78,15 +81,15 @@ impl Scene<'_> {
     }
 
     pub fn late_crashes(&self, index: usize) -> Option<Finding> {
-        let track = &self.ledger.tracks[index];
-        let (since, stable) = track.progress.failing_since.zip(track.stable.as_ref())?;
-        let previous = track.progress.previous_revision.as_ref()?;
-        let crashing = late_crashes::crashing(index, self.ledger, self.seating, self.health);
+        let version = &self.state.versions[index];
+        let (since, stable) = version.progress.failing_since.zip(version.stable.as_ref())?;
+        let previous = version.progress.previous_revision.as_ref()?;
+        let crashing = late_crashes::crashing(index, self.state, self.placement, self.health);
         let who = named(crashing.iter().map(|(name, _)| *name)).unwrap_or_else(|| "pods".into());
         let how =
             crashing.first().map(|(_, crash)| format!(": {}", clip(&crash.detail, MAX_DETAIL))).unwrap_or_default();
-        let entry = track.change.iter().chain(&self.ledger.history).find(|entry| entry.revision == *stable);
-        let what = track.named(content(entry.map(|entry| &entry.change), stable));
+        let entry = version.change.iter().chain(&self.state.history).find(|entry| entry.revision == *stable);
+        let what = version.named(content(entry.map(|entry| &entry.change), stable));
         let mut undo = self.command("rollback", index);
         undo.insert_str(undo.len() - 1, &format!(" --to {previous}"));
         let message = format!(

@@ -1,9 +1,9 @@
 //! Two sets that change in one pod are both rejected when it crashes. Each gets a second try when the other changes.
 
 use super::clock::after;
-use super::ledger::Ledger;
 use super::model::Input;
-use super::seating::Seat;
+use super::placement::PlacedPod;
+use super::state::RolloutState;
 use crate::api::{ConfigMapSetStatus, Duration, Outcome, RevisionName, Suspect, VersionStatus};
 
 /// A rejected revision may still be in a pod for about this long.
@@ -15,9 +15,9 @@ fn status_of<'a>(input: &Input<'a>, set: &str) -> Option<&'a ConfigMapSetStatus>
 }
 
 /// The unproved revisions of other sets that the failed pod may have had.
-pub fn in_pod(input: &Input, seat: &Seat, is_second_try: bool) -> Vec<Suspect> {
+pub fn in_pod(input: &Input, placed: &PlacedPod, is_second_try: bool) -> Vec<Suspect> {
     let mut suspects = Vec::new();
-    for (set, status) in seat.pod.other_sets.iter().filter_map(|set| Some((set, status_of(input, set)?))) {
+    for (set, status) in placed.pod.other_sets.iter().filter_map(|set| Some((set, status_of(input, set)?))) {
         // One that was overtaken a moment ago may still be in the pod.
         let is_overtaken = |revision: &&RevisionName| {
             let pair = status.history.array_windows().find(|[_, entry]| entry.revision == **revision);
@@ -38,7 +38,7 @@ pub fn in_pod(input: &Input, seat: &Seat, is_second_try: bool) -> Vec<Suspect> {
             };
             let rejection = status.rejection(&revision);
             let left_at = rejection.map(|rejection| rejection.at.map(|at| after(LEAVING, at)));
-            if left_at.is_none_or(|left_at| left_at >= seat.given.map(|given| given.at)) {
+            if left_at.is_none_or(|left_at| left_at >= placed.assignment.map(|assignment| assignment.at)) {
                 // Two second tries must not excuse each other for ever.
                 let second_try = !is_second_try && rejection.map_or(progress.second_try, |it| it.second_try);
                 suspects.push(Suspect { set: set.clone(), revision, second_try });
@@ -88,30 +88,30 @@ fn is_out_of_the_way(input: &Input, suspect: &Suspect, had_second_try: bool) -> 
 }
 
 /// Whether any rejection was lifted.
-pub fn try_again(input: &Input, ledger: &mut Ledger) -> bool {
+pub fn try_again(input: &Input, state: &mut RolloutState) -> bool {
     // Whoever asks for a rollback means it, and what is no target is not tried anyway.
-    let aimed_at: Vec<_> = ledger.rejected.iter().map(|it| !ledger.aiming_at(&it.revision).is_empty()).collect();
-    let done = ledger.rejected.iter_mut().zip(aimed_at).filter(|(it, aimed_at)| it.requested || !aimed_at);
+    let aimed_at: Vec<_> = state.rejected.iter().map(|it| !state.aiming_at(&it.revision).is_empty()).collect();
+    let done = state.rejected.iter_mut().zip(aimed_at).filter(|(it, aimed_at)| it.requested || !aimed_at);
     done.for_each(|(rejection, _)| rejection.suspects.clear());
-    ledger.rejected.iter_mut().for_each(|rejection| rejection.suspects.retain(|suspect| !is_stable(input, suspect)));
-    let due = ledger.rejected.iter().filter_map(|rejection| {
+    state.rejected.iter_mut().for_each(|rejection| rejection.suspects.retain(|suspect| !is_stable(input, suspect)));
+    let due = state.rejected.iter().filter_map(|rejection| {
         let suspect =
             rejection.suspects.iter().find(|suspect| is_out_of_the_way(input, suspect, rejection.second_try))?;
         Some((rejection.revision.clone(), suspect.set.clone()))
     });
     let due: Vec<_> = due.collect();
     for (revision, set) in &due {
-        ledger.lift(revision);
-        for index in ledger.aiming_at(revision) {
-            ledger.tracks[index].progress.second_try = true;
-            let what = ledger.tracks[index].describe();
-            ledger.notify(
+        state.lift(revision);
+        for index in state.aiming_at(revision) {
+            state.versions[index].progress.second_try = true;
+            let what = state.versions[index].describe();
+            state.notify(
                 false,
                 "Retrying",
                 &format!("{what} is tried once more, since set {set} may have caused its failure"),
             );
         }
-        ledger.settle();
+        state.settle();
     }
     !due.is_empty()
 }

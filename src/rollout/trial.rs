@@ -1,83 +1,90 @@
 //! Judges each target on trial: rejects it, takes it through its steps, or makes it stable.
 
-use super::census::{Census, off_stable, unheard};
 use super::health::Health;
-use super::ledger::Ledger;
 use super::model::Input;
-use super::seating::Seating;
+use super::placement::Placement;
 use super::shares::rounded_up;
+use super::state::RolloutState;
 use super::text::{count, pods};
+use super::trial_counts::{TrialCounts, off_stable, unheard};
 use super::{late_crashes, overtaken, suspects};
 
 /// Whether any target was rejected or moved on.
-pub fn judge(input: &Input, ledger: &mut Ledger, seating: &Seating, health: Health) -> bool {
+pub fn judge(input: &Input, state: &mut RolloutState, placement: &Placement, health: Health) -> bool {
     let mut changed = false;
     // All failures come first: two versions may have the same target, and one must not pass what the other fails.
-    for index in 0..ledger.tracks.len() {
-        changed |= reject_if_failed(index, input, ledger, seating, health);
+    for index in 0..state.versions.len() {
+        changed |= reject_if_failed(index, input, state, placement, health);
     }
-    changed |= suspects::try_again(input, ledger);
-    for index in 0..ledger.tracks.len() {
-        changed |= overtaken::judge(index, input, ledger, seating, health);
-        count_off_stable(index, ledger, seating, health);
-        while ledger.on_trial(index).is_some() && advance(index, ledger, seating, health) {
+    changed |= suspects::try_again(input, state);
+    for index in 0..state.versions.len() {
+        changed |= overtaken::judge(index, input, state, placement, health);
+        count_off_stable(index, state, placement, health);
+        while state.on_trial(index).is_some() && advance(index, state, placement, health) {
             changed = true;
         }
-        late_crashes::judge(index, ledger, seating, health);
+        late_crashes::judge(index, state, placement, health);
     }
     changed
 }
 
-fn reject_if_failed(index: usize, input: &Input, ledger: &mut Ledger, seating: &Seating, health: Health) -> bool {
-    let census = Census::take(index, ledger, seating, health);
-    let Some((seat, cause)) = census.failures.first() else { return false };
-    let threshold = rounded_up(health.spec.rollout.failure_threshold, census.given).min(seating.sizes[index]);
-    let failed = census.failures.len() >= threshold;
+fn reject_if_failed(
+    index: usize,
+    input: &Input,
+    state: &mut RolloutState,
+    placement: &Placement,
+    health: Health,
+) -> bool {
+    let counts = TrialCounts::take(index, state, placement, health);
+    let Some((placed, cause)) = counts.failures.first() else { return false };
+    let threshold = rounded_up(health.spec.rollout.failure_threshold, counts.given).min(placement.sizes[index]);
+    let failed = counts.failures.len() >= threshold;
     if failed {
-        let (pod, suspects) = (seat.name(), suspects::in_pod(input, seat, ledger.tracks[index].progress.second_try));
-        let cause = format!("it failed on {} of {}; pod {pod}: {cause}", census.failures.len(), pods(census.given));
-        ledger.reject(index, &cause, false, suspects);
+        let (pod, suspects) =
+            (placed.name(), suspects::in_pod(input, placed, state.versions[index].progress.second_try));
+        let cause = format!("it failed on {} of {}; pod {pod}: {cause}", counts.failures.len(), pods(counts.given));
+        state.reject(index, &cause, false, suspects);
     }
     failed
 }
 
-/// Whether the track moved on, so that it has to be looked at again.
-fn advance(index: usize, ledger: &mut Ledger, seating: &Seating, health: Health) -> bool {
+/// Whether the version moved on, so that it has to be looked at again.
+fn advance(index: usize, state: &mut RolloutState, placement: &Placement, health: Health) -> bool {
     let rollout = &health.spec.rollout;
-    let (steps, now) = (ledger.steps, ledger.now);
-    let census = Census::take(index, ledger, seating, health);
-    let nothing_to_protect = ledger.baseline(index).is_none() && census.elsewhere == 0;
-    let is_first = ledger.history.len() <= 1;
-    let track = &mut ledger.tracks[index];
-    if track.step.is_some() && nothing_to_protect && (census.unknown == 0 || is_first) {
-        track.enter_step(steps, steps, now);
+    let (steps, now) = (state.steps, state.now);
+    let counts = TrialCounts::take(index, state, placement, health);
+    let nothing_to_protect = state.baseline(index).is_none() && counts.elsewhere == 0;
+    let is_first = state.history.len() <= 1;
+    let version = &mut state.versions[index];
+    if version.step.is_some() && nothing_to_protect && (counts.unknown == 0 || is_first) {
+        version.enter_step(steps, steps, now);
         return true;
     }
 
-    track.hidden = Some(census.hidden);
-    let progress = &mut track.progress;
+    version.hidden = Some(counts.hidden);
+    let progress = &mut version.progress;
     // The place of an evicted canary is kept for the pod that replaces it.
-    let kept = progress.given.filter(|_| seating.leaving > 0).unwrap_or(0);
-    progress.given = track.step.map(|_| count(census.given + census.hidden).max(kept));
-    progress.moved_at = if rollout.paused { None } else { progress.moved_at.or(Some(now)).max(census.last_given) };
-    let proven = census.is_proven() && seating.leaving == 0;
+    let kept = progress.given.filter(|_| placement.leaving > 0).unwrap_or(0);
+    progress.given = version.step.map(|_| count(counts.given + counts.hidden).max(kept));
+    progress.moved_at = if rollout.paused { None } else { progress.moved_at.or(Some(now)).max(counts.last_given) };
+    let proven = counts.is_proven() && placement.leaving == 0;
     // New pods delay the start of a wait but do not restart it, or an autoscaler could keep a trial from ending.
-    if census.is_spreading() {
+    if counts.is_spreading() {
         progress.reached_at = None;
-    } else if proven && census.starting == 0 {
+    } else if proven && counts.starting == 0 {
         progress.reached_at.get_or_insert(now);
     }
-    let Some(reached_at) = progress.reached_at.filter(|_| proven && census.warming == 0) else { return false };
+    let Some(reached_at) = progress.reached_at.filter(|_| proven && counts.warming == 0) else { return false };
 
-    match track.step.and_then(|step| Some((step, rollout.steps.get(step)?))) {
+    match version.step.and_then(|step| Some((step, rollout.steps.get(step)?))) {
         Some((_, step)) if step.manual || rollout.paused => return false,
         Some((number, step)) if health.clock.elapsed(step.pause.unwrap_or_default(), reached_at) => {
-            track.enter_step(number + 1, steps, now);
-            let message = format!("{} passed step {} of {steps}", track.describe(), number + 1);
-            ledger.notify(false, "StepPassed", &message);
+            version.enter_step(number + 1, steps, now);
+            let message = format!("{} passed step {} of {steps}", version.describe(), number + 1);
+            state.notify(false, "StepPassed", &message);
         }
         None if health.clock.elapsed(rollout.trial_period, reached_at) => {
-            track.target.clone().into_iter().for_each(|target| ledger.pass(index, target));
+            version.target.clone().into_iter().for_each(|target| state.pass(index, target));
         }
         _ => return false,
     }
@@ -85,10 +92,11 @@ fn advance(index: usize, ledger: &mut Ledger, seating: &Seating, health: Health)
 }
 
 /// It is kept from one target to the next, so that a new leader can allow for the pods that it has not heard from.
-fn count_off_stable(index: usize, ledger: &mut Ledger, seating: &Seating, health: Health) {
-    let known = off_stable(index, ledger, seating);
-    let track = &mut ledger.tracks[index];
-    let recorded = usize::try_from(track.progress.off_stable.unwrap_or(0)).unwrap_or(0);
-    let hidden = *track.hidden_off_stable.get_or_insert(recorded.saturating_sub(known).min(unheard(seating, health)));
-    track.progress.off_stable = Some(count(known + hidden)).filter(|pods| *pods > 0 && ledger.steps > 0);
+fn count_off_stable(index: usize, state: &mut RolloutState, placement: &Placement, health: Health) {
+    let known = off_stable(index, state, placement);
+    let version = &mut state.versions[index];
+    let recorded = usize::try_from(version.progress.off_stable.unwrap_or(0)).unwrap_or(0);
+    let hidden =
+        *version.hidden_off_stable.get_or_insert(recorded.saturating_sub(known).min(unheard(placement, health)));
+    version.progress.off_stable = Some(count(known + hidden)).filter(|pods| *pods > 0 && state.steps > 0);
 }

@@ -1,6 +1,6 @@
 //! Which commits to undo in git, to take a set's main version back.
 
-use super::recall::settings;
+use super::history::settings;
 use crate::api::{CommitId, ConfigMapSet, Outcome};
 
 #[derive(Debug, PartialEq)]

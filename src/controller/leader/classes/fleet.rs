@@ -16,7 +16,7 @@ use crate::inject::{RELOADER, Sidecar, selects};
 use crate::k8s::{Key, WithTimeout};
 use crate::restart;
 use crate::restart::class_upgrade::{Plan, Reloader};
-use crate::rollout::can_spare;
+use crate::rollout::allows_disruption;
 
 /// A kubelet needs a few seconds to learn what a container uses, and only then lowers its limit.
 const RESIZE_PATIENCE: SignedDuration = SignedDuration::from_secs(120);
@@ -123,7 +123,7 @@ impl<'a> Fleet<'a> {
             held.push(budget.lock_owned().await);
         }
         let now = Timestamp::now();
-        let is_spare = sets.iter().all(|set| can_spare(set, &term.roster(set).states(), &pod.key.name, now));
+        let is_spare = sets.iter().all(|set| allows_disruption(set, &term.roster(set).states(), &pod.key.name, now));
         let begun = restart::begin_upgrade(&pod.subject(Some(true)), RELOADER, &self.sidecar.image, self.attempt, now);
         let Some(record) = begun.filter(|_| is_spare) else { return Ok(false) };
         let images = BTreeMap::from([(RELOADER.to_owned(), self.sidecar.image.clone())]);

@@ -5,13 +5,13 @@ use jiff::Timestamp;
 use super::model::{Candidate, Notice, Sources};
 use super::overtaken;
 use super::text::{self, MAX_MESSAGE, clip};
-use super::track::Track;
+use super::version_state::VersionState;
 use crate::api::{
     Change, ConfigMapSet, ConfigMapSetSpec, ConfigMapSetStatus, HistoryEntry, Outcome, Rejection, RevisionName,
     Suspect, Times, VersionStatus,
 };
 
-/// The main version's index among the tracks. The others follow in the spec's order.
+/// The main version's index among the versions. The others follow in the spec's order.
 pub const MAIN: usize = 0;
 pub const MAX_REJECTED: usize = 100;
 const MIN_HISTORY: usize = 10;
@@ -20,8 +20,8 @@ const MAX_CAUSE: usize = 1280;
 const FULL_CAUSES: usize = 4;
 const MAX_LINE: usize = 200;
 
-pub struct Ledger {
-    pub tracks: Vec<Track>,
+pub struct RolloutState {
+    pub versions: Vec<VersionState>,
     pub rejected: Vec<Rejection>,
     pub history: Vec<HistoryEntry>,
     pub notices: Vec<Notice>,
@@ -29,14 +29,14 @@ pub struct Ledger {
     pub now: Timestamp,
 }
 
-impl Ledger {
+impl RolloutState {
     pub fn open(set: &ConfigMapSet, status: &ConfigMapSetStatus, now: Timestamp) -> Self {
         let index = |step: Option<i32>| step.and_then(|step| usize::try_from(step).ok());
         let known = status.all_versions();
-        let track = |name: Option<&String>| {
+        let version = |name: Option<&String>| {
             let known =
                 known.iter().find(|known| known.name == name.map_or("", String::as_str)).cloned().unwrap_or_default();
-            Track {
+            VersionState {
                 name: name.cloned(),
                 commit: known.commit,
                 change: known.change,
@@ -50,25 +50,25 @@ impl Ledger {
             }
         };
         let names = std::iter::once(None).chain(set.spec.versions.iter().map(|version| Some(&version.name)));
-        let mut tracks: Vec<_> = names.map(track).collect();
+        let mut versions: Vec<_> = names.map(version).collect();
         let steps = set.spec.rollout.steps.len();
-        for (index, track) in tracks.iter_mut().enumerate() {
-            if track.step.is_some_and(|step| step >= steps) {
-                track.enter_step(steps, steps, now);
+        for (index, version) in versions.iter_mut().enumerate() {
+            if version.step.is_some_and(|step| step >= steps) {
+                version.enter_step(steps, steps, now);
             }
             // The pins of a set that comes back from a backup are not new.
             if status.observed_generation <= 0 {
-                track.progress.pin = pin_of(&set.spec, index);
+                version.progress.pin = pin_of(&set.spec, index);
             }
         }
         let (rejected, history) = (status.rejected.clone(), status.history.clone());
-        Self { tracks, rejected, history, notices: Vec::new(), steps, now }
+        Self { versions, rejected, history, notices: Vec::new(), steps, now }
     }
 
     /// Takes what each ref gives now as its version's target.
     pub fn follow(&mut self, spec: &ConfigMapSetSpec, sources: &Sources) {
-        for index in 0..self.tracks.len() {
-            let resolution = match &self.tracks[index].name {
+        for index in 0..self.versions.len() {
+            let resolution = match &self.versions[index].name {
                 Some(name) => sources.versions.get(name),
                 None => sources.main.as_ref(),
             };
@@ -83,7 +83,7 @@ impl Ledger {
 
     /// However many commits have come since, what pods may go back to keeps its entry.
     fn trim_history(&mut self, limit: usize) {
-        let Track { stable, progress, .. } = &self.tracks[MAIN];
+        let VersionState { stable, progress, .. } = &self.versions[MAIN];
         let overtaken = progress.overtaken.iter().map(|trial| &trial.revision);
         let newest = |revision: &RevisionName| self.history.iter().position(|entry| entry.revision == *revision);
         let needed: Vec<_> =
@@ -93,22 +93,22 @@ impl Ledger {
     }
 
     fn aim(&mut self, index: usize, candidate: &Candidate) {
-        let track = &mut self.tracks[index];
-        track.commit.clone_from(&candidate.commit);
-        if track.target.as_ref() == Some(&candidate.revision) {
+        let version = &mut self.versions[index];
+        version.commit.clone_from(&candidate.commit);
+        if version.target.as_ref() == Some(&candidate.revision) {
             // An earlier release kept no change for a version.
-            track.change.get_or_insert_with(|| entry(candidate, None));
+            version.change.get_or_insert_with(|| entry(candidate, None));
             return;
         }
-        let overtaken = overtaken::carried_over(track, &candidate.revision);
-        track.target = Some(candidate.revision.clone());
-        let entry = track.change.insert(entry(candidate, Some(self.now))).clone();
-        if track.progress.previous_revision == track.target {
-            track.go_back_to(candidate.revision.clone());
+        let overtaken = overtaken::carried_over(version, &candidate.revision);
+        version.target = Some(candidate.revision.clone());
+        let entry = version.change.insert(entry(candidate, Some(self.now))).clone();
+        if version.progress.previous_revision == version.target {
+            version.go_back_to(candidate.revision.clone());
         }
-        let message = format!("{} is the target", track.describe());
+        let message = format!("{} is the target", version.describe());
         self.begin(index);
-        self.tracks[index].progress.overtaken = overtaken;
+        self.versions[index].progress.overtaken = overtaken;
         self.notify(false, "NewTarget", &message);
         if index == MAIN {
             if let Some(last) = self.history.first_mut().filter(|last| last.outcome == Outcome::Progressing) {
@@ -122,39 +122,41 @@ impl Ledger {
         let answers = |pin: &String| {
             candidate.revision.as_str() == pin || candidate.commit.as_ref().is_some_and(|commit| commit.matches(pin))
         };
-        if self.tracks[index].progress.pin == pin || pin.as_ref().is_some_and(|pin| !answers(pin)) {
+        if self.versions[index].progress.pin == pin || pin.as_ref().is_some_and(|pin| !answers(pin)) {
             return;
         }
         if pin.is_some() && self.lift(&candidate.revision) {
-            let message = format!("{} is pinned, so it is tried again", self.tracks[index].describe());
+            let message = format!("{} is pinned, so it is tried again", self.versions[index].describe());
             self.notify(false, "Retrying", &message);
         }
-        self.tracks[index].progress.pin = pin;
+        self.versions[index].progress.pin = pin;
     }
 
     fn begin(&mut self, index: usize) {
-        let track = &mut self.tracks[index];
-        track.end_rollout();
-        track.progress.started_at = Some(self.now);
-        track.enter_step(0, self.steps, self.now);
+        let version = &mut self.versions[index];
+        version.end_rollout();
+        version.progress.started_at = Some(self.now);
+        version.enter_step(0, self.steps, self.now);
     }
 
-    /// The revision has passed its trial on the track's pods.
+    /// The revision has passed its trial on the version's pods.
     pub fn pass(&mut self, index: usize, revision: RevisionName) {
-        let track = &mut self.tracks[index];
+        let version = &mut self.versions[index];
         let mut entry = self.history.iter_mut().find(|entry| index == MAIN && entry.revision == revision);
         entry.iter_mut().for_each(|entry| entry.outcome = Outcome::Stable);
-        let what = match track.target.as_ref() == Some(&revision) {
-            true => track.describe(),
-            false => track.named(text::content(entry.map(|entry| &entry.change), &revision)),
+        let what = match version.target.as_ref() == Some(&revision) {
+            true => version.describe(),
+            false => version.named(text::content(entry.map(|entry| &entry.change), &revision)),
         };
-        track.make_stable(Some(revision), Some(self.now));
+        version.make_stable(Some(revision), Some(self.now));
         self.notify(false, "Stable", &format!("{what} passed its trial"));
         self.settle();
     }
 
     pub fn reject(&mut self, index: usize, cause: &str, requested: bool, suspects: Vec<Suspect>) {
-        let Track { target: Some(revision), change, progress, .. } = self.tracks[index].clone() else { return };
+        let VersionState { target: Some(revision), change, progress, .. } = self.versions[index].clone() else {
+            return;
+        };
         self.rejected.retain(|rejection| rejection.revision != revision);
         let rejection = Rejection {
             revision,
@@ -189,21 +191,21 @@ impl Ledger {
     /// Restores what the rest relies on: no stable revision is rejected, what is stable for the main version
     /// needs no trial in another, and only a target on trial has a rollout under way.
     pub fn settle(&mut self) {
-        for index in 0..self.tracks.len() {
-            let mut track = std::mem::take(&mut self.tracks[index]);
-            track.progress.overtaken.retain(|trial| !self.is_rejected(&trial.revision));
-            track.progress.previous_revision.take_if(|previous| self.is_rejected(previous));
-            if track.stable.as_ref().is_some_and(|stable| self.is_rejected(stable)) {
-                (track.stable, track.progress.stable_commit) = (track.progress.previous_revision.take(), None);
-                (track.progress.stable_at, track.progress.failing_since) = (None, None);
+        for index in 0..self.versions.len() {
+            let mut version = std::mem::take(&mut self.versions[index]);
+            version.progress.overtaken.retain(|trial| !self.is_rejected(&trial.revision));
+            version.progress.previous_revision.take_if(|previous| self.is_rejected(previous));
+            if version.stable.as_ref().is_some_and(|stable| self.is_rejected(stable)) {
+                (version.stable, version.progress.stable_commit) = (version.progress.previous_revision.take(), None);
+                (version.progress.stable_at, version.progress.failing_since) = (None, None);
             }
-            let proven = index != MAIN && track.target.is_some() && track.target == self.tracks[MAIN].stable;
-            if proven && track.stable != track.target {
-                track.make_stable(track.target.clone(), None);
+            let proven = index != MAIN && version.target.is_some() && version.target == self.versions[MAIN].stable;
+            if proven && version.stable != version.target {
+                version.make_stable(version.target.clone(), None);
             }
-            self.tracks[index] = track;
+            self.versions[index] = version;
             if self.on_trial(index).is_none() {
-                self.tracks[index].end_rollout();
+                self.versions[index].end_rollout();
             }
         }
     }
@@ -217,22 +219,22 @@ impl Ledger {
     }
 
     pub fn is_stable(&self, revision: &RevisionName) -> bool {
-        self.tracks.iter().any(|track| track.stable.as_ref() == Some(revision))
+        self.versions.iter().any(|version| version.stable.as_ref() == Some(revision))
     }
 
     pub fn aiming_at(&self, revision: &RevisionName) -> Vec<usize> {
-        (0..self.tracks.len()).filter(|&index| self.tracks[index].target.as_ref() == Some(revision)).collect()
+        (0..self.versions.len()).filter(|&index| self.versions[index].target.as_ref() == Some(revision)).collect()
     }
 
-    /// The track's target, unless it is stable or rejected.
+    /// The version's target, unless it is stable or rejected.
     pub fn on_trial(&self, index: usize) -> Option<&RevisionName> {
-        let track = &self.tracks[index];
-        track.target.as_ref().filter(|target| track.stable != track.target && !self.is_rejected(target))
+        let version = &self.versions[index];
+        version.target.as_ref().filter(|target| version.stable != version.target && !self.is_rejected(target))
     }
 
-    /// What the track's pods go back to.
+    /// What the version's pods go back to.
     pub fn baseline(&self, index: usize) -> Option<&RevisionName> {
-        self.tracks[index].stable.as_ref().or(self.tracks[MAIN].stable.as_ref())
+        self.versions[index].stable.as_ref().or(self.versions[MAIN].stable.as_ref())
     }
 
     pub fn notify(&mut self, warning: bool, reason: &str, message: &str) {
@@ -241,11 +243,11 @@ impl Ledger {
 
     /// Writes what it remembers into `status`, leaving the counts at zero.
     pub fn close(&self, status: &mut ConfigMapSetStatus) {
-        let main = self.tracks[MAIN].clone();
+        let main = self.versions[MAIN].clone();
         status.history.clone_from(&self.history);
-        let outcome = |track: &Track, revision: &RevisionName| match revision {
+        let outcome = |version: &VersionState, revision: &RevisionName| match revision {
             revision if self.is_rejected(revision) => Outcome::Rejected,
-            revision if track.stable.as_ref() == Some(revision) => Outcome::Stable,
+            revision if version.stable.as_ref() == Some(revision) => Outcome::Stable,
             _ => Outcome::Progressing,
         };
         if let Some(entry) = status.history.first_mut() {
@@ -259,22 +261,22 @@ impl Ledger {
         status.current_step = main.step.map(text::count);
         status.step_started_at = main.step_started_at;
         status.progress = main.progress;
-        let version = |track: Track| VersionStatus {
-            change: track
+        let version = |version: VersionState| VersionStatus {
+            change: version
                 .change
                 .clone()
-                .map(|entry| HistoryEntry { outcome: outcome(&track, &entry.revision), ..entry }),
-            name: track.name.unwrap_or_default(),
-            commit: track.commit,
-            target_revision: track.target,
-            stable_revision: track.stable,
+                .map(|entry| HistoryEntry { outcome: outcome(&version, &entry.revision), ..entry }),
+            name: version.name.unwrap_or_default(),
+            commit: version.commit,
+            target_revision: version.target,
+            stable_revision: version.stable,
             replicas: 0,
             updated_replicas: 0,
-            current_step: track.step.map(text::count),
-            step_started_at: track.step_started_at,
-            progress: track.progress,
+            current_step: version.step.map(text::count),
+            step_started_at: version.step_started_at,
+            progress: version.progress,
         };
-        status.versions = self.tracks.iter().skip(1).cloned().map(version).collect();
+        status.versions = self.versions.iter().skip(1).cloned().map(version).collect();
     }
 }
 

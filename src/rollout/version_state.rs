@@ -6,7 +6,7 @@ use super::text;
 use crate::api::{CommitId, HistoryEntry, Progress, RevisionName};
 
 #[derive(Clone, Default)]
-pub struct Track {
+pub struct VersionState {
     /// Absent for the main version.
     pub name: Option<String>,
     pub commit: Option<CommitId>,
@@ -23,7 +23,7 @@ pub struct Track {
     pub hidden_off_stable: Option<usize>,
 }
 
-impl Track {
+impl VersionState {
     pub fn enter_step(&mut self, step: usize, steps: usize, now: Timestamp) {
         self.step = (step < steps).then_some(step);
         self.step_started_at = self.step.map(|_| now);
@@ -49,7 +49,7 @@ impl Track {
         (self.step, self.step_started_at) = (None, None);
     }
 
-    /// `at` is when it passed a trial on this track's pods, if it did.
+    /// `at` is when it passed a trial on this version's pods, if it did.
     pub fn make_stable(&mut self, revision: Option<RevisionName>, at: Option<Timestamp>) {
         let change = self.change.as_ref().filter(|it| self.name.is_some() && Some(&it.revision) == revision.as_ref());
         self.progress.stable_commit = change.and_then(|entry| entry.change.commit.clone());
