@@ -1,4 +1,5 @@
 //! The top-level modules use one another only as the table in `docs/architecture.md` allows.
+#![cfg(test)]
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{read_dir, read_to_string};

@@ -39,7 +39,7 @@ pub const REVISION_LABEL_PREFIX: &str = "revision.cmset.dev/";
 pub const MARK: &str = "cmset.dev/mark";
 /// Annotation on a revision: a fingerprint of the commands that it has passed.
 pub const VALIDATED: &str = "cmset.dev/validated";
-/// Label on a throwaway pod, with the name of the set whose candidate it checks.
+/// Label on a validator's pod, with the name of the set whose candidate it checks.
 pub const VALIDATES: &str = "cmset.dev/validates";
 /// Label on a pod that pulls a reloader's image, with the name of its class.
 pub const PREDOWNLOAD: &str = "cmset.dev/predownload";

@@ -119,13 +119,13 @@ impl Remote {
     /// What `answer` finds in the set, or nothing if it finds nothing in time.
     pub async fn wait<T>(
         &self,
-        patience: crate::api::Duration,
+        timeout: crate::api::Duration,
         answer: impl Fn(&ConfigMapSet) -> Option<T>,
     ) -> anyhow::Result<Option<T>> {
         let started = Instant::now();
         loop {
             let found = answer(&self.get().await.context("the change was made, but its outcome could not be read")?);
-            if found.is_some() || started.elapsed() >= patience.0 {
+            if found.is_some() || started.elapsed() >= timeout.0 {
                 return Ok(found);
             }
             sleep(POLL).await;

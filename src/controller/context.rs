@@ -19,10 +19,10 @@ use super::certificates::{self, Certificates};
 use super::contents::Contents;
 use super::lease::Leadership;
 use super::metrics::Metrics;
+use super::notify::{Notifications, Topic};
 use super::pod::PodInfo;
 use super::refusals::Refusals;
 use super::selectors::Selectors;
-use super::signals::{Signals, Topic};
 use super::surroundings::Surroundings;
 use super::{NAME, STREAM_PORT, Settings};
 use crate::api::{ConfigMapSet, ConfigRepository, ConfigRevision, Labels, ReloaderClass, ReloaderClassSpec, keys};
@@ -50,7 +50,7 @@ pub struct Context {
     pub store: Store,
     /// The built-in class.
     pub sidecar: Sidecar,
-    pub signals: Signals,
+    pub notifications: Notifications,
     pub events: Events,
     pub certificates: Certificates,
     pub contents: Contents,
@@ -101,7 +101,7 @@ impl Context {
             settings,
             client,
             events,
-            signals: Signals::default(),
+            notifications: Notifications::default(),
             certificates: Certificates::default(),
             contents: Contents::default(),
             refusals: Refusals::default(),
@@ -122,7 +122,7 @@ impl Context {
             serving: AtomicBool::new(false),
         });
         tasks.spawn(publisher);
-        tasks.spawn(certificates::maintain(context.clone()));
+        tasks.spawn(certificates::run(context.clone()));
         tasks.spawn(context.clone().follow_pods());
         tasks.spawn(context.clone().follow_the_rest());
         context
@@ -142,7 +142,7 @@ impl Context {
     /// Every pod is followed, since a set must also count those that it selects but that were never injected.
     async fn follow_pods(self: Arc<Self>) {
         let changed = |key: &Key, before: Option<&PodInfo>, after: Option<&PodInfo>| {
-            self.signals.raise(&Topic::Pod(key.clone()));
+            self.notifications.raise(&Topic::Pod(key.clone()));
             after.inspect(|after| self.tell_failed_start(before, after));
             if before.zip(after).is_some_and(|(before, after)| after.has_only_new_views(before)) {
                 return;
@@ -151,9 +151,9 @@ impl Context {
             for set in after.iter().chain(&relabelled).flat_map(|pod| self.selecting(&key.namespace, &pod.labels)) {
                 let name = set.name_any();
                 let [before, after] = [before, after].map(|pod| pod.filter(|pod| selects(&set, &pod.labels)));
-                self.signals.raise(&Topic::PodsOf(key.sibling(&name)));
+                self.notifications.raise(&Topic::PodsOf(key.sibling(&name)));
                 if before.and_then(|pod| pod.pin(&name)) != after.and_then(|pod| pod.pin(&name)) {
-                    self.signals.raise(&Topic::PinsOf(key.sibling(&name)));
+                    self.notifications.raise(&Topic::PinsOf(key.sibling(&name)));
                 }
             }
         };
@@ -171,7 +171,7 @@ impl Context {
     }
 
     async fn follow_the_rest(self: Arc<Self>) {
-        let raise = |topic: Topic| self.signals.raise(&topic);
+        let raise = |topic: Topic| self.notifications.raise(&topic);
         let set_changed = |key: &Key, before: Option<&ConfigMapSet>, after: Option<&ConfigMapSet>| {
             self.selectors.replace(key, before.map(|set| &set.spec.selector), after.map(|set| &set.spec.selector));
             raise(Topic::Set(key.clone()));
@@ -202,7 +202,7 @@ impl Context {
                     }
                     raise(Topic::Repository(key.clone()));
                     if after.is_none() {
-                        raise(Topic::Presence(key.clone()));
+                        raise(Topic::SessionGuard(key.clone()));
                     }
                 }
             ),

@@ -185,7 +185,7 @@ fn pods(context: &Context) -> Vec<(Labels, i64)> {
     let mut counts: BTreeMap<Labels, i64> = BTreeMap::new();
     for pod in context.pods.all().into_iter().filter(|pod| !pod.finished && !pod.terminating) {
         let views = pod.view.as_deref().and_then(|text| serde_json::from_str::<BTreeMap<String, View>>(text).ok());
-        for (set, view) in views.into_iter().flatten().filter(|(set, _)| pod.shape.carries(set)) {
+        for (set, view) in views.into_iter().flatten().filter(|(set, _)| pod.injection.carries(set)) {
             let is_stored = |name: &RevisionName| context.revisions.get(&pod.key.sibling(name.as_str())).is_some();
             let Some(revision) = view.active.filter(|name| name.set() == set && is_stored(name)) else { continue };
             let labels =

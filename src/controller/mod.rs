@@ -4,17 +4,17 @@ mod actions;
 mod certificates;
 mod contents;
 mod context;
-mod hooks;
 mod http;
 mod injection;
 mod leader;
 mod lease;
 mod metrics;
+mod notify;
 mod pod;
+mod receiver;
 mod refusals;
 mod selectors;
 mod sidecars;
-mod signals;
 mod stream;
 mod surroundings;
 mod webhook;
@@ -155,7 +155,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
             Some(tls.clone()),
             closing.clone(),
         ));
-        let (hooks, relay) = hooks::routes(context.clone());
+        let (hooks, relay) = receiver::routes(context.clone());
         tasks.spawn(relay);
         tasks.spawn(refusals::publish(context.clone()));
         tasks.spawn(http::serve(settings.listen(settings.ports.hooks_port)?, hooks, None, closing.clone()));

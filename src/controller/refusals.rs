@@ -118,12 +118,12 @@ pub async fn publish(context: Arc<Context>) {
                 continue;
             }
             let (mut is_told, mut stands) = (true, false);
-            let standing = standing(&context, &key, &refusal);
+            let current_refusal = current_refusal(&context, &key, &refusal);
             for (set, generation) in
                 refusal.sets.iter().filter_map(|(name, at)| Some((context.sets.get(&key.sibling(name))?, at)))
             {
                 let is_known = refusal.pod.is_some() || set.metadata.generation == Some(*generation);
-                let message = standing.as_deref().filter(|_| is_known);
+                let message = current_refusal.as_deref().filter(|_| is_known);
                 stands |= message.is_some();
                 is_told &= tell(&context, &set, &key.name, &refusal, message).await;
             }
@@ -136,7 +136,7 @@ pub async fn publish(context: Arc<Context>) {
 }
 
 /// What the webhook would answer now, unless it would admit the pod, or the workload has given up or got a pod.
-fn standing(context: &Context, key: &Key, refusal: &Refusal) -> Option<String> {
+fn current_refusal(context: &Context, key: &Key, refusal: &Refusal) -> Option<String> {
     // Creation times keep only whole seconds, and a pod of the same second may have been the last to fit a quota.
     let is_newer = |pod: &PodInfo| pod.created > refusal.last && *pod.workload == key.name;
     if Timestamp::now() >= refusal.until() || !context.pods.in_namespace(&key.namespace, is_newer).is_empty() {

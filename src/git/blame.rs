@@ -7,8 +7,8 @@ use git2::{Commit, Oid, Repository};
 use serde::{Deserialize, Serialize};
 
 use super::build::{Build, Ids};
-use super::footprint::{self, Footprint};
 use super::missing::Item;
+use super::read_set::{self, ReadSet};
 use super::tree::found;
 use super::{Fault, Recipe, commits};
 use crate::api::{Change, Culprit};
@@ -48,26 +48,26 @@ struct Search<'a> {
     limits: &'a Limits,
     state: State,
     /// Saves listing the files of a commit that is about something else.
-    footprint: Option<Footprint>,
+    read_set: Option<ReadSet>,
 }
 
 impl Search<'_> {
     /// Takes on the commit's state, and returns whether that is another.
     fn visit(&mut self, commit: &Commit<'_>) -> Result<bool, Fault> {
         let (Self { repository, recipe, limits, .. }, tree) = (&*self, commit.tree_id());
-        if self.footprint.is_some()
-            && found(footprint::hold(repository, tree, self.footprint.as_slice()))? == Some(vec![true])
+        if self.read_set.is_some()
+            && found(read_set::hold(repository, tree, self.read_set.as_slice()))? == Some(vec![true])
         {
             return Ok(false);
         }
         let build = Build { repository, lfs: "".as_ref(), tree, origin: "the commit", recipe, limits };
-        let (state, footprint) = match build.ids() {
-            Ok((ids, footprint)) => (State::Files(ids), footprint),
+        let (state, read_set) = match build.ids() {
+            Ok((ids, read_set)) => (State::Files(ids), read_set),
             Err(Fault::Source(error)) => (State::Fault(error.message), None),
             Err(Fault::Missing(missing)) => (State::Lacks(missing.into_iter().map(|it| it.item).collect()), None),
             Err(fault) => return Err(fault),
         };
-        self.footprint = footprint;
+        self.read_set = read_set;
         Ok(std::mem::replace(&mut self.state, state) != self.state)
     }
 }
@@ -86,7 +86,7 @@ pub fn blame(
     limits: &Limits,
 ) -> Result<Blame, Fault> {
     let began = Instant::now();
-    let mut search = Search { repository, recipe, limits, state: State::Lacks(BTreeSet::new()), footprint: None };
+    let mut search = Search { repository, recipe, limits, state: State::Lacks(BTreeSet::new()), read_set: None };
     search.visit(tip)?;
     let is_fault = matches!(search.state, State::Fault(_));
     let since_time = since.and_then(|since| repository.find_commit(since).ok()).map(|since| since.time().seconds());

@@ -9,7 +9,7 @@ use git2::{Oid, Repository};
 
 use super::missing::{Item, Missing, Pointer};
 use super::tree::{Blob, Break, Folder, Node, Reader, found, name_of};
-use super::{Built, Fault, Footprint, Recipe};
+use super::{Built, Fault, ReadSet, Recipe};
 use crate::api::SourceReason::{EmptySource, FetchFailed, InvalidContent, PathNotFound};
 use crate::revision::{File, Files, Globs, Kind, Limits, check_path};
 
@@ -73,13 +73,13 @@ impl Build<'_> {
     }
 
     /// What a build would read, without reading it.
-    pub fn ids(&self) -> Result<(Ids, Option<Footprint>), Fault> {
+    pub fn ids(&self) -> Result<(Ids, Option<ReadSet>), Fault> {
         let mut walk = self.select()?;
         let schemas = walk.schemas(&self.recipe.schemas)?;
         all_there(&mut walk.reader)?;
         let ids =
             |blobs: BTreeMap<String, Blob>| blobs.into_iter().map(|(path, it)| (path, it.id, it.executable)).collect();
-        Ok(([ids(walk.found), ids(schemas)], walk.reader.footprint.usable()))
+        Ok(([ids(walk.found), ids(schemas)], walk.reader.read_set.usable()))
     }
 
     pub fn run(&self) -> Result<Built, Fault> {
@@ -99,7 +99,7 @@ impl Build<'_> {
         let blobs = walk.schemas(schemas)?;
         let schemas = self.read(&mut walk.reader, &blobs)?;
         all_there(&mut walk.reader)?;
-        Ok(Built { files, schemas, footprint: walk.reader.footprint.usable() })
+        Ok(Built { files, schemas, read_set: walk.reader.read_set.usable() })
     }
 
     /// Adds up the sizes before it reads any large content. Leaves out what is missing.

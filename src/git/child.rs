@@ -16,7 +16,7 @@ use super::keyring::Keyring;
 use super::missing::Needs;
 use super::network::Tokens;
 use super::wire::{self, Reply, Request, Settings};
-use super::{AFRESH, Built, Fault, Recipe, Remote, Signers, blame, commits, fetch, footprint, local, program};
+use super::{AFRESH, Built, Fault, Recipe, Remote, Signers, blame, commits, fetch, local, program, read_set};
 use crate::api::SourceReason::{FetchFailed, TooLarge, VerificationFailed};
 use crate::api::{CommitId, Culprit, SourceError};
 use crate::revision::{fingerprint, format_size, validate};
@@ -127,7 +127,7 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
             built => {
                 let built = built?;
                 let (files, schemas) = (wire::announce(&built.files), wire::announce(&built.schemas));
-                return Ok((Reply::Built { files, schemas, footprint: built.footprint.clone() }, Some(built)));
+                return Ok((Reply::Built { files, schemas, read_set: built.read_set.clone() }, Some(built)));
             }
         },
         Request::Download { remote, commit, recipe } => {
@@ -144,8 +144,8 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
         Request::Deepen { remote, commit, boundary } => {
             Reply::Deepened(fetch::deepen(&cache, (&remote, &mut memory.tokens), &commit, boundary, limits)?)
         }
-        Request::Compare { commit, footprints } => Reply::Held(read(&cache, |repository, _| {
-            Ok(footprint::hold(repository, commits::by_sha(repository, commit.as_str())?.tree_id(), &footprints)?)
+        Request::Compare { commit, read_sets } => Reply::Held(read(&cache, |repository, _| {
+            Ok(read_set::hold(repository, commits::by_sha(repository, commit.as_str())?.tree_id(), &read_sets)?)
         })?),
         Request::Validate { validators, files, schemas, secret_paths } => {
             validate::files(&validators, &files.decode()?, &schemas.decode()?, &secret_paths)?;

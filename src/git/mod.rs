@@ -15,7 +15,6 @@ mod config_file;
 mod credentials;
 mod download;
 mod fetch;
-mod footprint;
 mod keyring;
 mod local;
 mod missing;
@@ -23,6 +22,7 @@ mod network;
 mod page;
 mod program;
 mod range;
+mod read_set;
 mod refs;
 mod signers;
 mod tree;
@@ -37,10 +37,10 @@ pub use blame::{Blame, Boundary};
 pub use checkout::Checkout;
 pub use child::{WORKER_COMMAND, serve};
 pub use credentials::Credentials;
-pub use footprint::Footprint;
 pub use missing::Needs;
 pub use network::answer_ssh_prompt;
 pub use page::commit_page;
+pub use read_set::ReadSet;
 use serde::{Deserialize, Serialize};
 pub use signers::Signers;
 pub use worker::Worker;
@@ -111,7 +111,7 @@ pub struct Built {
     pub files: Files,
     /// By the path that was asked for.
     pub schemas: Files,
-    pub footprint: Option<Footprint>,
+    pub read_set: Option<ReadSet>,
 }
 
 /// Tells what is wrong with a source from a failure to read it, which may mean a damaged cache.

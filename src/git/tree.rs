@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use git2::{ErrorCode, Oid, Repository, Tree, TreeEntry};
 
-use super::footprint::{FOLDER_MODE, Footprint, Seen};
 use super::missing::{Item, Missing, Owner};
+use super::read_set::{FOLDER_MODE, ReadSet, Seen};
 use super::{Fault, closest};
 use crate::api::SourceReason;
 use crate::revision::Limits;
@@ -63,7 +63,7 @@ pub struct Reader<'a> {
     trees: HashMap<Oid, Rc<Tree<'a>>>,
     steps_left: usize,
     /// What paths led to. An entry that is listed needs no note, since its folder has one.
-    pub footprint: Footprint,
+    pub read_set: ReadSet,
     pub missing: Vec<Missing>,
     enters_submodules: bool,
 }
@@ -73,8 +73,8 @@ impl<'a> Reader<'a> {
         let owner = Rc::new(Owner { path: String::new(), tree: Some(root), parent: None });
         let root = Rc::new(Folder { id: root, path: String::new(), parent: None, owner });
         let steps_left = limits.max_files.max(Limits::default().max_files).saturating_mul(STEPS_PER_FILE);
-        let (footprint, missing) = (Footprint::default(), Vec::new());
-        Self { repository, root, trees: HashMap::new(), steps_left, footprint, missing, enters_submodules }
+        let (read_set, missing) = (ReadSet::default(), Vec::new());
+        Self { repository, root, trees: HashMap::new(), steps_left, read_set, missing, enters_submodules }
     }
 
     /// What a path from the root leads to.
@@ -109,7 +109,7 @@ impl<'a> Reader<'a> {
     /// A submodule's commit stands for all that is in it.
     fn note(&mut self, folder: &Folder, name: &str, seen: Seen) {
         if folder.owner.parent.is_none() {
-            self.footprint.note(&format!("{}{name}", folder.path), seen);
+            self.read_set.note(&format!("{}{name}", folder.path), seen);
         }
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Blame, Boundary, CommitInfo, Footprint, Needs, Recipe, Remote, Signers};
+use super::{Blame, Boundary, CommitInfo, Needs, ReadSet, Recipe, Remote, Signers};
 use crate::api::{CommitId, GitRef, SourceError, Validator};
 use crate::revision::{File, Files, Limits};
 
@@ -33,7 +33,7 @@ pub enum Request {
     Download { remote: Remote, commit: CommitId, recipe: Recipe },
     Blame { commit: CommitId, since: Option<CommitId>, recipe: Recipe },
     Deepen { remote: Remote, commit: CommitId, boundary: Boundary },
-    Compare { commit: CommitId, footprints: Vec<Footprint> },
+    Compare { commit: CommitId, read_sets: Vec<ReadSet> },
     Validate { validators: Vec<Validator>, files: Encoded, schemas: Encoded, secret_paths: BTreeSet<String> },
 }
 
@@ -44,7 +44,7 @@ pub enum Reply {
     Built {
         files: Vec<Announced>,
         schemas: Vec<Announced>,
-        footprint: Option<Footprint>,
+        read_set: Option<ReadSet>,
     },
     /// The build needs a download.
     Incomplete(Needs),

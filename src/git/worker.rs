@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::address::Address;
 use super::child::{WORKER_COMMAND, out_of_memory};
 use super::wire::{self, Announced, Encoded, Reply, Request, Settings};
-use super::{Blame, Boundary, Built, CommitInfo, Footprint, Needs, Recipe, Remote, Signers};
+use super::{Blame, Boundary, Built, CommitInfo, Needs, ReadSet, Recipe, Remote, Signers};
 use crate::api::SourceReason::{FetchFailed, TooLarge, ValidationFailed};
 use crate::api::{self, CommitId, GitRef, SourceError, Validator};
 use crate::revision::{File, Files, Limits, MAX_PATH, validate};
@@ -148,10 +148,10 @@ impl Worker {
         Ok(matches!(answer.ok().transpose()?, Some((Reply::Deepened(true), _))))
     }
 
-    /// For each footprint, whether the build that left it would give the same for this commit; no if that cannot be told.
-    pub async fn compare(&mut self, commit: &CommitId, footprints: Vec<Footprint>) -> Vec<bool> {
-        let count = footprints.len();
-        match self.call_local(&Request::Compare { commit: commit.clone(), footprints }).await {
+    /// For each read set, whether the build that left it would give the same for this commit; no if that cannot be told.
+    pub async fn compare(&mut self, commit: &CommitId, read_sets: Vec<ReadSet>) -> Vec<bool> {
+        let count = read_sets.len();
+        match self.call_local(&Request::Compare { commit: commit.clone(), read_sets }).await {
             Ok((Reply::Held(verdicts), _)) if verdicts.len() == count => verdicts,
             _ => vec![false; count],
         }
@@ -242,8 +242,8 @@ impl Process {
         (&mut self.output).take(longest_line).read_until(b'\n', &mut line).await?;
         let reply = serde_json::from_slice(&line)?;
         let built = match &reply {
-            Reply::Built { files, schemas, footprint } => Some(Built {
-                footprint: footprint.clone(),
+            Reply::Built { files, schemas, read_set } => Some(Built {
+                read_set: read_set.clone(),
                 files: self.read_files(files, limits).await?,
                 schemas: self.read_files(schemas, limits).await?,
             }),

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Container, PodSpec, SecurityContext};
 use serde_json::{Value, json};
 
-use super::shape::declared_uid;
+use super::injection::declared_uid;
 
 const NONROOT_UID: i64 = 65532;
 

@@ -1,35 +1,35 @@
 //! What a pod needs in order to get its sets' files, and whether a pod has it. No I/O.
 
 mod identity;
+mod injection;
 mod mesh;
 mod mount_points;
 mod patch;
 mod predownload;
 mod resources;
 mod scope;
-mod shape;
 mod sidecar;
 #[cfg(test)]
 mod tests;
-mod throwaway;
+mod validator_pod;
 mod view;
 mod windows;
 
+pub use injection::Injection;
 pub use mesh::{Mesh, SkippedPorts};
 pub use patch::inject;
 pub use predownload::predownload_pod;
 pub use resources::{Need, Rules, SetSize, read as read_resources};
 pub use scope::{selects, webhooks};
-pub use shape::Shape;
 pub use sidecar::Sidecar;
-pub use throwaway::{Unfit, throwaway_pod};
+pub use validator_pod::{Unfit, validator_pod};
 pub use view::{PodView, View};
 pub use windows::is_for_windows;
 
 /// The sidecar's container.
 pub const RELOADER: &str = "cmset-reloader";
 /// How the name of a validator's pod begins.
-pub const THROWAWAY_PREFIX: &str = "cmset-check-";
+pub const VALIDATOR_PREFIX: &str = "cmset-check-";
 /// The ConfigMap in each namespace from which reloaders learn whom to trust and where to connect.
 pub const TRUST: &str = "cmset-trust";
 pub const TRUST_CA_KEY: &str = "ca.crt";

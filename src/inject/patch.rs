@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::identity::Identity;
+use super::injection::{containers, declared_uid, frozen_mount, mounts_of, signalled};
 use super::resources::{Admission, fit};
-use super::shape::{containers, declared_uid, frozen_mount, mounts_of, signalled};
 use super::sidecar::{OWN_VOLUMES, memory_volume, own_volumes};
-use super::{API_ACCESS_PREFIX, RELOADER, Shape, Sidecar, is_for_windows, mesh, mount_points};
+use super::{API_ACCESS_PREFIX, Injection, RELOADER, Sidecar, is_for_windows, mesh, mount_points};
 use crate::api::{ConfigMapSet, ConfigMapSetSpec, Mount, Resources, Strategy, keys};
 use crate::protocol::{MAX_SETS, MOUNT_POINTS_VARIABLE};
 use crate::revision::FileHash;
@@ -32,16 +32,18 @@ pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<
             _ => Ok(pod),
         };
     }
-    let shape = Shape::of(&original);
+    let injection = Injection::of(&original);
     forget_another_pods_state(&mut pod);
-    if shape.sets().count() == sets.len() && sets.iter().all(|set| shape.misfit(&set.name_any(), &set.spec).is_none()) {
+    if injection.sets().count() == sets.len()
+        && sets.iter().all(|set| injection.misfit(&set.name_any(), &set.spec).is_none())
+    {
         return follow_app(&mut pod, sidecar).map(|()| pod);
     }
     if sets.len() > MAX_SETS {
         return Err(format!("{} ConfigMapSets select this pod, and at most {MAX_SETS} may; merge some", sets.len()));
     }
-    if shape.is_injected() {
-        remove_injection(&mut pod["spec"], &shape);
+    if injection.is_injected() {
+        remove_injection(&mut pod["spec"], &injection);
         original = read_spec(&pod)?;
     }
     check_pod(&original)?;
@@ -116,8 +118,8 @@ fn identity(spec: &PodSpec, mount: Option<Mount>) -> Identity {
 /// Fits the reloader to the app's identity, resources and mounts, which a later webhook may have changed.
 fn follow_app(pod: &mut Value, sidecar: &Sidecar) -> Result<(), String> {
     let spec = read_spec(pod)?;
-    let shape = Shape::of(&spec);
-    let volumes = shape.volumes();
+    let injection = Injection::of(&spec);
+    let volumes = injection.volumes();
     let identity = identity(&spec, volumes.iter().find_map(|(_, volume)| mounts_of(&spec, volume).into_iter().next()));
     let points = mount_points::find(&spec, &volumes);
     // The kubelet would expand `$(NAME)`.
@@ -125,8 +127,10 @@ fn follow_app(pod: &mut Value, sidecar: &Sidecar) -> Result<(), String> {
     // Where no rule bounds them, the amounts that a later webhook gave the reloader stay.
     let is_bounded =
         !sidecar.rules.limit_ranges.is_empty() || !sidecar.rules.quotas.is_empty() || spec.resources.is_some();
-    let fitted = (is_bounded || shape.resources == Resources::default())
-        .then(|| fit(&sidecar.class.resources, sidecar.memory, &shape.pod_resources, &sidecar.rules, Admission::New))
+    let fitted = (is_bounded || injection.resources == Resources::default())
+        .then(|| {
+            fit(&sidecar.class.resources, sidecar.memory, &injection.pod_resources, &sidecar.rules, Admission::New)
+        })
         .transpose()?;
     if let Some((fitted, requests)) = fitted.as_ref().zip(pod.pointer_mut("/spec/resources/requests")) {
         json_patch::merge(requests, &json!(fitted.pod_requests));
@@ -137,7 +141,7 @@ fn follow_app(pod: &mut Value, sidecar: &Sidecar) -> Result<(), String> {
             json_patch::merge(reloader, &json!({"resources": fitted.container}));
         }
         // One that signals has its UID from the container that it signals.
-        if let Some(context) = reloader.get_mut("securityContext").filter(|_| !shape.signals()) {
+        if let Some(context) = reloader.get_mut("securityContext").filter(|_| !injection.signals()) {
             identity.follow(context, sidecar.class.security_context.as_ref());
         }
         edit_list(reloader, "env", |env| match env.iter_mut().find(|known| known["name"] == variable["name"]) {
@@ -158,11 +162,11 @@ fn forget_another_pods_state(pod: &mut Value) {
     }
 }
 
-pub(super) fn remove_injection(spec: &mut Value, shape: &Shape) {
-    if !shape.is_injected() {
+pub(super) fn remove_injection(spec: &mut Value, injection: &Injection) {
+    if !injection.is_injected() {
         return;
     }
-    let volumes = shape.volumes();
+    let volumes = injection.volumes();
     let added: Vec<&str> = volumes
         .iter()
         .map(|(_, name)| name.as_str())

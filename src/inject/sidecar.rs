@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::{Value, json};
 
 use super::resources::{Admission, Need, Rules, fit};
-use super::{RELOADER, SETS_DIR, Shape, SkippedPorts, TRUST, TRUST_ADDRESS_KEY, TRUST_CA_KEY};
+use super::{Injection, RELOADER, SETS_DIR, SkippedPorts, TRUST, TRUST_ADDRESS_KEY, TRUST_CA_KEY};
 use crate::api::{ReloaderClassSpec, Resources};
 use crate::protocol::{AUDIENCE, MEMORY_LIMIT_FILE};
 
@@ -112,7 +112,7 @@ impl Sidecar {
     }
 
     /// The amounts that a running pod's reloader should have. One for which nothing else fits keeps what it has.
-    pub fn resources_for(&self, pod: &Shape) -> Resources {
+    pub fn resources_for(&self, pod: &Injection) -> Resources {
         let admission = Admission::Running(&pod.resources);
         match fit(&self.class.resources, self.memory, &pod.pod_resources, &self.rules, admission) {
             // What a running pod requests as a whole cannot be raised.

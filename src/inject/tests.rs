@@ -63,13 +63,16 @@ fn two_sets_share_one_reloader_ahead_of_the_init_containers() {
 }
 
 #[test]
-fn a_copy_of_an_injected_pod_gets_todays_shape_and_none_of_its_state() {
+fn a_copy_of_an_injected_pod_is_injected_anew_with_none_of_its_state() {
     let (before, now) =
         (set("web", json!({})), set("web", json!({"containers": [{"name": "app", "mountPath": "/srv"}]})));
     let state =
         json!({"metadata": {"labels": {"revision.cmset.dev/web": "0"}, "annotations": {"cmset.dev/restart": "{}"}}});
     let copy = merged(injected(&pod(json!({})), &[&before]), state);
-    assert_eq!(Shape::of(&read_spec(&copy).unwrap()).misfit("web", &now.spec).unwrap(), "its mounts are not the set's");
+    assert_eq!(
+        Injection::of(&read_spec(&copy).unwrap()).misfit("web", &now.spec).unwrap(),
+        "its mounts are not the set's"
+    );
     let again = injected(&copy, &[&now]);
     assert_eq!(again["spec"], injected(&pod(json!({})), &[&now])["spec"]);
     assert_eq!(again["metadata"], injected(&pod(json!({})), &[&now])["metadata"]);
@@ -126,7 +129,7 @@ fn a_volume_is_replaced_only_if_the_set_stands_in_for_all_of_it() {
         let pod = pod(json!({"containers": [app], "volumes": [merged(json!({"name": "config"}), volume)]}));
         match (inject(&pod, &[set], &sidecar()), refusal) {
             // A validator's pod is made from an injected one, whose volume is already replaced.
-            (Ok(pod), None) => drop(throwaway_pod(&pod, set, &[set], "app", &[], &sidecar()).unwrap()),
+            (Ok(pod), None) => drop(validator_pod(&pod, set, &[set], "app", &[], &sidecar()).unwrap()),
             (Err(message), Some(words)) => assert!(message.contains(words), "{message}"),
             (outcome, _) => panic!("expected {refusal:?}, got {outcome:?}"),
         }
@@ -139,7 +142,7 @@ fn a_signalling_reloader_runs_as_the_app() {
     let pod = injected(&pod(json!({"containers": [{"name": "app", "securityContext": {"runAsUser": 101}}]})), &[&web]);
     assert_eq!(pod["spec"]["initContainers"][0]["securityContext"]["runAsUser"], 101);
     assert_eq!(pod["spec"]["shareProcessNamespace"], true);
-    assert!(Shape::of(&read_spec(&pod).unwrap()).can_signal("web", &web.spec));
+    assert!(Injection::of(&read_spec(&pod).unwrap()).can_signal("web", &web.spec));
 }
 
 #[test]
@@ -286,7 +289,7 @@ fn a_pod_is_held_back_by_a_hook_only_if_its_files_are_at_hand_and_its_class_has_
 }
 
 #[test]
-fn a_throwaway_pod_has_no_labels_claims_ports_or_token() {
+fn a_validator_pod_has_no_labels_claims_ports_or_token() {
     let web = set("web", json!({"load": {"strategy": "RestartAppContainers", "drain": "1s"}}));
     let mounts = json!([{"name": "data", "mountPath": "/data"}, {"name": "kube-api-access-x", "mountPath": "/token"}]);
     let original = pod(json!({
@@ -297,7 +300,7 @@ fn a_throwaway_pod_has_no_labels_claims_ports_or_token() {
         "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}, {"name": "kube-api-access-x", "projected": {}}],
     }));
     let original = injected(&original, &[&web]);
-    let copy = throwaway_pod(&original, &web, &[&web], "app", &["check".into()], &sidecar()).unwrap();
+    let copy = validator_pod(&original, &web, &[&web], "app", &["check".into()], &sidecar()).unwrap();
     assert_eq!(copy["metadata"]["labels"], json!({"cmset.dev/inject": "false", "cmset.dev/validates": "web"}));
     assert_eq!(names(&copy["spec"]["initContainers"]), ["cmset-reloader"]);
     assert_eq!(names(&copy["spec"]["containers"][0]["volumeMounts"]), ["data", "cmset-set-web"]);
@@ -315,6 +318,6 @@ fn a_throwaway_pod_has_no_labels_claims_ports_or_token() {
     ] {
         assert_eq!(copy.pointer(absent), None, "{absent}");
     }
-    let refusal = throwaway_pod(&original, &web, &[&web], "log", &[], &sidecar()).unwrap_err();
+    let refusal = validator_pod(&original, &web, &[&web], "log", &[], &sidecar()).unwrap_err();
     assert!(matches!(&refusal, Unfit::Validator(why) if why.contains("does not mount the set")), "{refusal:?}");
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Shape, is_for_windows, selects};
+use super::{Injection, is_for_windows, selects};
 use crate::api::{ConfigMapSet, RevisionName, keys};
 
 /// One set's part of the annotation.
@@ -71,7 +71,7 @@ impl PodView {
         Some(Self {
             name: pod.name_any(),
             ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
-            injected: Shape::of(spec).carries(&name),
+            injected: Injection::of(spec).carries(&name),
             windows: is_for_windows(spec),
             view: views.and_then(|mut views: BTreeMap<String, View>| views.remove(&name)).unwrap_or_default(),
         })

@@ -32,7 +32,7 @@ pub const MEMORY_LIMIT_FILE: &str = "memory-limit";
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A peer that has been silent this long is gone.
 pub const SILENCE: Duration = Duration::from_secs(25);
-/// The most content in one answer. Content is pulled a piece at a time, so an order never queues behind much.
+/// The most content in one answer. Content is pulled a piece at a time, so an assignment never queues behind much.
 pub const PIECE_BYTES: usize = 256 << 10;
 /// The most files in one request.
 pub const PIECE_FILES: usize = 512;
@@ -48,14 +48,15 @@ pub enum ToController {
     Hello {
         version: u32,
         token: String,
-        sets: BTreeMap<String, Account>,
+        sets: BTreeMap<String, SetReport>,
         /// The leader that the reloader was sent to did not answer.
         #[serde(default)]
         leader_unreachable: bool,
     },
     Report {
         set: String,
-        account: Box<Account>,
+        #[serde(rename = "account")]
+        set_report: Box<SetReport>,
     },
     /// Answered by a [`Frame::Piece`] or by `Unavailable`, with the same id.
     Fetch {
@@ -67,7 +68,7 @@ pub enum ToController {
     Unknown,
 }
 
-/// No `Debug`: a hook's headers may be secrets.
+/// No `Debug`: a reload call's headers may be secrets.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum ToReloader {
@@ -82,7 +83,8 @@ pub enum ToReloader {
     },
     Assign {
         set: String,
-        order: Box<Order>,
+        #[serde(rename = "order")]
+        desired: Box<DesiredState>,
     },
     /// Why there is nothing for this set yet.
     Wait {
@@ -101,9 +103,9 @@ pub enum ToReloader {
 /// What a reloader says about one set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Account {
+pub struct SetReport {
     pub report: Report,
-    /// Whether the order that the report answers was for decrypted files.
+    /// Whether the desired state that the report answers was for decrypted files.
     pub decrypted: bool,
     /// The time of the last swap that calls for a restart.
     pub restart_for: Option<Timestamp>,
@@ -115,18 +117,18 @@ pub struct Account {
 /// What a reloader is to do about one set.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Order {
+pub struct DesiredState {
     pub assignment: Assignment,
     #[serde(default)]
     pub decrypted: bool,
-    #[serde(default)]
-    pub hook: Hook,
+    #[serde(default, rename = "hook")]
+    pub action: ReloadAction,
 }
 
 /// What follows a swap.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Hook {
+pub enum ReloadAction {
     #[default]
     None,
     Http(HttpCall),
@@ -136,7 +138,7 @@ pub enum Hook {
     },
     /// The controller restarts containers. Until then a `subPath` mount still uses the outgoing folder.
     Restart,
-    /// The hook cannot be made, so no swap may begin.
+    /// The reload call cannot be made, so no swap may begin.
     Blocked {
         reason: String,
     },

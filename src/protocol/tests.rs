@@ -35,9 +35,9 @@ fn a_reloader_of_protocol_1_is_understood() {
     assert!(
         matches!(files, ToController::Fetch { request: Request { part: Part::Files { hashes, .. }, .. }, .. } if hashes.len() == 2)
     );
-    let ToController::Report { account, .. } = report else { panic!("no report") };
-    assert_eq!(account.report.active.as_ref().unwrap().set(), "web");
-    assert_eq!(account.report.last_known_good, account.report.active);
+    let ToController::Report { set_report, .. } = report else { panic!("no report") };
+    assert_eq!(set_report.report.active.as_ref().unwrap().set(), "web");
+    assert_eq!(set_report.report.last_known_good, set_report.report.active);
 }
 
 #[test]

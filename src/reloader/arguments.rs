@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{bail, ensure};
 use pico_args::Arguments;
 
+use super::connection::Access;
 use super::folders::Folders;
-use super::link::Access;
 
 const USAGE: &str = "\
 The sidecar that cmset injects into pods.
@@ -28,7 +28,7 @@ const PROBE_SECONDS: u32 = 4;
 
 pub enum Command {
     Run { sets: Vec<Folders>, access: Access },
-    Wait { sets: Vec<Folders>, patience: Duration },
+    Wait { sets: Vec<Folders>, timeout: Duration },
     Print(&'static str),
 }
 
@@ -44,7 +44,7 @@ pub fn parse(words: Vec<OsString>) -> anyhow::Result<Command> {
         Some("run") => Command::Run { sets: sets(&mut arguments)?, access: access(&mut arguments)? },
         Some("wait") => {
             let seconds: u32 = arguments.opt_value_from_str("--seconds")?.unwrap_or(PROBE_SECONDS);
-            Command::Wait { sets: sets(&mut arguments)?, patience: Duration::from_secs(seconds.into()) }
+            Command::Wait { sets: sets(&mut arguments)?, timeout: Duration::from_secs(seconds.into()) }
         }
         _ => bail!("{USAGE}"),
     };
@@ -80,10 +80,10 @@ mod tests {
 
     #[test]
     fn values_follow_a_space_or_an_equals_sign_and_mistakes_are_named() {
-        let Ok(Command::Wait { sets, patience }) = parsed("wait --dir /d --set=a --set=b --seconds=20") else {
+        let Ok(Command::Wait { sets, timeout }) = parsed("wait --dir /d --set=a --set=b --seconds=20") else {
             panic!()
         };
-        assert_eq!((sets.len(), sets[1].mount.to_str(), patience.as_secs()), (2, Some("/d/sets/b"), 20));
+        assert_eq!((sets.len(), sets[1].mount.to_str(), timeout.as_secs()), (2, Some("/d/sets/b"), 20));
         for (line, named) in
             [("wait --dir=d", "--set"), ("run --dir=d --set=a", "--controller"), ("wait --dir=d --set=a -x", "-x")]
         {

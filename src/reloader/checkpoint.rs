@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::folders::Folders;
 use crate::api::RevisionName;
-use crate::protocol::{Account, Listing, Order};
+use crate::protocol::{DesiredState, Listing, SetReport};
 use crate::revision::{FileHash, Manifest};
 use crate::volume::write_atomically;
 
@@ -17,9 +17,11 @@ const FORMAT: u32 = 1;
 #[serde(rename_all = "camelCase", default)]
 pub struct Checkpoint {
     format: u32,
-    pub order: Option<Order>,
-    pub account: Account,
-    /// A swap has begun whose hook has not succeeded, so the app may run other files than the mount has.
+    #[serde(rename = "order")]
+    pub desired: Option<DesiredState>,
+    #[serde(rename = "account")]
+    pub set_report: SetReport,
+    /// A swap has begun whose reload has not succeeded, so the app may run other files than the mount has.
     pub hook_owed: bool,
     /// Revisions whose files are all at hand.
     pub held: BTreeMap<RevisionName, Held>,
@@ -38,7 +40,7 @@ impl Checkpoint {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read?,
         };
-        // The parser's message may quote a hook's header.
+        // The parser's message may quote a reload call's header.
         match serde_json::from_slice::<Self>(&bytes) {
             Ok(checkpoint) if checkpoint.format == FORMAT => Ok(Some(checkpoint)),
             Ok(checkpoint) => Err(io::Error::other(format!("it has the unknown format {}", checkpoint.format))),
@@ -52,13 +54,13 @@ impl Checkpoint {
     }
 
     pub fn active(&self) -> Option<&Manifest> {
-        Some(&self.held.get(self.account.report.active.as_ref()?)?.listing.manifest)
+        Some(&self.held.get(self.set_report.report.active.as_ref()?)?.listing.manifest)
     }
 
     /// The revisions that are active, assigned, announced or the last known good.
     fn used(&self) -> Vec<RevisionName> {
-        let report = &self.account.report;
-        let assignment = self.order.as_ref().map(|order| &order.assignment);
+        let report = &self.set_report.report;
+        let assignment = self.desired.as_ref().map(|desired| &desired.assignment);
         let used = [
             report.active.as_ref(),
             report.last_known_good.as_ref(),

@@ -16,7 +16,7 @@ use crate::volume::write_atomically;
 /// Far above what the largest revision needs; it only stops a listing that never ends.
 const MAX_LISTING_BYTES: usize = 64 << 20;
 
-/// A request, and where the link sends its answer.
+/// A request, and where the connection sends its answer.
 pub type Fetch = (Request, oneshot::Sender<Result<Bytes, String>>);
 
 pub struct Download<'a> {

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
-use super::link::Backoff;
+use super::connection::Backoff;
 use super::tls;
 use crate::api::Scheme;
 use crate::protocol::HttpCall;

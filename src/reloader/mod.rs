@@ -2,14 +2,14 @@
 
 mod arguments;
 mod checkpoint;
+mod connection;
 mod download;
 mod folders;
 mod http;
-mod keeper;
-mod link;
 mod log;
 mod room;
 mod signal;
+mod syncer;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -25,15 +25,15 @@ use tokio::sync::mpsc;
 
 use self::arguments::Command;
 use self::folders::Folders;
-use self::keeper::Keeper;
 use self::room::Room;
+use self::syncer::SetSyncer;
 use crate::protocol::{MAX_SETS, MEMORY_LIMIT_FILE, MOUNT_POINTS_VARIABLE, MountPoints};
 
 /// Runs `cmset-reloader` with the arguments of this process.
 pub fn main() -> ExitCode {
     let outcome = arguments::parse(std::env::args_os().skip(1).collect()).and_then(|command| match command {
         Command::Run { sets, access } => run(sets, access),
-        Command::Wait { sets, patience } => wait::for_files(&sets, patience),
+        Command::Wait { sets, timeout } => wait::for_files(&sets, timeout),
         Command::Print(text) => Ok(writeln!(std::io::stdout(), "{text}")?),
     });
     match outcome {
@@ -45,7 +45,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(sets: Vec<Folders>, access: link::Access) -> anyhow::Result<()> {
+fn run(sets: Vec<Folders>, access: connection::Access) -> anyhow::Result<()> {
     tracing::subscriber::set_global_default(log::Lines)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
@@ -71,10 +71,10 @@ pub async fn in_process(arguments: Vec<String>) -> anyhow::Result<()> {
     }
 }
 
-async fn keep(sets: Vec<Folders>, access: link::Access) -> anyhow::Result<()> {
+async fn keep(sets: Vec<Folders>, access: connection::Access) -> anyhow::Result<()> {
     let (fetches, fetch_queue) = mpsc::channel(MAX_SETS);
-    let mut lines = BTreeMap::new();
-    let mut keepers = Vec::new();
+    let mut channels_by_set = BTreeMap::new();
+    let mut syncers = Vec::new();
     let room = Room::new(access.token_file.with_file_name(MEMORY_LIMIT_FILE));
     let mut mount_points: BTreeMap<String, MountPoints> = match std::env::var(MOUNT_POINTS_VARIABLE) {
         Ok(json) => serde_json::from_str(&json).with_context(|| format!("cannot read {MOUNT_POINTS_VARIABLE}"))?,
@@ -83,13 +83,13 @@ async fn keep(sets: Vec<Folders>, access: link::Access) -> anyhow::Result<()> {
     for folders in sets {
         let name = folders.set.clone();
         let points = mount_points.remove(&name).unwrap_or_default();
-        let (keeper, line) = Keeper::open(folders, points, room.clone(), fetches.clone())
+        let (syncer, channels) = SetSyncer::open(folders, points, room.clone(), fetches.clone())
             .with_context(|| format!("cannot open set {name}"))?;
-        lines.insert(name, line);
-        keepers.push(keeper.run());
+        channels_by_set.insert(name, channels);
+        syncers.push(syncer.run());
     }
     tokio::select! {
-        _ = futures::future::join_all(keepers) => Ok(()),
-        () = link::stay_connected(access, lines, fetch_queue) => Ok(()),
+        _ = futures::future::join_all(syncers) => Ok(()),
+        () = connection::stay_connected(access, channels_by_set, fetch_queue) => Ok(()),
     }
 }

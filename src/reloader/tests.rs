@@ -1,4 +1,4 @@
-//! One set's keeper on a real folder, with this test in the link's place.
+//! One set's syncer on a real folder, with this test in place of the connection.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,11 +8,11 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::connection::SetChannels;
 use super::download::Fetch;
-use super::link::Line;
-use super::{Folders, Keeper};
+use super::{Folders, SetSyncer};
 use crate::api::{RevisionName, SignalName};
-use crate::protocol::{Hook, Listing, Order, Part, Report};
+use crate::protocol::{DesiredState, Listing, Part, ReloadAction, Report};
 use crate::revision::{FileHash, Files, Manifest, text_files};
 
 fn files(greeting: &str) -> Files {
@@ -24,7 +24,7 @@ fn name(greeting: &str) -> RevisionName {
 }
 
 struct Pod {
-    line: Line,
+    channels: SetChannels,
     /// The bytes of files that it has been sent.
     sent: Arc<AtomicUsize>,
     _tasks: [AbortOnDropHandle<()>; 2],
@@ -52,42 +52,45 @@ async fn serve(mut fetches: mpsc::Receiver<Fetch>, sent: Arc<AtomicUsize>) {
 impl Pod {
     fn start(root: &Path) -> Self {
         let (fetches, queue) = mpsc::channel(1);
-        let (keeper, line) =
-            Keeper::open(Folders::new(root, "web"), Default::default(), Default::default(), fetches).unwrap();
+        let (syncer, channels) =
+            SetSyncer::open(Folders::new(root, "web"), Default::default(), Default::default(), fetches).unwrap();
         let sent = Arc::<AtomicUsize>::default();
-        let tasks = [tokio::spawn(keeper.run()), tokio::spawn(serve(queue, sent.clone()))];
-        Self { line, sent, _tasks: tasks.map(AbortOnDropHandle::new) }
+        let tasks = [tokio::spawn(syncer.run()), tokio::spawn(serve(queue, sent.clone()))];
+        Self { channels, sent, _tasks: tasks.map(AbortOnDropHandle::new) }
     }
 
-    /// Gives an order, and waits for its answer.
-    async fn order(&mut self, greeting: &str, known_good: bool, hook: Hook) -> Report {
+    /// Sends a desired state, and waits for its answer.
+    async fn assign(&mut self, greeting: &str, known_good: bool, action: ReloadAction) -> Report {
         let assignment = json!({"revision": name(greeting), "at": jiff::Timestamp::now(), "wasHealthy": true, "knownGood": known_good});
-        let order = Order { assignment: serde_json::from_value(assignment).unwrap(), decrypted: false, hook };
-        self.line.orders.send_replace(Some(order.clone()));
-        let answered =
-            self.line.accounts.wait_for(|account| account.report.assigned.as_ref() == Some(&order.assignment));
+        let desired =
+            DesiredState { assignment: serde_json::from_value(assignment).unwrap(), decrypted: false, action };
+        self.channels.desired_states.send_replace(Some(desired.clone()));
+        let answered = self
+            .channels
+            .set_reports
+            .wait_for(|set_report| set_report.report.assigned.as_ref() == Some(&desired.assignment));
         answered.await.unwrap().report.clone()
     }
 
     fn greeting(&self) -> String {
-        std::fs::read_to_string(self.line.folders.mount.join("greeting")).unwrap()
+        std::fs::read_to_string(self.channels.folders.mount.join("greeting")).unwrap()
     }
 }
 
-fn failing_hook() -> Hook {
-    Hook::Signal { process: "no process has this name".into(), signal: SignalName::Sighup }
+fn failing_hook() -> ReloadAction {
+    ReloadAction::Signal { process: "no process has this name".into(), signal: SignalName::Sighup }
 }
 
 #[tokio::test]
 async fn only_what_is_lacking_is_sent_and_going_back_sends_nothing() {
     let root = tempfile::tempdir().unwrap();
     let mut pod = Pod::start(root.path());
-    pod.order("one", true, Hook::None).await;
+    pod.assign("one", true, ReloadAction::None).await;
     pod.sent.store(0, Ordering::SeqCst);
-    pod.order("two", false, Hook::None).await;
-    let report = pod.order("three", false, Hook::None).await;
+    pod.assign("two", false, ReloadAction::None).await;
+    let report = pod.assign("three", false, ReloadAction::None).await;
     assert_eq!((report.active, report.last_known_good), (Some(name("three")), Some(name("one"))));
-    pod.order("one", true, Hook::None).await;
+    pod.assign("one", true, ReloadAction::None).await;
     assert_eq!((pod.greeting().as_str(), pod.sent.load(Ordering::SeqCst)), ("one", "twothree".len()));
 }
 
@@ -95,9 +98,9 @@ async fn only_what_is_lacking_is_sent_and_going_back_sends_nothing() {
 async fn a_failed_load_goes_back_to_the_last_known_good_and_no_hook_fires_for_the_first() {
     let root = tempfile::tempdir().unwrap();
     let mut pod = Pod::start(root.path());
-    assert_eq!(pod.order("one", true, failing_hook()).await.error, None);
-    pod.order("two", false, Hook::None).await;
-    let report = pod.order("three", false, failing_hook()).await;
+    assert_eq!(pod.assign("one", true, failing_hook()).await.error, None);
+    pod.assign("two", false, ReloadAction::None).await;
+    let report = pod.assign("three", false, failing_hook()).await;
     assert!(report.refused && report.error.unwrap().contains("no process is named"));
     assert_eq!((report.active, pod.greeting().as_str()), (Some(name("one")), "one"));
 }
@@ -106,50 +109,52 @@ async fn a_failed_load_goes_back_to_the_last_known_good_and_no_hook_fires_for_th
 async fn a_refused_return_to_the_last_known_good_is_tried_again() {
     let root = tempfile::tempdir().unwrap();
     let mut pod = Pod::start(root.path());
-    pod.order("one", true, Hook::None).await;
-    pod.order("two", false, Hook::None).await;
-    let report = pod.order("one", true, failing_hook()).await;
+    pod.assign("one", true, ReloadAction::None).await;
+    pod.assign("two", false, ReloadAction::None).await;
+    let report = pod.assign("one", true, failing_hook()).await;
     assert!(!report.refused && report.error.unwrap().contains("no process is named"));
     assert_eq!(pod.greeting(), "one");
 }
 
 #[tokio::test]
-async fn the_files_of_orders_that_never_succeed_do_not_pile_up() {
+async fn the_files_of_assignments_that_never_succeed_do_not_pile_up() {
     let root = tempfile::tempdir().unwrap();
     let mut pod = Pod::start(root.path());
-    pod.order("one", true, Hook::None).await;
+    pod.assign("one", true, ReloadAction::None).await;
     for greeting in ["two", "three"] {
-        assert!(pod.order(greeting, false, Hook::Blocked { reason: "no Secret".into() }).await.error.is_some());
+        assert!(
+            pod.assign(greeting, false, ReloadAction::Blocked { reason: "no Secret".into() }).await.error.is_some()
+        );
     }
-    let is_held = |text: &str| pod.line.folders.blob(&FileHash::of(text.as_bytes())).exists();
+    let is_held = |text: &str| pod.channels.folders.blob(&FileHash::of(text.as_bytes())).exists();
     assert_eq!(["one", "two", "three"].map(is_held), [true, false, true]);
 }
 
 #[tokio::test]
 async fn a_damaged_checkpoint_is_reported_and_the_files_stay() {
     let root = tempfile::tempdir().unwrap();
-    Pod::start(root.path()).order("one", true, Hook::None).await;
+    Pod::start(root.path()).assign("one", true, ReloadAction::None).await;
     std::fs::write(Folders::new(root.path(), "web").checkpoint(), "{\"format\": 1, \"ord").unwrap();
     let mut pod = Pod::start(root.path());
-    let report = pod.line.accounts.borrow().report.clone();
+    let report = pod.channels.set_reports.borrow().report.clone();
     assert!(report.error.unwrap().contains("checkpoint"));
     assert_eq!((report.active, pod.greeting().as_str()), (Some(name("one")), "one"));
-    assert_eq!(pod.order("one", true, failing_hook()).await.error, None);
+    assert_eq!(pod.assign("one", true, failing_hook()).await.error, None);
 }
 
 #[tokio::test]
 async fn a_restart_that_was_owed_outlives_a_damaged_checkpoint() {
     let root = tempfile::tempdir().unwrap();
     let (folders, mut pod) = (Folders::new(root.path(), "web"), Pod::start(root.path()));
-    pod.order("one", true, Hook::Restart).await;
+    pod.assign("one", true, ReloadAction::Restart).await;
     std::fs::File::open(folders.ready()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    let swapped_at = pod.order("two", false, Hook::Restart).await.swapped_at;
+    let swapped_at = pod.assign("two", false, ReloadAction::Restart).await.swapped_at;
     drop(pod);
     std::fs::write(folders.checkpoint(), "{").unwrap();
 
     let mut pod = Pod::start(root.path());
-    pod.order("two", false, Hook::Restart).await;
-    let restart_for = pod.line.accounts.borrow().restart_for;
+    pod.assign("two", false, ReloadAction::Restart).await;
+    let restart_for = pod.channels.set_reports.borrow().restart_for;
     assert!(restart_for.is_some() && restart_for <= swapped_at, "{restart_for:?}");
 }
 
@@ -158,12 +163,12 @@ async fn a_checkpoint_of_format_1_gives_its_files_with_no_controller() {
     let root = tempfile::tempdir().unwrap();
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/checkpoint-v1/state");
     assert!(std::process::Command::new("cp").arg("-R").arg(fixture).arg(root.path()).status().unwrap().success());
-    let (keeper, line) =
-        Keeper::open(Folders::new(root.path(), "web"), Default::default(), Default::default(), mpsc::channel(1).0)
+    let (syncer, channels) =
+        SetSyncer::open(Folders::new(root.path(), "web"), Default::default(), Default::default(), mpsc::channel(1).0)
             .unwrap();
-    let report = line.accounts.borrow().report.clone();
+    let report = channels.set_reports.borrow().report.clone();
     assert!(report.error.is_none() && report.active.is_some() && report.last_known_good == report.active);
-    let _running = AbortOnDropHandle::new(tokio::spawn(keeper.run()));
+    let _running = AbortOnDropHandle::new(tokio::spawn(syncer.run()));
     tokio::task::yield_now().await;
-    assert_eq!(std::fs::read_to_string(line.folders.mount.join("greeting")).unwrap(), "hello\n");
+    assert_eq!(std::fs::read_to_string(channels.folders.mount.join("greeting")).unwrap(), "hello\n");
 }

@@ -9,8 +9,8 @@ const POLL: Duration = Duration::from_millis(10);
 /// The kubelet copies it into the pod's status when the container ends.
 const TERMINATION_LOG: &str = "/dev/termination-log";
 
-pub fn for_files(sets: &[Folders], patience: Duration) -> anyhow::Result<()> {
-    let deadline = Instant::now() + patience;
+pub fn for_files(sets: &[Folders], timeout: Duration) -> anyhow::Result<()> {
+    let deadline = Instant::now() + timeout;
     while let Some(folders) = awaited(sets) {
         anyhow::ensure!(Instant::now() < deadline, "{}", reason(folders));
         std::thread::sleep(POLL);

@@ -21,7 +21,7 @@ use self::upgrade::{FailedUpgrade, Upgrade};
 use crate::rollout::{Crash, whole_seconds};
 
 /// How long past `drain` to wait for the kubelet to mark the pod unready.
-const UNREADY_PATIENCE: Duration = Duration::from_secs(10);
+const UNREADY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A container's present run and the one before, for each of two restarts, since its status may show any of them.
 const REMEMBERED_ENDS: usize = 4;
 /// How long after a new image string the kubelet may still start a run with the old one, only to stop it again.
@@ -222,11 +222,11 @@ pub fn step(pod: &Subject<'_>, due: &[Due], now: Timestamp) -> Step {
         Some(Phase::Upgrading(upgrade)) => upgrade::step(pod, upgrade, now),
         // A new leader has not heard from the reloader, or the set is gone. Either way the pod must not stay drained.
         Some(Phase::Draining { until, .. }) if due.is_empty() => {
-            let limit = later(*until, UNREADY_PATIENCE);
+            let limit = later(*until, UNREADY_TIMEOUT);
             if now < limit { Step::Wait(Some(limit)) } else { serve(None) }
         }
         Some(Phase::Draining { until, images }) => {
-            let limit = if pod.ready { later(*until, UNREADY_PATIENCE) } else { *until };
+            let limit = if pod.ready { later(*until, UNREADY_TIMEOUT) } else { *until };
             if now < limit { Step::Wait(Some(limit)) } else { retag(pod, &due, images, now) }
         }
         // The run that is coming may have read the files before this swap, and only its start time can tell.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Phase, Record, Step, Subject, later};
 
 /// The image is on the node already, so this is only for a restart and a connection.
-const PATIENCE: Duration = Duration::from_secs(120);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 const RECHECK: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,8 +72,8 @@ pub(super) fn step(pod: &Subject<'_>, upgrade: &Upgrade, now: Timestamp) -> Step
         {
             return Step::Record { record: pod.record.in_phase(returning), in_service: true };
         }
-        None if pod.connected.is_some() && now >= later(upgrade.since, PATIENCE) => {
-            format!("it did not connect in {}s", PATIENCE.as_secs())
+        None if pod.connected.is_some() && now >= later(upgrade.since, CONNECT_TIMEOUT) => {
+            format!("it did not connect in {}s", CONNECT_TIMEOUT.as_secs())
         }
         None => return Step::Wait(Some(later(now, RECHECK))),
     };

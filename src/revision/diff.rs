@@ -11,7 +11,7 @@ use super::{File, Files, decrypt};
 const CONTEXT_LINES: usize = 3;
 const MAX_TEXT: usize = 1 << 20;
 /// After this long the rest is still correct, but no longer the shortest.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,7 +50,7 @@ pub struct Line {
 
 /// The files that differ, in the order of their paths.
 pub fn between(old: &Files, new: &Files) -> Vec<FileDiff> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let paths: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     let changed = paths.into_iter().filter(|path| old.get(*path) != new.get(*path));
     changed.map(|path| of_file(path, [old.get(path), new.get(path)], deadline)).collect()

@@ -127,7 +127,7 @@ impl Health<'_> {
     /// Whether the pod is down because cmset is changing it, and can be expected back soon.
     pub fn is_changing(&self, placed: &PlacedPod, availability: Availability) -> bool {
         let deadline = self.spec.rollout.progress_deadline;
-        let (since, patience) = match placed.assignment {
+        let (since, timeout) = match placed.assignment {
             _ if availability == Availability::Available || placed.pod.excused || placed.pod.node_lost => return false,
             // Any new pod may be the replacement of one that was evicted.
             _ if self.spec.load.strategy == Strategy::RecreatePod => (placed.pod.created, deadline),
@@ -136,7 +136,7 @@ impl Health<'_> {
             }
             _ => return false,
         };
-        availability == Availability::Warming || !self.clock.elapsed(patience, since)
+        availability == Availability::Warming || !self.clock.elapsed(timeout, since)
     }
 
     /// As by a finalizer, well past its grace period.

@@ -75,7 +75,7 @@ pub struct PodState {
     pub started: bool,
     /// Its node has stopped reporting.
     pub node_lost: bool,
-    /// Why its injected shape no longer fits the set, if so.
+    /// Why what it was injected with no longer fits the set, if so.
     pub outdated: Option<String>,
     /// Since when it has been Ready; absent while it is not. Kubernetes keeps only whole seconds.
     pub ready_since: Option<Timestamp>,

@@ -100,8 +100,8 @@ impl PlanContext<'_> {
         }
         let members = self.counted().filter(|placed| placed.role == Role::Member);
         let since = members.map(|placed| placed.pod.created).fold(version.progress.moved_at?, Ord::max);
-        let patience = Duration(rollout.progress_deadline.0.saturating_add(rollout.min_ready.0));
-        self.health.clock.elapsed(patience, since).then(|| {
+        let timeout = Duration(rollout.progress_deadline.0.saturating_add(rollout.min_ready.0));
+        self.health.clock.elapsed(timeout, since).then(|| {
             let (what, deadline) = (version.describe(), rollout.progress_deadline);
             let message = format!("{what} has made no progress for {deadline}; {}", self.awaited());
             Finding::stall("ProgressDeadlineExceeded", message)

@@ -83,7 +83,7 @@ async fn compare(
     check_name(&namespace).map_err(bad)?;
     let from = (from != "none").then(|| revision(&from)).transpose()?;
     let to = revision(&to)?;
-    let _turn = server.diffs.acquire().await;
+    let _permit = server.diffs.acquire().await;
     diff::between(&server.cluster, &namespace, from.as_ref(), &to).await.map(Json)
 }
 

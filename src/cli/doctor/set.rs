@@ -13,7 +13,7 @@ use crate::rollout::advise;
 
 const OPEN_THE_PORT: &str = "let pods reach the controller's pods on the port for streams, 9444 by default";
 /// Far longer than a reloader takes to get its files.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(15);
+const START_TIMEOUT: SignedDuration = SignedDuration::from_secs(15);
 
 pub async fn check(cluster: &Cluster, name: &str) -> Vec<Finding> {
     let set = match cluster.set(name).get().await {
@@ -122,7 +122,8 @@ fn trouble(pod: &Pod, shown: &PodView) -> Option<(String, String)> {
         let cure = "correct the image, or give the ReloaderClass or the pod imagePullSecrets for it";
         return Some((format!("{name} cannot pull the reloader: {message}"), cure.into()));
     }
-    let is_late = status.start_time.as_ref().is_some_and(|since| Timestamp::now().duration_since(since.0) > PATIENCE);
+    let is_late =
+        status.start_time.as_ref().is_some_and(|since| Timestamp::now().duration_since(since.0) > START_TIMEOUT);
     if reloader.started == Some(true) || !is_late {
         return None;
     }

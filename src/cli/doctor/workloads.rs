@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::finding::{Finding, Miss, ask};
 use crate::api::{ConfigMapSet, keys};
 use crate::cli::cluster::Cluster;
-use crate::inject::{Shape, is_for_windows, selects};
+use crate::inject::{Injection, is_for_windows, selects};
 
 const CHECK: &str = "workload";
 const CURE_THE_WEBHOOK: &str = "cure what the lines for the webhook and the set say";
@@ -80,7 +80,7 @@ pub async fn dry_run(cluster: &Cluster, mut pod: Value) -> Result<Pod, Miss> {
 
 async fn judge(cluster: &Cluster, set: &ConfigMapSet, name: String, mut pod: Value) -> Finding {
     let refusal = match dry_run(cluster, pod.clone()).await.map(|admitted| admitted.spec.unwrap_or_default()) {
-        Ok(spec) if Shape::of(&spec).carries(&set.name_any()) => {
+        Ok(spec) if Injection::of(&spec).carries(&set.name_any()) => {
             return Finding::ok(CHECK, format!("{name}: a new pod is admitted, with its reloader"));
         }
         Ok(spec) if is_for_windows(&spec) => return Finding::ok(CHECK, format!("{name}: Windows pods are left alone")),

@@ -18,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 
 use self::authority::{Advance, Authority};
 use super::context::{Context, Credential, named};
-use super::signals::{Topic, until};
+use super::notify::{Topic, until};
 use crate::api::keys;
 use crate::k8s::{Cache, Guarded, Key, WithTimeout, has_code};
 use crate::protocol::crypto;
@@ -118,7 +118,7 @@ impl Issued {
 }
 
 /// Follows the Secret, and makes one whenever there is none. The first replica to create it wins.
-pub async fn maintain(context: Arc<Context>) {
+pub async fn run(context: Arc<Context>) {
     let key = Key::new(&context.settings.namespace, SECRET);
     let secrets = Cache::<Secret>::default();
     let changes = secrets.changes();
@@ -128,7 +128,7 @@ pub async fn maintain(context: Arc<Context>) {
             let outcome = match secrets.get(&key) {
                 Some(secret) => Issued::new(&secret, &context.settings.host()).map(|issued| {
                     context.certificates.0.send_replace(Some(Arc::new(issued)));
-                    context.signals.raise(&Topic::Scope);
+                    context.notifications.raise(&Topic::Scope);
                 }),
                 None => create(&context).await,
             };

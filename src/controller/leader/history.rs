@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::Term;
 use crate::api::{ConfigHistory, ConfigHistorySpec, ConfigMapSet};
 use crate::controller::actions;
-use crate::controller::signals::Topic;
+use crate::controller::notify::Topic;
 use crate::history::Snapshot;
 use crate::k8s::{Key, WithTimeout, error_message, has_code};
 
@@ -26,11 +26,11 @@ const MAX_PENDING: usize = 32;
 
 type Seen = (Arc<Snapshot>, Timestamp);
 
-pub async fn keep(term: &Term, key: &Key) {
+pub async fn run(term: &Term, key: &Key) {
     let context = &term.context;
     let (pending, added, acted) = (Mutex::new(VecDeque::<Seen>::new()), Notify::new(), Notify::new());
     let observe = async {
-        let listener = context.signals.listen([Topic::Set(key.clone())]);
+        let listener = context.notifications.listen([Topic::Set(key.clone())]);
         let mut last: Option<Arc<Snapshot>> = None;
         while let Some(set) = context.sets.get(key) {
             if let Some(snapshot) =
@@ -49,7 +49,7 @@ pub async fn keep(term: &Term, key: &Key) {
             listener.wait().await;
         }
     };
-    let write_behind = async {
+    let run = async {
         let mut pause = COALESCE;
         loop {
             added.notified().await;
@@ -76,7 +76,7 @@ pub async fn keep(term: &Term, key: &Key) {
     };
     tokio::select! {
         () = observe => {}
-        () = write_behind => {}
+        () = run => {}
     }
 }
 

@@ -3,26 +3,26 @@
 
 mod classes;
 mod condition;
-mod departures;
+mod desired_state;
+mod evictions;
+mod gc;
 mod history;
-mod housekeeping;
-mod orders;
-mod peers;
+mod pod_annotations;
 mod registry;
 mod repository;
 mod restarts;
 mod rollout;
-mod scope;
+mod sessions;
 mod source;
 mod supervisor;
-mod views;
+mod webhook_config;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-pub use peers::{Instruction, Seat};
 pub use repository::clear_repository_cache;
+pub use sessions::{Instruction, SessionHandle};
 pub use source::Check;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -46,15 +46,15 @@ pub struct Term {
     context: Arc<Context>,
     began: Instant,
     deadline: Mutex<Option<Instant>>,
-    peers: peers::Peers,
-    coverage: scope::Coverage,
+    sessions: sessions::SessionTable,
+    coverage: webhook_config::Coverage,
     repositories: Registry<repository::Repository>,
     hosts: repository::Hosts,
     /// By set. Whoever spends a set's budget holds its lock from looking at the pods until changing them.
     budgets: Registry<tokio::sync::Mutex<()>>,
-    /// By throwaway pod.
+    /// By the validator's pod.
     pub checks: Registry<Check>,
-    views: views::Pace,
+    pod_annotations: pod_annotations::WriteLimiter,
     builds: FairSemaphore,
     /// Reading a stored revision back.
     loads: FairSemaphore,
@@ -70,13 +70,13 @@ impl Term {
             context,
             began: Instant::now(),
             deadline: Mutex::new(Some(deadline)),
-            peers: peers::Peers::default(),
-            coverage: scope::Coverage::default(),
+            sessions: sessions::SessionTable::default(),
+            coverage: webhook_config::Coverage::default(),
             repositories: Registry::default(),
             hosts: repository::Hosts::default(),
             budgets: Registry::default(),
             checks: Registry::default(),
-            views: views::Pace::default(),
+            pod_annotations: pod_annotations::WriteLimiter::default(),
             // Each of these two holds a revision in memory.
             builds: FairSemaphore::new(3, 2),
             loads: FairSemaphore::new(3, 2),
@@ -115,25 +115,25 @@ pub async fn lead(term: Arc<Term>) {
             let (sources, resolved) = watch::channel(source::Resolved::default());
             let follow = async {
                 drop(gathered.wait_for(|is_gathered| *is_gathered).await);
-                tokio::join!(source::follow(&term, &key, sources), history::keep(&term, &key));
+                tokio::join!(source::run(&term, &key, sources), history::run(&term, &key));
             };
-            tokio::join!(follow, rollout::drive(&term, &key, resolved));
+            tokio::join!(follow, rollout::run(&term, &key, resolved));
         }
     };
     let each_pod = |key: Key| {
         let term = term.clone();
         async move {
-            let _presence = peers::Presence::new(&term, &key);
-            tokio::join!(restarts::drive(&term, &key), views::write_behind(&term, &key));
+            let _guard = sessions::SessionGuard::new(&term, &key);
+            tokio::join!(restarts::run(&term, &key), pod_annotations::run(&term, &key));
         }
     };
     tokio::join!(
         gather(&term, &gathering),
-        scope::maintain(&term),
-        supervise(&context.repositories, |_| true, |key| repository::poll(term.clone(), key)),
-        supervise(&context.classes, |_| true, |key| classes::drive(term.clone(), key)),
+        webhook_config::run(&term),
+        supervise(&context.repositories, |_| true, |key| repository::run(term.clone(), key)),
+        supervise(&context.classes, |_| true, |key| classes::run(term.clone(), key)),
         supervise(&context.sets, |set| set.metadata.deletion_timestamp.is_none(), each_set),
-        supervise(&context.pods, |pod| pod.shape.is_injected(), each_pod),
+        supervise(&context.pods, |pod| pod.injection.is_injected(), each_pod),
     );
 }
 

@@ -9,25 +9,25 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::departures::{self, EVICTION_RETRY};
+use super::evictions::{self, EVICTION_RETRY};
 use super::{RETRY, Term};
 use crate::api::{Strategy, keys};
+use crate::controller::notify::{Topic, until};
 use crate::controller::pod::PodInfo;
-use crate::controller::signals::{Topic, until};
 use crate::inject::RELOADER;
 use crate::k8s::{Key, WithTimeout, error_message, has_code};
 use crate::protocol::SILENCE;
 use crate::restart::{self, Due, Record, Step};
 use crate::rollout::Replacement;
 
-pub async fn drive(term: &Term, key: &Key) {
+pub async fn run(term: &Term, key: &Key) {
     let context = &term.context;
-    let mut listener = context.signals.listen([Topic::Pod(key.clone()), Topic::Accounts(key.clone())]);
+    let mut listener = context.notifications.listen([Topic::Pod(key.clone()), Topic::Reports(key.clone())]);
     let mut first_eviction = true;
     while let Some(pod) = context.pods.get(key) {
         // A restart that is owed waits for its set to come back.
-        pod.shape.sets().for_each(|set| listener.add(Topic::Existence(key.sibling(set))));
-        let patience = if pod.terminating || pod.finished || !term.is_current() {
+        pod.injection.sets().for_each(|set| listener.add(Topic::Existence(key.sibling(set))));
+        let requeue_after = if pod.terminating || pod.finished || !term.is_current() {
             None
         } else {
             let due = due(term, &pod);
@@ -42,18 +42,18 @@ pub async fn drive(term: &Term, key: &Key) {
                 Some(RETRY)
             })
         };
-        listener.wait_at_most(patience).await;
+        listener.wait_at_most(requeue_after).await;
     }
 }
 
 fn due(term: &Term, pod: &PodInfo) -> Vec<Due> {
-    let accounts = term.accounts(pod).unwrap_or_default();
-    let swaps = accounts.into_iter().filter_map(|(set, account)| Some((account.restart_for?, set)));
+    let set_reports = term.set_reports(pod).unwrap_or_default();
+    let swaps = set_reports.into_iter().filter_map(|(set, set_report)| Some((set_report.restart_for?, set)));
     let due = swaps.filter_map(|(swapped_at, name)| {
         let load = term.context.sets.get(&pod.key.sibling(&name))?.spec.load.clone();
         let containers: BTreeSet<&str> = match load.strategy {
             Strategy::RestartReloaderContainer => BTreeSet::from([RELOADER]),
-            _ => pod.shape.mounting(&name),
+            _ => pod.injection.mounting(&name),
         };
         let containers = containers.into_iter().map(str::to_owned).collect();
         Some(Due { set: name, swapped_at, containers, drain: load.drain.unwrap_or_default().0 })
@@ -98,7 +98,7 @@ async fn take(
         Step::Evict { reason } => {
             let how = if pod.containers_ready { Replacement::Evict } else { Replacement::Delete };
             let why = format!("since it cannot be restarted in place: {reason}");
-            departures::remove(term, pod, how, &why, std::mem::take(first_eviction)).await;
+            evictions::remove(term, pod, how, &why, std::mem::take(first_eviction)).await;
             return Ok(Some(EVICTION_RETRY));
         }
     }

@@ -10,35 +10,35 @@ use kube::{Resource, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::departures::Departures;
+use super::evictions::EvictionTracker;
 use super::source::Resolved;
-use super::{RETRY, ROLL_CALL, Term, housekeeping, orders};
+use super::{RETRY, ROLL_CALL, Term, desired_state, gc};
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, RevisionName};
+use crate::controller::notify::{Listener, Topic, until};
 use crate::controller::pod::PodInfo;
-use crate::controller::signals::{Listener, Topic, until};
 use crate::k8s::{Key, WithTimeout, has_code};
 use crate::rollout::{self, Input, Sources};
 
 const LONGEST_REST: Duration = Duration::from_millis(200);
-/// About what the leader itself needs for one pod's order and report.
+/// About what the leader itself needs for one pod's desired state and report.
 const DELIVERY: Duration = Duration::from_micros(250);
 const LONGEST_DELIVERY: Duration = Duration::from_millis(1500);
 const TIMER_TICK: Duration = Duration::from_millis(1);
 
-pub async fn drive(term: &Term, key: &Key, mut resolved: watch::Receiver<Resolved>) {
+pub async fn run(term: &Term, key: &Key, mut resolved: watch::Receiver<Resolved>) {
     let context = &term.context;
     let topics = [Topic::Set, Topic::PodsOf, Topic::RevisionsOf, Topic::SourcesOf, Topic::CoverageOf];
-    let mut listener = context.signals.listen(topics.map(|topic| topic(key.clone())));
+    let mut listener = context.notifications.listen(topics.map(|topic| topic(key.clone())));
     roll_call(term, key, &listener).await;
     let budget = Arc::new(tokio::sync::Mutex::new(()));
     let _registration = term.budgets.register(key.clone(), budget.clone());
-    let mut departures = Departures::default();
+    let mut evictions = EvictionTracker::default();
     loop {
         // A trial must not pass on pods as they were before an outage.
         context.pods.current().await;
         let spending = budget.lock().await;
         let Some(set) = context.sets.get(key) else { return };
-        orders::secrets(&set).for_each(|secret| listener.add(Topic::Secret(key.sibling(secret))));
+        desired_state::secrets(&set).for_each(|secret| listener.add(Topic::Secret(key.sibling(secret))));
         listener.add(Topic::Class(set.spec.reloader_class_name.clone()));
         suspects(&set).for_each(|name| listener.add(Topic::Set(key.sibling(name))));
         if let Some(git) = &set.spec.source.git {
@@ -46,16 +46,16 @@ pub async fn drive(term: &Term, key: &Key, mut resolved: watch::Receiver<Resolve
         }
         let began = Instant::now();
         let sources = resolved.borrow_and_update().of(&set);
-        let outcome = Box::pin(reconcile(term, set, &sources, &mut departures)).await;
+        let outcome = Box::pin(reconcile(term, set, &sources, &mut evictions)).await;
         let outlook = outcome.unwrap_or_else(|error| {
             // A conflict means that a newer object is on its way from the watch.
             if !has_code(&error, 409) {
                 tracing::warn!(%error, "cannot write the status of ConfigMapSet {key}");
             }
-            Outlook { patience: Some(RETRY), orders: 0 }
+            Outlook { requeue_after: Some(RETRY), sent: 0 }
         });
         drop(spending);
-        let due = outlook.patience.map(|patience| Instant::now() + patience);
+        let due = outlook.requeue_after.map(|requeue_after| Instant::now() + requeue_after);
         tokio::select! {
             () = rest(began.elapsed(), &outlook) => {}
             Ok(()) = resolved.changed() => {}
@@ -73,7 +73,7 @@ fn suspects(set: &ConfigMapSet) -> impl Iterator<Item = &String> {
 /// Each report calls for a plan, and each plan looks at every pod. Resting in proportion gathers a burst of reports
 /// into a few plans and status writes, and leaves the time to their delivery.
 async fn rest(worked: Duration, outlook: &Outlook) {
-    let delivery = (DELIVERY * outlook.orders).min(LONGEST_DELIVERY).min(outlook.patience.unwrap_or(Duration::MAX));
+    let delivery = (DELIVERY * outlook.sent).min(LONGEST_DELIVERY).min(outlook.requeue_after.unwrap_or(Duration::MAX));
     match (worked * 3).min(LONGEST_REST).max(delivery) {
         rest if rest < TIMER_TICK => tokio::task::yield_now().await,
         rest => tokio::time::sleep(rest).await,
@@ -94,22 +94,22 @@ async fn roll_call(term: &Term, key: &Key, listener: &Listener) {
 #[derive(Default)]
 struct Outlook {
     /// How long the plan holds if nothing changes.
-    patience: Option<Duration>,
-    /// How many orders it has given.
-    orders: u32,
+    requeue_after: Option<Duration>,
+    /// How many pods it has sent a new desired state.
+    sent: u32,
 }
 
 async fn reconcile(
     term: &Term,
     cached: Arc<ConfigMapSet>,
     sources: &Sources,
-    departures: &mut Departures,
+    evictions: &mut EvictionTracker,
 ) -> Result<Outlook, kube::Error> {
     let context = &term.context;
     let key = Key::of(&cached.metadata);
     let revisions = context.revisions_of(&key);
     let mut set = cached.clone();
-    let restored = housekeeping::restored_marks(&set, &revisions);
+    let restored = gc::restored_marks(&set, &revisions);
     if set.status.is_none() || !restored.is_empty() {
         let unplanned = || ConfigMapSetStatus { observed_generation: -1, ..ConfigMapSetStatus::default() };
         let status = rollout::restore(set.status.clone().unwrap_or_else(unplanned), &restored);
@@ -117,8 +117,8 @@ async fn reconcile(
     }
     let cached_names = revisions.iter().filter_map(|revision| revision.name_any().parse().ok());
     let stored: BTreeSet<RevisionName> = cached_names.chain(Resolved::revisions(sources).cloned()).collect();
-    let roster = term.roster(&set);
-    let pods = departures.among(&roster);
+    let snapshot = term.snapshot(&set);
+    let pods = evictions.among(&snapshot);
     let gap = term.coverage.gap(&set).or_else(|| context.class_of(&[&set]).err());
     let others = pods.iter().flat_map(|pod| &pod.other_sets).chain(suspects(&set)).collect::<BTreeSet<_>>();
     let neighbours =
@@ -130,8 +130,8 @@ async fn reconcile(
         sources,
         stored: &stored,
         pods: &pods,
-        not_injected: &roster.not_injected,
-        windows: &roster.windows,
+        not_injected: &snapshot.not_injected,
+        windows: &snapshot.windows,
         injection_pending: gap.as_deref(),
         neighbours: &neighbours,
         suspended: repository.is_some_and(|repository| repository.spec.suspend),
@@ -156,9 +156,9 @@ async fn reconcile(
             context.events.emit(set.object_ref(&()), notice.warning, &notice.reason, &notice.message);
         }
     }
-    let orders = orders::send(term, &set, &roster, &plan);
-    let retry = departures.replace(term, &roster, &plan.replacements).await;
-    Ok(Outlook { patience: [plan.look_again.map(until), retry].into_iter().flatten().min(), orders })
+    let sent = desired_state::send(term, &set, &snapshot, &plan);
+    let retry = evictions.replace(term, &snapshot, &plan.replacements).await;
+    Ok(Outlook { requeue_after: [plan.look_again.map(until), retry].into_iter().flatten().min(), sent })
 }
 
 /// A compare-and-swap, since the object carries the resourceVersion that the plan was made from.

@@ -16,9 +16,9 @@ use self::containers::{failed_start, last_end, pull, read_containers};
 use self::excuses::is_excused;
 pub use self::workload::workload;
 use crate::api::{ConfigMapSet, Labels, Resources, Strategy, keys};
-use crate::inject::{RELOADER, Shape, is_for_windows, read_resources};
+use crate::inject::{Injection, RELOADER, is_for_windows, read_resources};
 use crate::k8s::Key;
-use crate::protocol::Account;
+use crate::protocol::SetReport;
 use crate::restart::class_upgrade::Pull;
 use crate::restart::{Container, Record, Subject, is_rewrite_of};
 use crate::rollout::{Crash, PodState};
@@ -29,7 +29,7 @@ pub struct PodInfo {
     pub uid: String,
     pub resource_version: String,
     pub labels: Arc<Labels>,
-    pub shape: Shape,
+    pub injection: Injection,
     /// The uid of the controller that would replace it.
     pub owner: Option<String>,
     /// In words; empty unless it is injected.
@@ -86,9 +86,9 @@ fn is_true(status: &PodStatus, kind: &str) -> bool {
 impl From<Pod> for PodInfo {
     fn from(mut pod: Pod) -> Self {
         let (spec, status) = (pod.spec.take().unwrap_or_default(), pod.status.take().unwrap_or_default());
-        let shape = Shape::of(&spec);
+        let injection = Injection::of(&spec);
         let (containers, init_failures) =
-            if shape.is_injected() { read_containers(&spec, &status) } else { Default::default() };
+            if injection.is_injected() { read_containers(&spec, &status) } else { Default::default() };
         let inits = spec.init_containers.iter().flatten().map(|init| &init.name);
         let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
         let created = pod.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
@@ -110,7 +110,7 @@ impl From<Pod> for PodInfo {
             uid: pod.uid().unwrap_or_default(),
             resource_version: pod.resource_version().unwrap_or_default(),
             owner: owner.map(|owner| owner.uid.clone()),
-            workload: if shape.is_injected() { workload(&pod.metadata).into() } else { Box::default() },
+            workload: if injection.is_injected() { workload(&pod.metadata).into() } else { Box::default() },
             of_job: owner.is_some_and(|owner| owner.kind == "Job"),
             is_for_windows: is_for_windows(&spec),
             injected_image: pod.annotations().get(keys::RELOADER_IMAGE).cloned(),
@@ -152,7 +152,7 @@ impl From<Pod> for PodInfo {
             init_containers: inits.filter(|name| containers.contains_key(*name)).cloned().collect(),
             running_init: status.init_container_statuses.iter().flatten().find_map(|init| {
                 let since = init.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0;
-                (shape.is_injected() && !containers.contains_key(&init.name))
+                (injection.is_injected() && !containers.contains_key(&init.name))
                     .then(|| Box::new((init.name.clone(), since)))
             }),
             labels: pod.metadata.labels.unwrap_or_default().into(),
@@ -160,7 +160,7 @@ impl From<Pod> for PodInfo {
             containers_ready,
             containers,
             init_failures,
-            shape,
+            injection,
         }
     }
 }
@@ -170,7 +170,7 @@ impl PodInfo {
         self.pins.get(set).filter(|_| !self.finished)
     }
 
-    /// Whether nothing but the views has been written since `before`. No plan reads those.
+    /// Whether nothing but the copy of its reloader's report has been written since `before`. No plan reads those.
     pub fn has_only_new_views(&self, before: &Self) -> bool {
         let without_views = |pod: &Self| {
             let mut labels = Labels::clone(&pod.labels);
@@ -209,18 +209,20 @@ impl PodInfo {
 
     /// A `subPath` mount stays on the folder that its container started with, and the reloader keeps that for only
     /// one swap. So no other swap may follow until the restart, as long as that is sure to come.
-    pub fn must_restart_first(&self, set: &ConfigMapSet, account: &Account, state: &PodState) -> bool {
+    pub fn must_restart_first(&self, set: &ConfigMapSet, set_report: &SetReport, state: &PodState) -> bool {
         let name = set.metadata.name.as_deref().unwrap_or_default();
-        if set.spec.load.strategy != Strategy::RestartAppContainers || self.shape.mounting_part(name).next().is_none() {
+        if set.spec.load.strategy != Strategy::RestartAppContainers
+            || self.injection.mounting_part(name).next().is_none()
+        {
             return false;
         }
-        let report = &account.report;
+        let report = &set_report.report;
         let assigned = state.assignment.as_ref().map(|assignment| &assignment.revision);
         let is_swapping = report.active.is_some() && assigned != report.active.as_ref() && report.error.is_none();
-        let is_due = is_swapping || account.restart_for.is_some_and(|swap| self.record.is_due(name, swap));
-        let mut mounting = self.shape.mounting(name).into_iter().filter_map(|name| self.containers.get(name));
+        let is_due = is_swapping || set_report.restart_for.is_some_and(|swap| self.record.is_due(name, swap));
+        let mut mounting = self.injection.mounting(name).into_iter().filter_map(|name| self.containers.get(name));
         let can_restart = mounting.all(|container| !container.run.is_empty() && !container.pulling);
-        self.shape.mounting_part(name).any(|name| {
+        self.injection.mounting_part(name).any(|name| {
             let running = self.containers.get(name).filter(|container| container.running_since.is_some());
             running.is_some_and(|container| (is_due && can_restart) || self.record.is_ending(name, container))
         })
@@ -235,7 +237,7 @@ impl PodInfo {
         Subject {
             record: &self.record,
             containers: &self.containers,
-            in_service: self.shape.has_gate.then_some(self.in_service),
+            in_service: self.injection.has_gate.then_some(self.in_service),
             ready: self.ready_since.is_some(),
             has_owner: self.owner.is_some(),
             connected,
@@ -243,9 +245,14 @@ impl PodInfo {
     }
 
     /// The pod as the planner sees it, with its reloader's last word if there is one.
-    pub fn state(&self, set: &ConfigMapSet, account: Option<&Account>, connected_at: Option<Timestamp>) -> PodState {
+    pub fn state(
+        &self,
+        set: &ConfigMapSet,
+        set_report: Option<&SetReport>,
+        connected_at: Option<Timestamp>,
+    ) -> PodState {
         let name = set.metadata.name.as_deref().unwrap_or_default();
-        let mounting = self.shape.mounting(name);
+        let mounting = self.injection.mounting(name);
         let containers = || mounting.iter().filter_map(|name| Some((*name, self.containers.get(*name)?)));
         let crashes = containers().filter_map(|(name, container)| self.record.crash(name, container));
         let crashes = crashes.chain(mounting.iter().filter_map(|name| self.init_failures.get(*name)));
@@ -253,7 +260,7 @@ impl PodInfo {
         let started = containers().filter_map(|(_, container)| container.running_since).max();
         let running_init = self.running_init.as_deref().filter(|(name, _)| mounting.contains(name.as_str()));
         let restart_is_due =
-            account.and_then(|account| account.restart_for).is_some_and(|swap| self.record.is_due(name, swap));
+            set_report.and_then(|set_report| set_report.restart_for).is_some_and(|swap| self.record.is_due(name, swap));
         let is_coming_back = containers().any(|(name, container)| {
             let unready_since = self.unready_since.filter(|_| self.record.was_stopped_late(name, container));
             unready_since.is_some_and(|since| container.running_since.is_none_or(|started| started >= since))
@@ -264,16 +271,20 @@ impl PodInfo {
             created: self.created,
             pin: self.pin(name).cloned(),
             of_job: self.of_job,
-            bound_to_folder: self.shape.is_bound_to_folder(name, set.spec.load.strategy, self.record.skipped.is_none()),
+            bound_to_folder: self.injection.is_bound_to_folder(
+                name,
+                set.spec.load.strategy,
+                self.record.skipped.is_none(),
+            ),
             has_owner: self.owner.is_some(),
             terminating: self.terminating,
             deleted_at: self.deleted_at,
             node_lost: self.marked_lost && connected_at.is_none(),
-            outdated: self.shape.misfit(name, &set.spec).or_else(|| self.record.skipped.clone()),
+            outdated: self.injection.misfit(name, &set.spec).or_else(|| self.record.skipped.clone()),
             unready_since: self.unready_since,
             running_since: started.or(running_init.map(|(_, since)| *since)),
             excused: self.excused,
-            other_sets: self.shape.sets().filter(|other| *other != name).map(str::to_owned).collect(),
+            other_sets: self.injection.sets().filter(|other| *other != name).map(str::to_owned).collect(),
             started: self.containers.get(RELOADER).is_some_and(|reloader| !reloader.run.is_empty()),
             ready_since: self.ready_since.map(|since| since.max(started.unwrap_or(since))),
             crash: crashes.max_by_key(|crash| crash.at).cloned(),
@@ -281,8 +292,8 @@ impl PodInfo {
             connected: connected_at.is_some(),
             connected_at,
             scheduled: self.node.is_some(),
-            assignment: account.and_then(|account| account.report.assigned.clone()),
-            report: account.map(|account| account.report.clone()),
+            assignment: set_report.and_then(|set_report| set_report.report.assigned.clone()),
+            report: set_report.map(|set_report| set_report.report.clone()),
         }
     }
 }

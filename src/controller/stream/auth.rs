@@ -10,8 +10,8 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::controller::context::Context;
+use crate::controller::notify::Topic;
 use crate::controller::pod::PodInfo;
-use crate::controller::signals::Topic;
 use crate::k8s::{Key, WithTimeout};
 use crate::protocol::AUDIENCE;
 
@@ -19,7 +19,7 @@ const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 const POD_UID: &str = "authentication.kubernetes.io/pod-uid";
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 /// How long a review may wait for a permit, and a new pod for the cache to show it.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The error is told to the peer.
 pub async fn identify(context: &Context, reviews: &Semaphore, token: String) -> Result<Arc<PodInfo>, String> {
@@ -29,7 +29,7 @@ pub async fn identify(context: &Context, reviews: &Semaphore, token: String) -> 
     }
     let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.into()]), token: Some(token) };
     let review = TokenReview { spec, ..TokenReview::default() };
-    let permit = timeout(PATIENCE, reviews.acquire()).await.map_err(|_| "the controller is busy")?;
+    let permit = timeout(TIMEOUT, reviews.acquire()).await.map_err(|_| "the controller is busy")?;
     let reviewed =
         Api::<TokenReview>::all(context.client.clone()).create(&PostParams::default(), &review).with_timeout().await;
     drop(permit);
@@ -39,7 +39,7 @@ pub async fn identify(context: &Context, reviews: &Semaphore, token: String) -> 
     })?;
     let (key, uid) = bound_pod(reviewed).ok_or_else(invalid)?;
 
-    let listener = context.signals.listen([Topic::Pod(key.clone())]);
+    let listener = context.notifications.listen([Topic::Pod(key.clone())]);
     let find = async {
         loop {
             match context.pods.get(&key).filter(|pod| pod.uid == uid) {
@@ -48,7 +48,7 @@ pub async fn identify(context: &Context, reviews: &Semaphore, token: String) -> 
             }
         }
     };
-    timeout(PATIENCE, find).await.map_err(|_| format!("pod {key} is gone"))
+    timeout(TIMEOUT, find).await.map_err(|_| format!("pod {key} is gone"))
 }
 
 fn bound_pod(review: TokenReview) -> Option<(Key, String)> {

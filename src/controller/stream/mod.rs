@@ -1,7 +1,7 @@
 //! The controller's end of the reloaders' streams.
 
 mod auth;
-mod desk;
+mod connection;
 mod session;
 
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::codec::Framed;
 
-use self::desk::Desk;
+use self::session::Session;
 use super::context::Context;
 use super::http::{HANDSHAKE_TIMEOUT, accept};
 use super::lease::Leadership;
@@ -93,20 +93,20 @@ impl Server {
             Ok(pod) => pod,
             Err(message) => return refuse(&mut stream, message).await,
         };
-        sets.retain(|set, _| pod.shape.carries(set));
+        sets.retain(|set, _| pod.injection.carries(set));
         if sets.is_empty() {
             let message = format!("pod {} was not injected with any of the sets that it asks for", pod.key);
             return refuse(&mut stream, message).await;
         }
         drop(stranger);
-        for (set, error) in sets.iter().filter_map(|(set, account)| Some((set, account.report.error.as_ref()?))) {
-            // The first order may cure it before a view is written.
+        for (set, error) in sets.iter().filter_map(|(set, set_report)| Some((set, set_report.report.error.as_ref()?))) {
+            // The first desired state may cure it before the pod's annotation is written.
             self.context.events.emit(pod.reference(), true, "ReloaderError", &format!("set {set}: {error}"));
         }
-        let desk = Desk::open(self.context.clone(), term, &pod, sets);
+        let session = Session::open(self.context.clone(), term, &pod, sets);
         send(&mut stream, Frame::Message(ToReloader::Welcome)).await?;
         tokio::select! {
-            ended = session::converse(&mut stream, desk, &self.transfers) => ended,
+            ended = connection::converse(&mut stream, session, &self.transfers) => ended,
             _ = leadership.changed() => Ok(()),
         }
     }

@@ -1,103 +1,171 @@
-//! The conversation with one authenticated reloader.
+//! What one pod is told, and what it may read.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, bail, ensure};
-use futures::StreamExt;
-use futures::future::{BoxFuture, FutureExt, OptionFuture};
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until};
+use bytes::Bytes;
+use jiff::Timestamp;
+use tokio::time::Instant;
 
-use super::desk::Desk;
-use super::{Stream, send};
-use crate::controller::leader::Instruction;
-use crate::k8s::hold_permit_at_most;
-use crate::protocol::{Frame, HEARTBEAT, MAX_SETS, PIECE_FILES, Part, Request, SILENCE, ToController, ToReloader};
+use crate::api::{ConfigMapSet, RevisionName};
+use crate::controller::context::Context;
+use crate::controller::leader::{Check, Instruction, SessionHandle, Term};
+use crate::controller::notify::{Listener, Topic};
+use crate::controller::pod::PodInfo;
+use crate::inject::selects;
+use crate::k8s::Key;
+use crate::protocol::{Assignment, DesiredState, ReloadAction, Request, SetReport};
+use crate::rollout;
 
-/// A reloader has one request open for each set, and may have given up on an earlier one.
-const MAX_QUEUED: usize = 2 * MAX_SETS;
+/// A replica that does not lead lets go after this, and the reloader looks for the leader again.
+const STANDBY: Duration = Duration::from_secs(30);
 
-/// A reloader that does not read releases its permit after this, and holds up nobody.
-const PERMIT_TIMEOUT: Duration = Duration::from_secs(1);
-/// A reloader that floods is read at 20 reports or 1,000 other frames a second, after a burst of a few seconds' worth.
-const REPORT_COST: Duration = Duration::from_millis(50);
-const FRAME_COST: Duration = Duration::from_millis(1);
-const BURST: Duration = Duration::from_secs(3);
+enum Role {
+    /// The leader's rollouts decide.
+    AtLeader(SessionHandle),
+    /// A validator's pod gets the candidate.
+    Check(Arc<Check>),
+    /// No leader can be reached, and a starting pod gets what is safe.
+    Standby { until: Instant },
+}
 
-/// The time by which everything that was read is paid for.
-struct Pace(Instant);
+pub struct Session {
+    context: Arc<Context>,
+    pod: Key,
+    uid: String,
+    role: Role,
+    /// By set, as of the greeting.
+    set_reports: BTreeMap<String, SetReport>,
+    told: BTreeMap<String, Instruction>,
+    pub news: Listener,
+}
 
-impl Pace {
-    async fn admit(&mut self, cost: Duration) {
-        self.0 = self.0.max(Instant::now()) + cost;
-        let debt = self.0.saturating_duration_since(Instant::now() + BURST);
-        if !debt.is_zero() {
-            sleep(debt).await;
-        }
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.context.metrics.streams.dec();
     }
 }
 
-type Answer<'a> = BoxFuture<'a, (Frame<ToReloader>, Option<SemaphorePermit<'a>>)>;
+impl Session {
+    pub fn open(
+        context: Arc<Context>,
+        term: Option<Arc<Term>>,
+        pod: &PodInfo,
+        set_reports: BTreeMap<String, SetReport>,
+    ) -> Self {
+        let mut news =
+            context.notifications.listen([Topic::Pod(pod.key.clone()), Topic::DesiredState(pod.key.clone())]);
+        let role = match term {
+            Some(term) => term
+                .checks
+                .get(&pod.key)
+                .map_or_else(|| Role::AtLeader(SessionHandle::take(term, pod, &set_reports)), Role::Check),
+            None => Role::Standby { until: Instant::now() + STANDBY },
+        };
+        if !matches!(role, Role::AtLeader(_)) {
+            set_reports.keys().for_each(|set| news.add(Topic::Set(pod.key.sibling(set))));
+        }
+        context.metrics.streams.inc();
+        Self { context, pod: pod.key.clone(), uid: pod.uid.clone(), role, set_reports, told: BTreeMap::new(), news }
+    }
 
-pub async fn converse(stream: &mut Stream, mut desk: Desk, transfers: &Semaphore) -> anyhow::Result<()> {
-    let mut heartbeat = interval_at(Instant::now() + HEARTBEAT.mul_f64(fastrand::f64()), HEARTBEAT);
-    heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut heard = Instant::now();
-    let mut pace = Pace(Instant::now());
-    let mut queued: VecDeque<(u32, Request)> = VecDeque::new();
-    let mut answer: Option<Answer<'_>> = None;
-    loop {
-        // Orders go before any content.
-        for (set, instruction) in desk.untold().context("the pod is gone, or another stream or replica has it")? {
-            let message = match instruction {
-                Instruction::Assign(order) => ToReloader::Assign { set, order },
-                Instruction::Wait(reason) => ToReloader::Wait { set, reason },
-            };
-            send(stream, Frame::Message(message)).await?;
+    pub fn record(&self, set: &str, set_report: SetReport) {
+        if let Role::AtLeader(handle) = &self.role {
+            handle.record(set, set_report);
         }
-        if answer.is_none() {
-            answer = queued.pop_front().map(|(id, request)| prepare(id, desk.read(request), transfers));
-        }
-        tokio::select! {
-            () = desk.news.wait() => {}
-            _ = heartbeat.tick() => send(stream, Frame::Message(ToReloader::Ping)).await?,
-            () = sleep_until(heard + SILENCE) => bail!("the reloader is silent"),
-            Some((frame, permit)) = OptionFuture::from(answer.as_mut()) => {
-                answer = None;
-                hold_permit_at_most(permit, PERMIT_TIMEOUT, send(stream, frame)).await?;
-            }
-            frame = stream.next() => {
-                let Some(frame) = frame else { return Ok(()) };
-                heard = Instant::now();
-                let is_report = matches!(frame, Ok(Frame::Message(ToController::Report { .. })));
-                pace.admit(if is_report { REPORT_COST } else { FRAME_COST }).await;
-                match frame? {
-                    Frame::Message(ToController::Report { set, account }) => desk.record(&set, *account),
-                    Frame::Message(ToController::Fetch { id, request }) => {
-                        let is_modest = !matches!(&request.part, Part::Files { hashes, .. } if hashes.len() > PIECE_FILES);
-                        ensure!(is_modest && queued.len() < MAX_QUEUED, "the reloader asks for too much at once");
-                        queued.push_back((id, request));
-                    }
-                    _ => {}
+    }
+
+    /// The set, if the pod is entitled to it now.
+    fn entitled(&self, pod: &PodInfo, set: &str) -> Option<Arc<ConfigMapSet>> {
+        let set = self.context.sets.get(&self.pod.sibling(set))?;
+        (matches!(self.role, Role::Check(_)) || selects(&set, &pod.labels)).then_some(set)
+    }
+
+    fn pod(&self) -> Option<Arc<PodInfo>> {
+        self.context.pods.get(&self.pod).filter(|pod| pod.uid == self.uid)
+    }
+
+    /// What the pod has not been told yet; `None` when the stream should end.
+    pub fn untold(&mut self) -> Option<Vec<(String, Instruction)>> {
+        let pod = self.pod()?;
+        let mut decided = match &self.role {
+            Role::AtLeader(handle) => handle.instructions()?,
+            Role::Standby { until } if Instant::now() > *until => return None,
+            _ => BTreeMap::new(),
+        };
+        let mut untold = Vec::new();
+        for (name, set_report) in &self.set_reports {
+            let instruction = match self.entitled(&pod, name) {
+                None => Some(Instruction::Wait("refused: the set does not exist, or does not select this pod".into())),
+                Some(_) if matches!(self.role, Role::AtLeader(_)) => decided.remove(name),
+                Some(_)
+                    if set_report.report.active.is_some()
+                        || matches!(self.told.get(name), Some(Instruction::Assign(_))) =>
+                {
+                    None
                 }
-            }
+                Some(set) => Some(self.first_revision(&pod, &set, set_report)),
+            };
+            untold.extend(instruction.filter(|new| self.told.get(name) != Some(new)).map(|new| (name.clone(), new)));
         }
+        self.told.extend(untold.iter().cloned());
+        Some(untold)
     }
-}
 
-/// The permit is held until the piece is written, which bounds the pieces in memory.
-fn prepare<'a>(
-    id: u32,
-    read: impl Future<Output = Result<bytes::Bytes, String>> + Send + 'a,
-    transfers: &'a Semaphore,
-) -> Answer<'a> {
-    async move {
-        let permit = transfers.acquire().await.ok();
-        match read.await {
-            Ok(bytes) => (Frame::Piece { id, bytes }, permit),
-            Err(message) => (Frame::Message(ToReloader::Unavailable { id, message }), permit),
+    fn check_of(&self, revision: impl Fn(&RevisionName) -> bool) -> Option<&Arc<Check>> {
+        match &self.role {
+            Role::Check(check) if revision(&check.revision) => Some(check),
+            _ => None,
         }
     }
-    .boxed()
+
+    fn first_revision(&self, pod: &PodInfo, set: &ConfigMapSet, set_report: &SetReport) -> Instruction {
+        let now = Timestamp::now();
+        let assignment = match self.check_of(|revision| Some(revision.set()) == set.metadata.name.as_deref()) {
+            Some(check) => Ok(Assignment {
+                revision: check.revision.clone(),
+                version: None,
+                at: now,
+                was_healthy: false,
+                first: true,
+                known_good: false,
+                prefetch: None,
+                refusals: 0,
+            }),
+            None => rollout::without_leader(set, &pod.state(set, Some(set_report), Some(now)), now),
+        };
+        let desired = |assignment: Assignment| DesiredState {
+            assignment,
+            decrypted: set.spec.decryption.is_some(),
+            action: ReloadAction::None,
+        };
+        assignment.map_or_else(Instruction::Wait, |assignment| Instruction::Assign(Box::new(desired(assignment))))
+    }
+
+    /// A pod may read only what it has been told to use or to download ahead.
+    pub fn read(&self, request: Request) -> impl Future<Output = Result<Bytes, String>> + use<> {
+        let name = request.revision.set();
+        let is_named = match self.told.get(name) {
+            Some(Instruction::Assign(desired)) => {
+                let Assignment { revision, prefetch, .. } = &desired.assignment;
+                desired.decrypted == request.decrypted
+                    && [Some(revision), prefetch.as_ref()].contains(&Some(&request.revision))
+            }
+            _ => false,
+        };
+        let set = self.pod().filter(|_| is_named).and_then(|pod| self.entitled(&pod, name));
+        let candidate = self.check_of(|revision| *revision == request.revision).map(|check| check.content.clone());
+        let context = self.context.clone();
+        async move {
+            let set = set.ok_or("it is not assigned to this pod")?;
+            let content = match candidate {
+                Some(content) => content,
+                None => context.contents.get(&context, &set, &request.revision, request.decrypted).await?,
+            };
+            content.piece(&request.part).inspect(|piece| {
+                context.metrics.sent_bytes.inc_by(piece.len() as u64);
+            })
+        }
+    }
 }

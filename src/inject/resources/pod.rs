@@ -72,7 +72,7 @@ impl PodResources {
         };
         let (cpu, memory) = (totals(Resource::Cpu), totals(Resource::Memory));
         let has_pod_level_amounts = [cpu, memory].iter().any(|totals| totals.pod_level != Pair::default());
-        let mut own = crate::inject::shape::containers(spec).filter(|container| container.name != RELOADER);
+        let mut own = crate::inject::injection::containers(spec).filter(|container| container.name != RELOADER);
         Self {
             cpu,
             memory,

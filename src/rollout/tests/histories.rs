@@ -351,7 +351,7 @@ impl History {
     }
 
     fn reshare(&mut self) {
-        let census = |world: &World| {
+        let spread = |world: &World| {
             let mut counts = BTreeMap::<_, usize>::new();
             world.pods.iter().for_each(|pod| *counts.entry(pod.active()).or_default() += 1);
             counts
@@ -361,7 +361,7 @@ impl History {
         if status.all_versions().iter().any(|version| version.target_revision != version.stable_revision) {
             return;
         }
-        let before = census(&self.world);
+        let before = spread(&self.world);
         for version in &mut self.world.set.spec.versions {
             version.weight = version.weight.map(|_| self.rng.i32(0..=50));
             version.replicas = version.replicas.map(|_| self.rng.i32(0..4));
@@ -370,7 +370,7 @@ impl History {
         self.world.moves = 0;
         let leaders = self.leaders;
         self.finish(true);
-        let after = census(&self.world);
+        let after = spread(&self.world);
         let fewest: usize = before.iter().map(|(it, pods)| pods.saturating_sub(*after.get(it).unwrap_or(&0))).sum();
         // A new leader cannot know where the last one put a replacement that no status counts yet.
         let unknown =

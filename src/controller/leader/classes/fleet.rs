@@ -19,7 +19,7 @@ use crate::restart::class_upgrade::{Plan, Reloader};
 use crate::rollout::allows_disruption;
 
 /// A kubelet needs a few seconds to learn what a container uses, and only then lowers its limit.
-const RESIZE_PATIENCE: SignedDuration = SignedDuration::from_secs(120);
+const RESIZE_TIMEOUT: SignedDuration = SignedDuration::from_secs(120);
 
 pub struct Fleet<'a> {
     sidecar: &'a Sidecar,
@@ -32,7 +32,7 @@ pub struct Fleet<'a> {
 
 /// The sets that serve the pod, by name.
 fn sets_of(term: &Term, pod: &PodInfo) -> Vec<Arc<ConfigMapSet>> {
-    let sets = pod.shape.sets().filter_map(|name| term.context.sets.get(&pod.key.sibling(name)));
+    let sets = pod.injection.sets().filter_map(|name| term.context.sets.get(&pod.key.sibling(name)));
     sets.filter(|set| selects(set, &pod.labels)).collect()
 }
 
@@ -49,11 +49,11 @@ impl<'a> Fleet<'a> {
         let mut sized: BTreeMap<(&str, Vec<&str>), Sidecar> = BTreeMap::new();
         let mut wanted = Vec::new();
         for pod in &pods {
-            let sidecar = sized.entry((&pod.key.namespace, pod.shape.sets().collect())).or_insert_with(|| {
+            let sidecar = sized.entry((&pod.key.namespace, pod.injection.sets().collect())).or_insert_with(|| {
                 let sets = sets_of(term, pod);
                 term.context.sized_for(sidecar.clone(), &sets.iter().map(Arc::as_ref).collect::<Vec<_>>())
             });
-            wanted.push(sidecar.resources_for(&pod.shape));
+            wanted.push(sidecar.resources_for(&pod.injection));
         }
         let mut fleet = Self { sidecar, attempt, pods, reloaders: Vec::new(), wanted };
         let each = fleet.pods.iter().zip(&fleet.wanted);
@@ -62,10 +62,10 @@ impl<'a> Fleet<'a> {
     }
 
     fn reloader(&self, term: &Term, pod: &PodInfo, wanted: &Resources) -> Reloader {
-        let has_resources = pod.shape.resources.include(wanted);
+        let has_resources = pod.injection.resources.include(wanted);
         let failed = pod.record.failed_upgrade.as_ref().filter(|failed| failed.attempt == self.attempt);
         let overdue =
-            pod.resize_delay.as_deref().filter(|(_, since)| Timestamp::now().duration_since(*since) > RESIZE_PATIENCE);
+            pod.resize_delay.as_deref().filter(|(_, since)| Timestamp::now().duration_since(*since) > RESIZE_TIMEOUT);
         let infeasible = pod
             .resize_refusal
             .as_ref()
@@ -123,7 +123,7 @@ impl<'a> Fleet<'a> {
             held.push(budget.lock_owned().await);
         }
         let now = Timestamp::now();
-        let is_spare = sets.iter().all(|set| allows_disruption(set, &term.roster(set).states(), &pod.key.name, now));
+        let is_spare = sets.iter().all(|set| allows_disruption(set, &term.snapshot(set).states(), &pod.key.name, now));
         let begun = restart::begin_upgrade(&pod.subject(Some(true)), RELOADER, &self.sidecar.image, self.attempt, now);
         let Some(record) = begun.filter(|_| is_spare) else { return Ok(false) };
         let images = BTreeMap::from([(RELOADER.to_owned(), self.sidecar.image.clone())]);

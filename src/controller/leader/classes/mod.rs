@@ -14,7 +14,7 @@ use self::fleet::Fleet;
 use super::condition::condition;
 use super::{RETRY, ROLL_CALL, Term};
 use crate::api::{Halt, ReloaderClass, ReloaderClassStatus, keys};
-use crate::controller::signals::Topic;
+use crate::controller::notify::Topic;
 use crate::k8s::{Key, WithTimeout, error_message, has_code};
 use crate::restart::class_upgrade::{self, Input, Plan, Stage};
 use crate::revision::fingerprint;
@@ -22,9 +22,9 @@ use crate::revision::fingerprint;
 /// Each reconcile looks at every pod of the cluster, so a burst of changes makes one.
 const COALESCE: Duration = Duration::from_millis(200);
 
-pub async fn drive(term: Arc<Term>, key: Key) {
+pub async fn run(term: Arc<Term>, key: Key) {
     let context = &term.context;
-    let listener = context.signals.listen([Topic::Class(key.name.clone()), Topic::Scope]);
+    let listener = context.notifications.listen([Topic::Class(key.name.clone()), Topic::Scope]);
     let pods = context.pods.changes();
     sleep_until(term.began + ROLL_CALL).await;
     while let Some(class) = context.classes.get(&key) {

@@ -1,10 +1,10 @@
 //! Fetches one ConfigRepository for all the sets that name it.
 
 mod access;
-mod demand;
 mod hosts;
 mod pushes;
 mod status;
+mod subscriptions;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -17,13 +17,13 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub use self::access::Access;
-pub use self::demand::Want;
-use self::demand::{Answers, Demand, News};
 pub use self::hosts::Hosts;
+pub use self::subscriptions::RefQuery;
+use self::subscriptions::{Answers, News, Subscriptions};
 use super::{RETRY, Term};
 use crate::api::{CommitId, ConfigRepository, GitRef, SourceError};
-use crate::controller::signals::{Listener, Topic};
-use crate::git::{Attempt, Boundary, Footprint, Needs, Recipe, Remote, Signers, Worker};
+use crate::controller::notify::{Listener, Topic};
+use crate::git::{Attempt, Boundary, Needs, ReadSet, Recipe, Remote, Signers, Worker};
 use crate::k8s::Key;
 
 /// The pause after each fetch, which turns a burst of push hooks into a few fetches.
@@ -37,7 +37,7 @@ pub struct Repository {
     pub worker: tokio::sync::Mutex<Worker>,
     /// Builds line up here, so that a fetch waits for one of them and not for all.
     pub build_queue: tokio::sync::Mutex<()>,
-    pub demand: Mutex<Demand>,
+    pub subscriptions: Mutex<Subscriptions>,
     /// Absent until the first fetch begins.
     access: Mutex<Option<Arc<Access>>>,
     fetch_now: Notify,
@@ -51,8 +51,8 @@ pub struct Repository {
 
 impl Repository {
     /// Replaces what `set` wants, and fetches if any of it is new.
-    pub fn want(&self, set: &str, wants: BTreeSet<Want>) {
-        if self.demand.lock().want(set, wants) {
+    pub fn want(&self, set: &str, wants: BTreeSet<RefQuery>) {
+        if self.subscriptions.lock().want(set, wants) {
             self.fetch_now.notify_one();
         }
     }
@@ -64,11 +64,11 @@ impl Repository {
     /// Wakes every set, since a build that failed may now succeed, or the other way round.
     fn adopt(&self, access: &Arc<Access>, wake: impl Fn(&str)) {
         let Some(before) = self.access.lock().replace(access.clone()).filter(|before| before != access) else { return };
-        let mut demand = self.demand.lock();
+        let mut subscriptions = self.subscriptions.lock();
         if before.signers != access.signers {
-            demand.forget_answers();
+            subscriptions.forget_answers();
         }
-        demand.sets().iter().for_each(|set| wake(set));
+        subscriptions.sets().iter().for_each(|set| wake(set));
     }
 
     /// Gets what a build of the commit lacks.
@@ -107,14 +107,14 @@ impl Repository {
 
     /// Wakes the sets that the answers change, and queues the others, which would only get in their way.
     async fn publish(&self, answers: Answers, wake: impl Fn(&str)) {
-        let News { urgent, doubtful } = self.demand.lock().publish(answers);
+        let News { urgent, doubtful } = self.subscriptions.lock().publish(answers);
         // This may be cancelled at any await, so each set is woken or queued before the first.
         urgent.iter().for_each(|set| wake(set));
-        doubtful.values().flatten().for_each(|(set, _)| self.demand.lock().enqueue(set));
+        doubtful.values().flatten().for_each(|(set, _)| self.subscriptions.lock().enqueue(set));
         self.queued.notify_one();
         for (commit, sets) in doubtful {
-            let (sets, footprints): (Vec<String>, Vec<Footprint>) = sets.into_iter().unzip();
-            let verdicts = self.worker.lock().await.compare(&commit, footprints).await;
+            let (sets, read_sets): (Vec<String>, Vec<ReadSet>) = sets.into_iter().unzip();
+            let verdicts = self.worker.lock().await.compare(&commit, read_sets).await;
             sets.iter().zip(verdicts).filter(|(_, is_unchanged)| !is_unchanged).for_each(|(set, _)| wake(set));
         }
     }
@@ -123,7 +123,7 @@ impl Repository {
         loop {
             self.queued.notified().await;
             sleep(BREATHER).await;
-            let next = || self.demand.lock().dequeue();
+            let next = || self.subscriptions.lock().dequeue();
             while let Some(set) = next() {
                 wake(&set);
                 sleep(CATCH_UP).await;
@@ -139,14 +139,14 @@ impl Repository {
         remote: (&Remote, Option<&Signers>, &Attempt),
         wake: impl Fn(&str),
     ) -> Result<Answers, SourceError> {
-        let wanted = self.demand.lock().wanted();
-        let (sought, sure): (BTreeSet<Want>, BTreeSet<Want>) =
-            wanted.iter().cloned().partition(|want| self.demand.lock().is_sought(want));
+        let wanted = self.subscriptions.lock().wanted();
+        let (sought, sure): (BTreeSet<RefQuery>, BTreeSet<RefQuery>) =
+            wanted.iter().cloned().partition(|want| self.subscriptions.lock().is_sought(want));
         if sought.is_empty() || sure.is_empty() {
             return self.fetch_only(term, key, remote, wanted).await;
         }
         let mut answers = self.fetch_only(term, key, remote, sure).await?;
-        answers.extend(sought.iter().filter_map(|want| Some((want.clone(), self.demand.lock().answer(want)?))));
+        answers.extend(sought.iter().filter_map(|want| Some((want.clone(), self.subscriptions.lock().answer(want)?))));
         self.publish(answers.clone(), wake).await;
         Ok(self.fetch_only(term, key, remote, wanted).await.unwrap_or_else(|error| {
             answers.extend(sought.into_iter().map(|want| (want, Err(error.clone()))));
@@ -159,18 +159,18 @@ impl Repository {
         term: &Term,
         key: &Key,
         (remote, signers, attempt): (&Remote, Option<&Signers>, &Attempt),
-        wanted: BTreeSet<Want>,
+        wanted: BTreeSet<RefQuery>,
     ) -> Result<Answers, SourceError> {
         let mut worker = self.worker.lock().await;
         let refs: Vec<GitRef> =
-            wanted.iter().map(Want::reference).collect::<BTreeSet<_>>().into_iter().cloned().collect();
+            wanted.iter().map(RefQuery::reference).collect::<BTreeSet<_>>().into_iter().cloned().collect();
         term.hosts.visit(&key.namespace, remote, attempt, worker.fetch(remote, &refs)).await?;
         let mut answers = Answers::new();
         for want in wanted {
             let answer = match &want {
-                Want::Ref(reference) => worker.resolve(reference, signers).await,
-                Want::Within(reference) => worker.resolve_within(reference, signers).await,
-                Want::Lost(reference) => worker.resolve(reference, None).await,
+                RefQuery::Ref(reference) => worker.resolve(reference, signers).await,
+                RefQuery::Within(reference) => worker.resolve_within(reference, signers).await,
+                RefQuery::Lost(reference) => worker.resolve(reference, None).await,
             };
             answers.insert(want, answer);
         }
@@ -207,13 +207,13 @@ async fn changed(term: &Term, key: &Key, listener: &Listener, differs: impl Fn(&
     }
 }
 
-pub async fn poll(term: Arc<Term>, key: Key) {
+pub async fn run(term: Arc<Term>, key: Key) {
     let context = &term.context;
     let cache = caches(&context.settings.cache_dir).join(format!("{:016x}", fastrand::u64(..)));
     let repository = Arc::new(Repository {
         worker: Worker::new(cache.clone(), context.settings.limits).into(),
         build_queue: tokio::sync::Mutex::default(),
-        demand: Mutex::default(),
+        subscriptions: Mutex::default(),
         queued: Notify::new(),
         access: Mutex::default(),
         fetch_now: Notify::new(),
@@ -222,8 +222,8 @@ pub async fn poll(term: Arc<Term>, key: Key) {
         cache,
     });
     let _registration = term.repositories.register(key.clone(), repository.clone());
-    context.signals.raise(&Topic::Presence(key.clone()));
-    let wake = |set: &str| context.signals.raise(&Topic::OriginOf(key.sibling(set)));
+    context.notifications.raise(&Topic::SessionGuard(key.clone()));
+    let wake = |set: &str| context.notifications.raise(&Topic::OriginOf(key.sibling(set)));
     tokio::select! {
         () = keep_fetching(&term, &key, &repository, wake) => {}
         () = repository.catch_up(wake) => {}
@@ -233,7 +233,7 @@ pub async fn poll(term: Arc<Term>, key: Key) {
 
 async fn keep_fetching(term: &Term, key: &Key, repository: &Repository, wake: impl Fn(&str)) {
     let context = &term.context;
-    let mut listener = context.signals.listen([Topic::Repository(key.clone())]);
+    let mut listener = context.notifications.listen([Topic::Repository(key.clone())]);
     let (mut failures, mut is_asked): (u32, bool) = (0, false);
     while let Some(object) = context.repositories.get(key) {
         access::secrets(&object.spec).for_each(|secret| listener.add(Topic::Secret(key.sibling(secret))));
@@ -263,7 +263,7 @@ async fn keep_fetching(term: &Term, key: &Key, repository: &Repository, wake: im
             is_asked = false;
         }
         let without_fetch =
-            |error: SourceError| repository.demand.lock().answers_without_fetch(&error, object.spec.suspend);
+            |error: SourceError| repository.subscriptions.lock().answers_without_fetch(&error, object.spec.suspend);
         repository.publish(fetched.unwrap_or_else(without_fetch), &wake).await;
 
         let interval = object.spec.interval.0;

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::{BREATHER, Repository, Term, changed};
 use crate::api::{ConfigRepository, keys};
-use crate::controller::signals::Topic;
+use crate::controller::notify::Topic;
 use crate::git::repository_of;
 use crate::k8s::Key;
 
@@ -57,7 +57,7 @@ fn tell_others(term: &Term, key: &Key) {
 
 /// A person sets it, and so does a replica that takes a hook and does not lead.
 async fn follow_annotation(term: &Term, key: &Key) {
-    let listener = term.context.signals.listen([Topic::Repository(key.clone())]);
+    let listener = term.context.notifications.listen([Topic::Repository(key.clone())]);
     let requested = |object: &ConfigRepository| object.annotations().get(keys::SYNC_REQUESTED_AT).cloned();
     while let Some(object) = term.context.repositories.get(key) {
         changed(term, key, &listener, |now| requested(now) != requested(&object)).await;

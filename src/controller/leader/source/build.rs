@@ -16,7 +16,7 @@ use crate::api::{
 };
 use crate::controller::contents::{Content, identities};
 use crate::controller::leader::Term;
-use crate::git::{Built, Footprint, Worker};
+use crate::git::{Built, ReadSet, Worker};
 use crate::k8s::{Key, Permit, WithTimeout, error_message, has_code};
 use crate::revision::{Files, Manifest, check_max_size, decrypt, fingerprint, format_size, validate};
 use crate::store::Packed;
@@ -36,7 +36,7 @@ pub struct Made {
     /// Absent if there is no commit, or none could be named.
     pub change: Option<Change>,
     /// Absent if the next commit must be built whatever it changes.
-    pub footprint: Option<Footprint>,
+    pub read_set: Option<ReadSet>,
 }
 
 #[derive(Clone)]
@@ -92,7 +92,7 @@ async fn make(term: &Term, set: &ConfigMapSet, origin: Origin<'_>, stored: &mut 
     let context = &term.context;
     let key = Key::of(&set.metadata);
     context.metrics.builds.inc();
-    let Prepared { packed, content, change, footprint, permit } = prepare(term, set, origin).await?;
+    let Prepared { packed, content, change, read_set, permit } = prepare(term, set, origin).await?;
     let revision = RevisionName::new(&key.name, &packed.digest);
 
     let commands: Vec<&Validator> = set.spec.validate.iter().filter(|validator| validator.command.is_some()).collect();
@@ -135,7 +135,7 @@ async fn make(term: &Term, set: &ConfigMapSet, origin: Origin<'_>, stored: &mut 
     }
     context.contents.insert(set, &revision, content);
     // Commands that were skipped for want of a pod get their chance with the next commit.
-    Ok(Made { revision, change, footprint: footprint.filter(|_| commands.is_empty() || is_sealed || passed) })
+    Ok(Made { revision, change, read_set: read_set.filter(|_| commands.is_empty() || is_sealed || passed) })
 }
 
 async fn off_thread<T: Send + 'static>(
@@ -150,7 +150,7 @@ struct Prepared {
     /// As pods receive it.
     content: Arc<Content>,
     change: Option<Change>,
-    footprint: Option<Footprint>,
+    read_set: Option<ReadSet>,
     permit: Permit,
 }
 
@@ -172,7 +172,7 @@ async fn prepare(term: &Term, set: &ConfigMapSet, origin: Origin<'_>) -> Result<
         }
         Origin::Files(files) => {
             limits.check(files)?;
-            let built = Built { files: files.clone(), schemas: Files::new(), footprint: None };
+            let built = Built { files: files.clone(), schemas: Files::new(), read_set: None };
             (None, (term.builds.take(&namespace).await, built, None))
         }
     };
@@ -199,13 +199,7 @@ async fn prepare(term: &Term, set: &ConfigMapSet, origin: Origin<'_>) -> Result<
             Some(plain) => Content::new(packed.digest.clone(), &plain.files, Manifest::of(&plain.files)),
             None => Content::new(packed.digest.clone(), &built.files, manifest),
         };
-        Ok(Prepared {
-            packed,
-            content: Arc::new(content.map_err(internal)?),
-            change,
-            footprint: built.footprint,
-            permit,
-        })
+        Ok(Prepared { packed, content: Arc::new(content.map_err(internal)?), change, read_set: built.read_set, permit })
     });
     Ok(packed.await?)
 }

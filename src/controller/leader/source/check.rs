@@ -1,4 +1,4 @@
-//! Validation by command, in a throwaway copy of a selected pod's container.
+//! Validation by command, in a copy of a selected pod's container.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::api::{ConfigMapSet, RevisionName, SourceReason, Validator};
 use crate::controller::contents::Content;
 use crate::controller::leader::Term;
 use crate::controller::pod::PodInfo;
-use crate::inject::{Unfit, selects, throwaway_pod};
+use crate::inject::{Unfit, selects, validator_pod};
 use crate::k8s::{Key, WithTimeout, error_message};
 use crate::revision::one_line;
 
@@ -23,7 +23,7 @@ const RECHECK: Duration = Duration::from_secs(300);
 const MAX_OUTPUT_BYTES: usize = 768;
 const WITHHELD: &str = "its output is withheld, since it may quote decrypted files";
 
-/// What a throwaway pod is given.
+/// What a validator's pod is given.
 pub struct Check {
     pub revision: RevisionName,
     pub content: Arc<Content>,
@@ -54,9 +54,9 @@ pub async fn run(
     validators: &[&Validator],
     check: &Arc<Check>,
 ) -> Result<bool, Failure> {
-    let members = term.roster(set).members.into_iter().filter(|member| !member.state.terminating);
+    let pods = term.snapshot(set).pods.into_iter().filter(|observed| !observed.state.terminating);
     // The newest pod has the image that the config will meet, unless that image is what fails.
-    let Some(model) = members.max_by_key(|member| (member.state.ready_since.is_some(), member.state.created)) else {
+    let Some(model) = pods.max_by_key(|observed| (observed.state.ready_since.is_some(), observed.state.created)) else {
         return Ok(false);
     };
     for validator in validators {
@@ -86,12 +86,12 @@ async fn run_one(
     })?;
     let sets = context
         .sets
-        .in_namespace(namespace, |other| selects(other, &model.labels) && model.shape.carries(&other.name_any()));
+        .in_namespace(namespace, |other| selects(other, &model.labels) && model.injection.carries(&other.name_any()));
     let sets: Vec<&ConfigMapSet> = sets.iter().map(Arc::as_ref).collect();
     let unmade = |why: String| not_run(format!("cannot be made: {why}"));
     let mut sidecar = context.sidecar_for(&sets).map_err(unmade)?;
     sidecar.memory = sidecar.memory.for_validator(check.content.extent);
-    let copy = throwaway_pod(&serde_json::json!(original), set, &sets, container, command, &sidecar);
+    let copy = validator_pod(&serde_json::json!(original), set, &sets, container, command, &sidecar);
     let copy = copy.map_err(|unfit| match unfit {
         Unfit::Validator(why) => {
             Failure { retry_after: Some(SOON * 6), ..failed(format!("cannot run the validator: {why}")) }
@@ -109,7 +109,7 @@ async fn run_one(
     let _registration = term.checks.register(key.clone(), check.clone());
     untyped.create(&PostParams::default(), &copy).with_timeout().await.map_err(not_admitted)?;
     let end = end_of(context.api(namespace), &key.name).await;
-    // If this fails, housekeeping deletes the pod.
+    // If this fails, garbage collection deletes the pod.
     drop(untyped.delete(&key.name, &DeleteParams::default()).with_timeout().await);
 
     let shown = one_line(&command.join(" "), 100);

@@ -15,7 +15,7 @@ use crate::revision::one_line;
 /// For getting the command started, and then again for its run.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a pod may be refused a node or its image before that is reported. An autoscaler has seen it by then.
-const PATIENCE: Duration = Duration::from_secs(20);
+const STUCK_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, PartialEq)]
 pub enum End {
@@ -33,7 +33,7 @@ pub async fn end_of(api: Api<Pod>, name: &str) -> End {
     let mut deadline = Instant::now() + TIMEOUT;
     let (mut last, mut stuck_since) = (None::<PodStatus>, None::<Instant>);
     while let Ok(Some(change)) =
-        timeout_at(stuck_since.map_or(deadline, |since| deadline.min(since + PATIENCE)), changes.next()).await
+        timeout_at(stuck_since.map_or(deadline, |since| deadline.min(since + STUCK_TIMEOUT)), changes.next()).await
     {
         let status = match change {
             Ok(Some(pod)) => pod.status.unwrap_or_default(),

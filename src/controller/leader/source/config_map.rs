@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{SourceError, SourceReason};
 use crate::controller::context::{Context, named};
-use crate::controller::signals::Topic;
+use crate::controller::notify::Topic;
 use crate::k8s::{Cache, Guarded, Key};
 use crate::revision::{File, Files};
 
@@ -44,9 +44,9 @@ impl Watched {
         let task = tokio::spawn(async move {
             let first = async {
                 followed.filled().await;
-                context.signals.raise(&topic);
+                context.notifications.raise(&topic);
             };
-            tokio::join!(followed.follow(api, config, |_, _, _| context.signals.raise(&topic)), first);
+            tokio::join!(followed.follow(api, config, |_, _, _| context.notifications.raise(&topic)), first);
         });
         Self { key, cache, _task: AbortOnDropHandle::new(task) }
     }

@@ -15,9 +15,9 @@ pub use check::Check;
 use tokio::sync::watch;
 
 use self::resolver::Resolver;
-use super::{RETRY, Term, housekeeping};
+use super::{RETRY, Term, gc};
 use crate::api::{ConfigMapSet, RevisionName};
-use crate::controller::signals::Topic;
+use crate::controller::notify::Topic;
 use crate::inject::selects;
 use crate::k8s::Key;
 use crate::rollout::Sources;
@@ -44,19 +44,19 @@ impl Resolved {
     }
 }
 
-pub async fn follow(term: &Term, key: &Key, published: watch::Sender<Resolved>) {
+pub async fn run(term: &Term, key: &Key, published: watch::Sender<Resolved>) {
     let context = &term.context;
     let topics = [Topic::Set, Topic::PinsOf, Topic::RevisionsOf, Topic::OriginOf];
-    let mut listener = context.signals.listen(topics.map(|topic| topic(key.clone())));
+    let mut listener = context.notifications.listen(topics.map(|topic| topic(key.clone())));
     let mut resolver = Resolver::new(term, key);
     let publish = |resolved: &Resolved| {
         if published.send_if_modified(|last| std::mem::replace(last, resolved.clone()) != *resolved) {
-            context.signals.raise(&Topic::SourcesOf(key.clone()));
+            context.notifications.raise(&Topic::SourcesOf(key.clone()));
         }
     };
     while let Some(set) = context.sets.get(key) {
         if let Some(git) = &set.spec.source.git {
-            listener.add(Topic::Presence(key.sibling(&git.repository)));
+            listener.add(Topic::SessionGuard(key.sibling(&git.repository)));
         }
         if let Some(decryption) = &set.spec.decryption {
             listener.add(Topic::Secret(key.sibling(&decryption.secret_ref.name)));
@@ -95,7 +95,7 @@ pub async fn follow(term: &Term, key: &Key, published: watch::Sender<Resolved>) 
 fn pins(term: &Term, set: &ConfigMapSet) -> BTreeSet<String> {
     let key = Key::of(&set.metadata);
     let pods = term.context.pods.in_namespace(&key.namespace, |pod| pod.pin(&key.name).is_some());
-    let served = pods.iter().filter(|pod| pod.shape.carries(&key.name) && selects(set, &pod.labels));
+    let served = pods.iter().filter(|pod| pod.injection.carries(&key.name) && selects(set, &pod.labels));
     let pinned: BTreeSet<String> = served.filter_map(|pod| pod.pin(&key.name).cloned()).collect();
     pinned.into_iter().take(MAX_PINS).collect()
 }
@@ -105,8 +105,8 @@ async fn tidy(term: &Term, key: &Key, resolved: &Resolved) -> bool {
     let _permit = term.writes.take(&key.namespace).await;
     let Some(set) = term.context.sets.get(key) else { return false };
     let tidy = async {
-        housekeeping::remove_stray_checks(term, key).await?;
-        housekeeping::tidy(term, &set, &Resolved::revisions(&resolved.sources).collect()).await
+        gc::remove_stray_checks(term, key).await?;
+        gc::tidy(term, &set, &Resolved::revisions(&resolved.sources).collect()).await
     };
     Box::pin(tidy).await.unwrap_or_else(|error| {
         tracing::warn!(%error, "cannot tidy the revisions of ConfigMapSet {key}");

@@ -18,8 +18,8 @@ use crate::api::{
 };
 use crate::controller::contents::identities;
 use crate::controller::leader::Term;
-use crate::controller::leader::repository::{Access, Repository, Want};
-use crate::git::Footprint;
+use crate::controller::leader::repository::{Access, RefQuery, Repository};
+use crate::git::ReadSet;
 use crate::k8s::Key;
 use crate::revision::fingerprint;
 use crate::rollout::{Candidate, Resolution, expanded, remembered, settings};
@@ -36,8 +36,8 @@ struct Memo {
 }
 
 impl Memo {
-    fn footprint(&self) -> Option<&Footprint> {
-        self.outcome.as_ref().ok()?.footprint.as_ref()
+    fn read_set(&self) -> Option<&ReadSet> {
+        self.outcome.as_ref().ok()?.read_set.as_ref()
     }
 
     /// How long until a failure is worth another attempt, if it ever is.
@@ -68,12 +68,12 @@ fn pinned(set: &ConfigMapSet, reference: &GitRef, sha: Option<&str>) -> GitRef {
     GitRef { commit: sha.map(|sha| expanded(set, sha)), ..reference.clone() }
 }
 
-fn ref_want(set: &ConfigMapSet, reference: &GitRef) -> Want {
-    Want::Ref(pinned(set, reference, reference.commit.as_deref()))
+fn ref_want(set: &ConfigMapSet, reference: &GitRef) -> RefQuery {
+    RefQuery::Ref(pinned(set, reference, reference.commit.as_deref()))
 }
 
-fn pin_want(set: &ConfigMapSet, git: &GitSource, sha: &str) -> Want {
-    Want::Within(pinned(set, &git.reference, Some(sha)))
+fn pin_want(set: &ConfigMapSet, git: &GitSource, sha: &str) -> RefQuery {
+    RefQuery::Within(pinned(set, &git.reference, Some(sha)))
 }
 
 impl<'a> Resolver<'a> {
@@ -92,7 +92,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The commits of revisions that pods may have to go back to, and that are no longer whole in the cluster.
-    pub async fn lost(&mut self, set: &ConfigMapSet) -> Vec<Want> {
+    pub async fn lost(&mut self, set: &ConfigMapSet) -> Vec<RefQuery> {
         let Some((status, git)) = set.status.as_ref().zip(set.spec.source.git.as_ref()) else { return Vec::new() };
         let versions = status.versions.iter().map(|version| &version.stable_revision);
         let fallbacks = [&status.stable_revision, &status.progress.previous_revision].into_iter().chain(versions);
@@ -103,20 +103,20 @@ impl<'a> Resolver<'a> {
             if let Some(commit) = entry.and_then(|entry| entry.change.tip.as_ref().or(entry.change.commit.as_ref()))
                 && !self.stored.is_intact(revision).await
             {
-                lost.push(Want::Lost(pinned(set, &git.reference, Some(commit.as_str()))));
+                lost.push(RefQuery::Lost(pinned(set, &git.reference, Some(commit.as_str()))));
             }
         }
         lost
     }
 
-    pub async fn rebuild(&mut self, set: &ConfigMapSet, lost: &Want) {
+    pub async fn rebuild(&mut self, set: &ConfigMapSet, lost: &RefQuery) {
         if let Some(git) = &set.spec.source.git {
             self.commit(set, git, None, lost.clone(), None).await;
         }
     }
 
     /// Starts a pass, and asks for everything that it needs in one fetch.
-    pub fn begin(&mut self, set: &ConfigMapSet, pins: &BTreeSet<String>, lost: &[Want]) {
+    pub fn begin(&mut self, set: &ConfigMapSet, pins: &BTreeSet<String>, lost: &[RefQuery]) {
         let source = &set.spec.source;
         let repository =
             source.git.as_ref().and_then(|git| self.term.repositories.get(&self.key.sibling(&git.repository)));
@@ -165,9 +165,9 @@ impl<'a> Resolver<'a> {
         self.memos.retain(|_, memo| memo.used || (is_outage && memo.outcome.is_ok()));
         self.stored.forget_collected();
         if let Some(repository) = &self.repository {
-            let footprints =
-                self.memos.iter().filter_map(|(commit, memo)| Some((commit.clone(), memo.footprint()?.clone())));
-            repository.demand.lock().built(&self.key.name, footprints.collect());
+            let read_sets =
+                self.memos.iter().filter_map(|(commit, memo)| Some((commit.clone(), memo.read_set()?.clone())));
+            repository.subscriptions.lock().built(&self.key.name, read_sets.collect());
         }
         self.memos.values().filter_map(Memo::retry_in).min()
     }
@@ -233,7 +233,7 @@ impl<'a> Resolver<'a> {
         set: &ConfigMapSet,
         git: &GitSource,
         sha: Option<&str>,
-        want: Want,
+        want: RefQuery,
         known: Option<&VersionStatus>,
     ) -> Option<Resolution> {
         if let Some(candidate) = sha.and_then(|sha| remembered(set, sha))
@@ -247,7 +247,7 @@ impl<'a> Resolver<'a> {
             return Some(Err(SourceReason::RepositoryNotFound.because(message)));
         }
         let repository = self.repository.clone()?;
-        let answer = repository.demand.lock().answer(&want);
+        let answer = repository.subscriptions.lock().answer(&want);
         let commit = match answer? {
             Ok(commit) => commit,
             Err(error) => return Some(Err(error)),
@@ -309,12 +309,12 @@ impl<'a> Resolver<'a> {
     /// An earlier build of which this commit has changed nothing.
     async fn unchanged_by(&self, repository: &Repository, commit: &CommitId) -> Option<Memo> {
         let earlier =
-            self.memos.values().filter_map(|memo| Some((memo.outcome.as_ref().ok()?, memo.footprint()?.clone())));
-        let (builds, footprints): (Vec<&Made>, Vec<Footprint>) = earlier.unzip();
+            self.memos.values().filter_map(|memo| Some((memo.outcome.as_ref().ok()?, memo.read_set()?.clone())));
+        let (builds, read_sets): (Vec<&Made>, Vec<ReadSet>) = earlier.unzip();
         if builds.is_empty() {
             return None;
         }
-        let verdicts = repository.worker.lock().await.compare(commit, footprints).await;
+        let verdicts = repository.worker.lock().await.compare(commit, read_sets).await;
         let (made, _) = builds.into_iter().zip(verdicts).find(|(_, holds)| *holds)?;
         Some(Memo { outcome: Ok(made.clone()), at: Instant::now(), used: true, earlier: 0 })
     }

@@ -4,7 +4,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Map, Value, json};
 
 use super::patch::{edit_list, read_spec, remove_injection};
-use super::{API_ACCESS_PREFIX, Shape, Sidecar, THROWAWAY_PREFIX, inject};
+use super::{API_ACCESS_PREFIX, Injection, Sidecar, VALIDATOR_PREFIX, inject};
 use crate::api::{ConfigMapSet, Load, Strategy, keys};
 
 /// What the copy keeps of the pod: enough to pull, schedule and run as the original does.
@@ -49,7 +49,7 @@ pub enum Unfit {
 
 /// A copy of one container of `pod` that runs `command` once, with `sets` mounted as in the original. It has none of
 /// the original's labels, so it joins no Service and no workload adopts it.
-pub fn throwaway_pod(
+pub fn validator_pod(
     pod: &Value,
     validated: &ConfigMapSet,
     sets: &[&ConfigMapSet],
@@ -57,9 +57,9 @@ pub fn throwaway_pod(
     command: &[String],
     sidecar: &Sidecar,
 ) -> Result<Value, Unfit> {
-    let shape = Shape::of(&read_spec(pod).map_err(Unfit::Pod)?);
+    let injection = Injection::of(&read_spec(pod).map_err(Unfit::Pod)?);
     let mut original = pod["spec"].clone();
-    remove_injection(&mut original, &shape);
+    remove_injection(&mut original, &injection);
     let mut all = ["containers", "initContainers"].into_iter().filter_map(|list| original[list].as_array()).flatten();
     let Some(found) = all.find(|candidate| candidate["name"] == container) else {
         return Err(Unfit::Validator(format!(
@@ -99,14 +99,14 @@ pub fn throwaway_pod(
     spec["automountServiceAccountToken"] = json!(false);
     spec["terminationGracePeriodSeconds"] = json!(1);
     let metadata = json!({
-        "name": format!("{THROWAWAY_PREFIX}{:012x}", fastrand::u64(..1 << 48)),
+        "name": format!("{VALIDATOR_PREFIX}{:012x}", fastrand::u64(..1 << 48)),
         "labels": {keys::INJECT: "false", keys::VALIDATES: validated.name_any()},
         // A mesh's proxy would not end with the command.
         "annotations": {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"},
         "ownerReferences": validated.owner_ref(&()).into_iter().collect::<Vec<_>>(),
     });
-    let throwaway = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
-    inject(&throwaway, &narrowed.iter().collect::<Vec<_>>(), sidecar).map_err(Unfit::Pod)
+    let validator = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+    inject(&validator, &narrowed.iter().collect::<Vec<_>>(), sidecar).map_err(Unfit::Pod)
 }
 
 fn pick(object: &Value, fields: &[&str]) -> Value {

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{RETRY, Term};
 use crate::api::ConfigMapSet;
-use crate::controller::signals::Topic;
+use crate::controller::notify::Topic;
 use crate::controller::{NAME, STREAM_PORT, actions};
 use crate::inject::{TRUST, TRUST_ADDRESS_KEY, TRUST_CA_KEY, webhooks};
 use crate::k8s::{Key, WithTimeout, error_message, has_code};
@@ -39,9 +39,9 @@ impl Coverage {
     }
 }
 
-pub async fn maintain(term: &Term) {
+pub async fn run(term: &Term) {
     let context = &term.context;
-    let listener = context.signals.listen([Topic::Scope]);
+    let listener = context.notifications.listen([Topic::Scope]);
     let (mut address, mut looked_up) = (None, None);
     // The roots that every namespace and the webhooks have, and since when.
     let mut published: Option<(String, Timestamp)> = None;
@@ -72,7 +72,7 @@ pub async fn maintain(term: &Term) {
         let failed = scoped.is_err() || coverage.values().any(Result::is_err);
         let before = term.coverage.0.lock().replace(coverage.clone()).unwrap_or_default();
         for set in sets.iter().filter(|set| set.uid().is_some_and(|uid| before.get(&uid) != coverage.get(&uid))) {
-            context.signals.raise(&Topic::CoverageOf(Key::of(&set.metadata)));
+            context.notifications.raise(&Topic::CoverageOf(Key::of(&set.metadata)));
         }
         published.take_if(|(bundle, _)| *bundle != ca);
         published = published.or_else(|| (!failed).then(|| (ca, Timestamp::now())));

@@ -11,7 +11,7 @@ const MAX_PATHS: usize = 256;
 
 /// By real path. An entry that was taken whole stands for everything below it.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Footprint(BTreeMap<String, Seen>);
+pub struct ReadSet(BTreeMap<String, Seen>);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Seen {
@@ -40,7 +40,7 @@ impl Seen {
 
 pub(super) const FOLDER_MODE: i32 = 0o040000;
 
-impl Footprint {
+impl ReadSet {
     pub(super) fn note(&mut self, path: &str, seen: Seen) {
         if self.0.len() <= MAX_PATHS {
             let known = self.0.entry(path.trim_end_matches('/').to_owned()).or_insert(Seen::Folder);
@@ -57,8 +57,8 @@ impl Footprint {
     }
 }
 
-/// For each footprint, whether the tree `root` has all that it saw.
-pub(super) fn hold(repository: &Repository, root: Oid, footprints: &[Footprint]) -> Result<Vec<bool>, git2::Error> {
+/// For each read set, whether the tree `root` has all that it saw.
+pub(super) fn hold(repository: &Repository, root: Oid, read_sets: &[ReadSet]) -> Result<Vec<bool>, git2::Error> {
     // libgit2 caches only small trees, and a thousand sets may share one large parent.
     let mut trees: HashMap<Oid, Tree<'_>> = HashMap::new();
     let mut look_up = |path: &str| -> Result<Option<(i32, Oid)>, git2::Error> {
@@ -73,10 +73,10 @@ pub(super) fn hold(repository: &Repository, root: Oid, footprints: &[Footprint])
         }
         Ok(found)
     };
-    let mut holds = |footprint: &Footprint| {
-        footprint.0.iter().try_fold(true, |so_far, (path, seen)| Ok(so_far && seen.is(look_up(path)?)))
+    let mut holds = |read_set: &ReadSet| {
+        read_set.0.iter().try_fold(true, |so_far, (path, seen)| Ok(so_far && seen.is(look_up(path)?)))
     };
-    footprints.iter().map(&mut holds).collect()
+    read_sets.iter().map(&mut holds).collect()
 }
 
 #[cfg(test)]
@@ -103,7 +103,7 @@ mod tests {
     }
 
     #[test]
-    fn a_footprint_holds_only_while_the_build_would_give_the_same() {
+    fn a_read_set_holds_only_while_the_build_would_give_the_same() {
         let folder = tempfile::tempdir().unwrap();
         let repository = Repository::init_bare(&folder).unwrap();
         let files = [
@@ -128,7 +128,7 @@ mod tests {
         let recipe = &Recipe { selection, schemas: vec!["schema.json".into()], ..Recipe::default() };
         let (lfs, limits) = (folder.path(), &Limits::default());
         let built = Build { repository: &repository, lfs, tree: first, origin: "it", recipe, limits }.run();
-        let footprints = [built.unwrap().footprint.unwrap()];
+        let read_sets = [built.unwrap().read_set.unwrap()];
 
         for (change, expected) in [
             (("apps/api/a", "2"), true),
@@ -144,7 +144,7 @@ mod tests {
             (("schema.json", "[]"), false),
         ] {
             let second = changed(&repository, first, &[change]);
-            assert_eq!(hold(&repository, second, &footprints).unwrap(), [expected], "{change:?}");
+            assert_eq!(hold(&repository, second, &read_sets).unwrap(), [expected], "{change:?}");
         }
     }
 }

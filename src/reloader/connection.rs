@@ -16,7 +16,9 @@ use tokio_util::codec::Framed;
 use super::download::Fetch;
 use super::folders::Folders;
 use super::tls;
-use crate::protocol::{Account, Codec, Frame, MAX_ERROR_CHARS, Order, SILENCE, ToController, ToReloader, VERSION};
+use crate::protocol::{
+    Codec, DesiredState, Frame, MAX_ERROR_CHARS, SILENCE, SetReport, ToController, ToReloader, VERSION,
+};
 use crate::revision::one_line;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -36,11 +38,11 @@ pub struct Access {
     pub token_file: PathBuf,
 }
 
-/// The link's end of one set.
-pub struct Line {
+/// The connection's end of one set.
+pub struct SetChannels {
     pub folders: Folders,
-    pub orders: watch::Sender<Option<Order>>,
-    pub accounts: watch::Receiver<Account>,
+    pub desired_states: watch::Sender<Option<DesiredState>>,
+    pub set_reports: watch::Receiver<SetReport>,
 }
 
 /// Doubling delays with jitter, so that pods that lost one controller do not all return at once.
@@ -62,21 +64,25 @@ enum Greeting {
     Redirect(String),
 }
 
-struct Link {
+struct Connection {
     access: Access,
-    lines: BTreeMap<String, Line>,
+    channels_by_set: BTreeMap<String, SetChannels>,
     fetches: mpsc::Receiver<Fetch>,
 }
 
-pub async fn stay_connected(access: Access, lines: BTreeMap<String, Line>, fetches: mpsc::Receiver<Fetch>) {
-    let mut link = Link { access, lines, fetches };
+pub async fn stay_connected(
+    access: Access,
+    channels_by_set: BTreeMap<String, SetChannels>,
+    fetches: mpsc::Receiver<Fetch>,
+) {
+    let mut connection = Connection { access, channels_by_set, fetches };
     let mut backoff = Backoff::default();
     loop {
-        let error = match link.find_server().await {
+        let error = match connection.find_server().await {
             Ok(mut stream) => {
                 tracing::info!("connected");
                 let since = Instant::now();
-                let Err(error) = link.converse(&mut stream).await;
+                let Err(error) = connection.converse(&mut stream).await;
                 if since.elapsed() > LASTING {
                     backoff = Backoff::default();
                 }
@@ -86,7 +92,7 @@ pub async fn stay_connected(access: Access, lines: BTreeMap<String, Line>, fetch
         };
         let reason = one_line(&format!("{error:#}"), MAX_ERROR_CHARS);
         tracing::warn!("{reason}");
-        link.lines.values().for_each(|line| line.folders.explain_wait(&reason));
+        connection.channels_by_set.values().for_each(|channels| channels.folders.explain_wait(&reason));
         backoff.wait().await;
     }
 }
@@ -112,7 +118,7 @@ async fn receive(stream: &mut Stream, deadline: Instant) -> anyhow::Result<Frame
     }
 }
 
-impl Link {
+impl Connection {
     async fn find_server(&mut self) -> anyhow::Result<Box<Stream>> {
         let leader = match self.greet_any_replica(false).await? {
             Greeting::Welcome(stream) => return Ok(stream),
@@ -126,7 +132,7 @@ impl Link {
             Err(error) => error,
         };
         // A pod that has its files can wait for the next leader. One that has none asks any replica.
-        if self.lines.values().any(|line| !line.folders.ready().exists())
+        if self.channels_by_set.values().any(|channels| !channels.folders.ready().exists())
             && let Greeting::Welcome(stream) = self.greet_any_replica(true).await?
         {
             return Ok(stream);
@@ -163,8 +169,11 @@ impl Link {
 
     async fn greet(&mut self, mut stream: Stream, leader_unreachable: bool) -> anyhow::Result<Greeting> {
         let token = read_text(&self.access.token_file)?;
-        let sets =
-            self.lines.iter_mut().map(|(set, line)| (set.clone(), line.accounts.borrow_and_update().clone())).collect();
+        let sets = self
+            .channels_by_set
+            .iter_mut()
+            .map(|(set, channels)| (set.clone(), channels.set_reports.borrow_and_update().clone()))
+            .collect();
         send(&mut stream, ToController::Hello { version: VERSION, token, sets, leader_unreachable }).await?;
         match receive(&mut stream, Instant::now() + SILENCE).await? {
             Frame::Message(ToReloader::Welcome) => Ok(Greeting::Welcome(Box::new(stream))),
@@ -180,8 +189,8 @@ impl Link {
         loop {
             let frame = tokio::select! {
                 frame = receive(stream, deadline) => frame?,
-                (set, account) = next_account(&mut self.lines) => {
-                    send(stream, ToController::Report { set, account: account.into() }).await?;
+                (set, set_report) = next_report(&mut self.channels_by_set) => {
+                    send(stream, ToController::Report { set, set_report: set_report.into() }).await?;
                     continue;
                 }
                 Some((request, answer)) = self.fetches.recv() => {
@@ -199,15 +208,17 @@ impl Link {
                 Frame::Piece { id, bytes } => drop(answer(id, Ok(bytes))),
                 Frame::Message(ToReloader::Unavailable { id, message }) => drop(answer(id, Err(message))),
                 Frame::Message(ToReloader::Ping) => send(stream, ToController::Pong).await?,
-                Frame::Message(ToReloader::Assign { set, order }) => {
-                    if let Some(line) = self.lines.get(&set) {
-                        line.orders.send_if_modified(|last| last.replace((*order).clone()).as_ref() != Some(&*order));
+                Frame::Message(ToReloader::Assign { set, desired }) => {
+                    if let Some(channels) = self.channels_by_set.get(&set) {
+                        channels
+                            .desired_states
+                            .send_if_modified(|last| last.replace((*desired).clone()).as_ref() != Some(&*desired));
                     }
                 }
                 Frame::Message(ToReloader::Wait { set, reason }) => {
-                    if let Some(line) = self.lines.get(&set) {
+                    if let Some(channels) = self.channels_by_set.get(&set) {
                         tracing::info!(set, "waiting: {reason}");
-                        line.folders.explain_wait(&reason);
+                        channels.folders.explain_wait(&reason);
                     }
                 }
                 Frame::Message(_) => {}
@@ -216,13 +227,13 @@ impl Link {
     }
 }
 
-async fn next_account(lines: &mut BTreeMap<String, Line>) -> (String, Account) {
-    let changes = lines.iter_mut().map(|(set, line)| {
+async fn next_report(channels_by_set: &mut BTreeMap<String, SetChannels>) -> (String, SetReport) {
+    let changes = channels_by_set.iter_mut().map(|(set, channels)| {
         Box::pin(async move {
-            if line.accounts.changed().await.is_err() {
+            if channels.set_reports.changed().await.is_err() {
                 std::future::pending::<()>().await;
             }
-            (set.clone(), line.accounts.borrow_and_update().clone())
+            (set.clone(), channels.set_reports.borrow_and_update().clone())
         })
     });
     futures::future::select_all(changes).await.0

@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use super::Term;
 use crate::api::{ConfigMapSet, ConfigRevision, RevisionName, keys};
 use crate::controller::context::Chunk;
-use crate::inject::THROWAWAY_PREFIX;
+use crate::inject::VALIDATOR_PREFIX;
 use crate::k8s::{Key, WithTimeout};
 use crate::rollout::{self, Mark};
 use crate::store;
 
 /// How long a new leader puts collection off for pods that it has not heard from. After that it goes by the status.
-const PATIENCE: Duration = Duration::from_secs(60);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn label(mark: Mark) -> &'static str {
     match mark {
@@ -62,7 +62,7 @@ pub async fn tidy(term: &Term, set: &ConfigMapSet, building: &BTreeSet<&Revision
     let has_surplus = names.len() > usize::try_from(set.spec.revision_history_limit).unwrap_or_default()
         || chunks.iter().any(|(name, _)| !names.contains(name));
     let retained = has_surplus
-        .then(|| rollout::retained(set, &term.roster(set).states(), &names, term.began.elapsed() < PATIENCE))
+        .then(|| rollout::retained(set, &term.snapshot(set).states(), &names, term.began.elapsed() < REPORT_TIMEOUT))
         .flatten();
     let is_kept = |name: &RevisionName| {
         building.contains(name) || retained.as_ref().is_none_or(|retained| retained.contains(name))
@@ -128,9 +128,9 @@ fn adoption(set: &ConfigMapSet) -> Value {
     json!({"metadata": {"ownerReferences": set.owner_ref(&()).into_iter().collect::<Vec<_>>()}})
 }
 
-/// Deletes throwaway pods that nothing waits for, such as an earlier leader's.
+/// Deletes validators' pods that nothing waits for, such as an earlier leader's.
 pub async fn remove_stray_checks(term: &Term, set: &Key) -> Result<(), kube::Error> {
-    for pod in term.context.pods.find(&set.sibling(THROWAWAY_PREFIX), |pod| !pod.terminating) {
+    for pod in term.context.pods.find(&set.sibling(VALIDATOR_PREFIX), |pod| !pod.terminating) {
         let is_stray = pod.labels.get(keys::VALIDATES) == Some(&set.name) && term.checks.get(&pod.key).is_none();
         if is_stray {
             store::delete(&term.context.api::<Pod>(&set.namespace), &pod.key.name).await?;

@@ -9,7 +9,7 @@ use super::{RELOADER, SETS_DIR};
 use crate::api::{ConfigMapSetSpec, Mount, Resources, Strategy, keys};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Shape {
+pub struct Injection {
     sets: BTreeMap<String, SetVolume>,
     pub has_gate: bool,
     /// Those of the other containers.
@@ -63,7 +63,7 @@ pub(super) fn frozen_mount(strategy: Strategy, mounts: &[Mount]) -> Option<&Moun
     mounts.iter().find(|mount| !remounts && mount.sub_path.is_some())
 }
 
-impl Shape {
+impl Injection {
     pub fn of(spec: &PodSpec) -> Self {
         let Some(reloader) = spec.init_containers.iter().flatten().find(|container| container.name == RELOADER) else {
             return Self::default();
@@ -127,7 +127,7 @@ impl Shape {
         container.is_some_and(|container| self.signalable.contains(container))
     }
 
-    /// Why a pod of this shape does not fit the set as it is now.
+    /// Why a pod that was injected like this does not fit the set as it is now.
     pub fn misfit(&self, name: &str, set: &ConfigMapSetSpec) -> Option<String> {
         let Some(volume) = self.sets.get(name) else { return Some("it has no volume for the set".into()) };
         let same_mounts = match &set.replace_volume {

@@ -1,4 +1,4 @@
-//! Carries out the orders for one set: download, swap, hook, and going back when the app refuses.
+//! Brings one set to its desired state: download, swap, reload, and going back when the app refuses.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,36 +9,36 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::checkpoint::{Checkpoint, Held};
+use super::connection::{Backoff, SetChannels};
 use super::download::{Download, Fetch, read_blob};
 use super::folders::Folders;
-use super::link::{Backoff, Line};
 use super::room::Room;
 use super::{http, signal};
 use crate::api::RevisionName;
-use crate::protocol::{Account, Hook, MAX_ERROR_CHARS, MountPoints, Order};
+use crate::protocol::{DesiredState, MAX_ERROR_CHARS, MountPoints, ReloadAction, SetReport};
 use crate::revision::{Manifest, one_line};
 use crate::volume::{Volume, write_atomically};
 
 /// How long the outgoing folder stays, for readers that are inside it.
 const READER_GRACE: Duration = Duration::from_secs(10);
 
-pub struct Keeper {
+pub struct SetSyncer {
     folders: Folders,
     volume: Volume,
     room: Room,
     state: Checkpoint,
-    orders: watch::Receiver<Option<Order>>,
-    accounts: watch::Sender<Account>,
+    desired_states: watch::Receiver<Option<DesiredState>>,
+    set_reports: watch::Sender<SetReport>,
     fetches: mpsc::Sender<Fetch>,
     prune_at: Option<Instant>,
     /// The last swap before the checkpoint was lost. The app may not have been told of it.
     lost_swap: Option<Timestamp>,
 }
 
-/// Whether two orders differ only in what needs no swap and no hook.
-fn same_work(a: &Order, b: &Order) -> bool {
-    (&a.assignment.revision, a.assignment.at, a.decrypted, &a.hook)
-        == (&b.assignment.revision, b.assignment.at, b.decrypted, &b.hook)
+/// Whether two desired states differ only in what needs no swap and no reload.
+fn same_work(a: &DesiredState, b: &DesiredState) -> bool {
+    (&a.assignment.revision, a.assignment.at, a.decrypted, &a.action)
+        == (&b.assignment.revision, b.assignment.at, b.decrypted, &b.action)
 }
 
 /// Whether handling it leaves enough free memory behind to be worth returning.
@@ -46,56 +46,61 @@ fn is_large(manifest: &Manifest) -> bool {
     manifest.0.len() > 100 || manifest.size() > 100 << 10
 }
 
-impl Keeper {
+impl SetSyncer {
     pub fn open(
         folders: Folders,
         mount_points: MountPoints,
         room: Room,
         fetches: mpsc::Sender<Fetch>,
-    ) -> anyhow::Result<(Self, Line)> {
+    ) -> anyhow::Result<(Self, SetChannels)> {
         std::fs::create_dir_all(folders.blobs())?;
         let volume = Volume::open(&folders.mount)?.with_mount_points(&folders.set, mount_points);
         let found = Checkpoint::read(&folders);
         let mut state = found.as_ref().ok().cloned().flatten().unwrap_or_default();
         let mut lost_swap = None;
-        if state.account.report.active.is_none() && folders.ready().exists() {
+        if state.set_report.report.active.is_none() && folders.ready().exists() {
             // The app goes on with the files that it has, and the mount tells which they are.
-            let link = std::fs::read_link(folders.mount.join("..data")).unwrap_or_default();
-            let digits = link.to_str().and_then(|name| name.get(2..14)).unwrap_or_default();
-            state.account.report.active = format!("{}-{digits}", folders.set).parse().ok();
+            let connection = std::fs::read_link(folders.mount.join("..data")).unwrap_or_default();
+            let digits = connection.to_str().and_then(|name| name.get(2..14)).unwrap_or_default();
+            state.set_report.report.active = format!("{}-{digits}", folders.set).parse().ok();
             let written = |path: PathBuf| Timestamp::try_from(path.symlink_metadata().ok()?.modified().ok()?).ok();
             lost_swap = written(folders.mount.join("..data")).filter(|swap| Some(*swap) > written(folders.ready()));
             state.hook_owed = lost_swap.is_some();
         }
         if let Err(error) = found {
             tracing::warn!(set = folders.set, %error, "cannot use the checkpoint");
-            state.account.report.error = Some(format!("cannot use the checkpoint: {error}"));
+            state.set_report.report.error = Some(format!("cannot use the checkpoint: {error}"));
         }
         room.note(&folders.set, &state);
-        let (order_sender, orders) = watch::channel(state.order.clone());
-        let (accounts, account_receiver) = watch::channel(state.account.clone());
-        let line = Line { folders: folders.clone(), orders: order_sender, accounts: account_receiver };
-        Ok((Self { folders, volume, room, state, orders, accounts, fetches, prune_at: None, lost_swap }, line))
+        let (desired_sender, desired_states) = watch::channel(state.desired.clone());
+        let (set_reports, report_receiver) = watch::channel(state.set_report.clone());
+        let line =
+            SetChannels { folders: folders.clone(), desired_states: desired_sender, set_reports: report_receiver };
+        Ok((
+            Self { folders, volume, room, state, desired_states, set_reports, fetches, prune_at: None, lost_swap },
+            line,
+        ))
     }
 
-    /// Returns when the link is gone.
+    /// Returns when the connection's task has ended.
     pub async fn run(mut self) {
-        let mut newer = self.orders.clone();
+        let mut newer = self.desired_states.clone();
         let mut is_settled = true;
         loop {
-            let Ok(Some(order)) = self.orders.wait_for(Option::is_some).await.map(|order| order.clone()) else {
+            let Ok(Some(desired)) = self.desired_states.wait_for(Option::is_some).await.map(|desired| desired.clone())
+            else {
                 return;
             };
-            self.accept(&order);
-            // What was downloaded for an overtaken order, or ahead in vain, must make room.
+            self.accept(&desired);
+            // What was downloaded for an overtaken assignment, or ahead in vain, must make room.
             if !std::mem::take(&mut is_settled) || self.state.holds_unused() {
                 self.drop_unused();
             }
             tokio::select! {
-                () = self.activate_until_done(&order) => {}
-                _ = newer.wait_for(|next| next.as_ref().is_some_and(|next| !same_work(next, &order))) => continue,
+                () = self.activate_until_done(&desired) => {}
+                _ = newer.wait_for(|next| next.as_ref().is_some_and(|next| !same_work(next, &desired))) => continue,
             }
-            let Some(latest) = newer.borrow_and_update().clone().filter(|latest| same_work(latest, &order)) else {
+            let Some(latest) = newer.borrow_and_update().clone().filter(|latest| same_work(latest, &desired)) else {
                 continue;
             };
             self.accept(&latest);
@@ -111,15 +116,15 @@ impl Keeper {
         }
     }
 
-    fn accept(&mut self, order: &Order) {
-        let account = &mut self.state.account;
-        if !self.state.order.as_ref().is_some_and(|last| same_work(last, order)) {
-            account.report.error = None;
-            account.report.refused = false;
+    fn accept(&mut self, desired: &DesiredState) {
+        let set_report = &mut self.state.set_report;
+        if !self.state.desired.as_ref().is_some_and(|last| same_work(last, desired)) {
+            set_report.report.error = None;
+            set_report.report.refused = false;
         }
-        account.report.assigned = Some(order.assignment.clone());
-        account.decrypted = order.decrypted;
-        self.state.order = Some(order.clone());
+        set_report.report.assigned = Some(desired.assignment.clone());
+        set_report.decrypted = desired.decrypted;
+        self.state.desired = Some(desired.clone());
     }
 
     /// Checkpoints, and then reports. A full volume must not keep the controller from hearing of it.
@@ -127,38 +132,38 @@ impl Keeper {
         if let Err(error) = self.state.write(&self.folders) {
             tracing::warn!(set = self.folders.set, %error, "cannot write the checkpoint");
         }
-        let account = &self.state.account;
-        self.accounts.send_if_modified(|last| std::mem::replace(last, account.clone()) != *account);
+        let set_report = &self.state.set_report;
+        self.set_reports.send_if_modified(|last| std::mem::replace(last, set_report.clone()) != *set_report);
     }
 
     fn fail(&mut self, message: &str) {
         let message = one_line(message, MAX_ERROR_CHARS);
         tracing::warn!(set = self.folders.set, "{message}");
         self.folders.explain_wait(&message);
-        self.state.account.report.error = Some(message);
+        self.state.set_report.report.error = Some(message);
         self.save_and_report();
     }
 
-    async fn activate_until_done(&mut self, order: &Order) {
+    async fn activate_until_done(&mut self, desired: &DesiredState) {
         let mut backoff = Backoff::default();
-        while !self.state.account.report.refused {
-            match self.activate(order).await {
+        while !self.state.set_report.report.refused {
+            match self.activate(desired).await {
                 Ok(()) => return,
-                Err(error) => self.fail(&format!("cannot put {} in place: {error:#}", order.assignment.revision)),
+                Err(error) => self.fail(&format!("cannot put {} in place: {error:#}", desired.assignment.revision)),
             }
             backoff.wait().await;
         }
     }
 
     /// An error is worth another attempt. The app's refusal is not one: it is recorded, and ends the work.
-    async fn activate(&mut self, order: &Order) -> anyhow::Result<()> {
-        let revision = &order.assignment.revision;
-        let was_active = self.state.account.report.active.as_ref() == Some(revision);
-        let files_differ = self.hold(revision, order.decrypted).await?;
+    async fn activate(&mut self, desired: &DesiredState) -> anyhow::Result<()> {
+        let revision = &desired.assignment.revision;
+        let was_active = self.state.set_report.report.active.as_ref() == Some(revision);
+        let files_differ = self.hold(revision, desired.decrypted).await?;
         let is_first = !self.folders.ready().exists();
 
         if !is_first && (!was_active || files_differ) {
-            if let Hook::Blocked { reason } = &order.hook {
+            if let ReloadAction::Blocked { reason } = &desired.action {
                 bail!("{reason}");
             }
             self.state.hook_owed = true;
@@ -166,34 +171,34 @@ impl Keeper {
         }
         self.place(revision)?;
         if self.state.hook_owed {
-            self.prune_at = (order.hook != Hook::Restart).then(|| Instant::now() + READER_GRACE);
+            self.prune_at = (desired.action != ReloadAction::Restart).then(|| Instant::now() + READER_GRACE);
             let mut is_first_failure = true;
             let is_busy = |failure: &str| {
                 if std::mem::take(&mut is_first_failure) {
                     self.fail(&format!("the app has not loaded {revision} yet: {failure}"));
                 }
             };
-            if let Err(refusal) = call_hook(order, is_busy).await {
-                // There is nothing safer to go back to, and no later order would ask again.
-                if self.state.account.report.last_known_good.as_ref() == Some(revision) {
+            if let Err(refusal) = call_hook(desired, is_busy).await {
+                // There is nothing safer to go back to, and no later assignment would ask again.
+                if self.state.set_report.report.last_known_good.as_ref() == Some(revision) {
                     bail!("the app did not load it: {refusal}");
                 }
-                return self.go_back(order, &refusal).await;
+                return self.go_back(desired, &refusal).await;
             }
             self.state.hook_owed = false;
             // A container that has started since that swap needs no restart.
             let now = self.lost_swap.take().filter(|_| was_active).unwrap_or_else(Timestamp::now);
-            self.state.account.report.swapped_at = Some(now);
-            if order.hook == Hook::Restart {
-                self.state.account.restart_for = Some(now);
-                self.state.account.outgoing = self.state.account.report.active.clone().filter(|_| !was_active);
+            self.state.set_report.report.swapped_at = Some(now);
+            if desired.action == ReloadAction::Restart {
+                self.state.set_report.restart_for = Some(now);
+                self.state.set_report.outgoing = self.state.set_report.report.active.clone().filter(|_| !was_active);
             }
         }
         if !was_active {
             tracing::info!(set = self.folders.set, %revision, "active");
         }
-        self.state.account.report.active = Some(revision.clone());
-        self.state.account.report.error = None;
+        self.state.set_report.report.active = Some(revision.clone());
+        self.state.set_report.report.error = None;
         if is_first {
             self.state.write(&self.folders).context("cannot write the checkpoint")?;
             write_atomically(&self.folders.ready(), b"")?;
@@ -222,9 +227,9 @@ impl Keeper {
     }
 
     /// Puts back the last known good, or else what was active, and tells the app again.
-    async fn go_back(&mut self, order: &Order, refusal: &str) -> anyhow::Result<()> {
-        let refused = &order.assignment.revision;
-        let report = &self.state.account.report;
+    async fn go_back(&mut self, desired: &DesiredState, refusal: &str) -> anyhow::Result<()> {
+        let refused = &desired.assignment.revision;
+        let report = &self.state.set_report.report;
         let fallback = [&report.last_known_good, &report.active]
             .into_iter()
             .flatten()
@@ -232,13 +237,13 @@ impl Keeper {
         let fallback = fallback.filter(|name| *name != refused).cloned();
         if let Some(fallback) = &fallback {
             self.place(fallback)?;
-            self.state.account.report.active = Some(fallback.clone());
+            self.state.set_report.report.active = Some(fallback.clone());
         }
-        self.state.account.report.refused = true;
+        self.state.set_report.report.refused = true;
         self.fail(&format!("the app did not load {refused}: {refusal}"));
-        // If a newer order interrupts this call, or it fails, the hook is still owed.
+        // If a newer assignment interrupts this call, or it fails, the reload is still owed.
         if fallback.is_some() {
-            match call_hook(order, |_| {}).await {
+            match call_hook(desired, |_| {}).await {
                 Ok(()) => self.state.hook_owed = false,
                 Err(refusal) => {
                     tracing::warn!(set = self.folders.set, "after going back: {}", one_line(&refusal, MAX_ERROR_CHARS))
@@ -248,9 +253,9 @@ impl Keeper {
         Ok(())
     }
 
-    fn settle(&mut self, order: &Order) {
-        let report = &mut self.state.account.report;
-        if order.assignment.known_good && report.active.as_ref() == Some(&order.assignment.revision) {
+    fn settle(&mut self, desired: &DesiredState) {
+        let report = &mut self.state.set_report.report;
+        if desired.assignment.known_good && report.active.as_ref() == Some(&desired.assignment.revision) {
             report.last_known_good.clone_from(&report.active);
         }
         self.drop_unused();
@@ -268,10 +273,10 @@ impl Keeper {
     }
 
     /// The work that can wait: the next revision's download, and the last one's folder.
-    async fn look_ahead(&mut self, order: &Order) {
-        if let Some(next) = &order.assignment.prefetch {
+    async fn look_ahead(&mut self, desired: &DesiredState) {
+        if let Some(next) = &desired.assignment.prefetch {
             let mut backoff = Backoff::default();
-            while let Err(error) = self.hold(next, order.decrypted).await {
+            while let Err(error) = self.hold(next, desired.decrypted).await {
                 tracing::warn!(set = self.folders.set, "cannot download {next} ahead: {error:#}");
                 backoff.wait().await;
             }
@@ -287,14 +292,14 @@ impl Keeper {
     }
 }
 
-async fn call_hook(order: &Order, is_busy: impl FnMut(&str)) -> Result<(), String> {
-    match &order.hook {
-        Hook::None | Hook::Restart => Ok(()),
-        Hook::Blocked { reason } => Err(reason.clone()),
-        Hook::Http(call) => http::reload(call, order.decrypted, is_busy).await,
-        Hook::Signal { process, signal } => match signal::send(process, *signal) {
+async fn call_hook(desired: &DesiredState, is_busy: impl FnMut(&str)) -> Result<(), String> {
+    match &desired.action {
+        ReloadAction::None | ReloadAction::Restart => Ok(()),
+        ReloadAction::Blocked { reason } => Err(reason.clone()),
+        ReloadAction::Http(call) => http::reload(call, desired.decrypted, is_busy).await,
+        ReloadAction::Signal { process, signal } => match signal::send(process, *signal) {
             // An app that is down reads its files when it starts, and must not be kept from its cure.
-            Err(signal::Failure::NoSuchProcess(_)) if !order.assignment.was_healthy => Ok(()),
+            Err(signal::Failure::NoSuchProcess(_)) if !desired.assignment.was_healthy => Ok(()),
             sent => sent.map_err(|failure| failure.to_string()),
         },
     }

@@ -8,17 +8,17 @@ use kube::api::{DeleteParams, EvictParams, Preconditions};
 use tokio::time::Instant;
 
 use super::Term;
-use super::peers::{Member, Roster};
+use super::sessions::{ObservedPod, PodSnapshot};
 use crate::controller::pod::PodInfo;
 use crate::k8s::{WithTimeout, error_message, has_code};
 use crate::rollout::{PodState, Replacement};
 
 /// A workload that has not replaced a pod this long after it went was scaled down or deleted.
-const PATIENCE: Duration = Duration::from_secs(15);
+const REPLACEMENT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A PodDisruptionBudget sends no word when it has room again.
 pub const EVICTION_RETRY: Duration = Duration::from_secs(2);
 
-struct Departure {
+struct Eviction {
     uid: String,
     owner: Option<String>,
     state: PodState,
@@ -26,54 +26,58 @@ struct Departure {
 }
 
 #[derive(Default)]
-pub struct Departures {
-    unreplaced: Vec<Departure>,
-    /// The uids in the last roster.
+pub struct EvictionTracker {
+    unreplaced: Vec<Eviction>,
+    /// The uids in the last snapshot.
     known: HashSet<String>,
     /// Those that have been noted as leaving, and those whose refusal has had its event.
     noted: HashSet<String>,
     refused: HashSet<String>,
 }
 
-impl Departures {
-    fn note(&mut self, member: &Member) {
-        if self.noted.insert(member.pod.uid.clone()) {
-            let state = PodState { terminating: true, connected: false, ..member.state.clone() };
-            self.unreplaced.push(Departure {
-                uid: member.pod.uid.clone(),
-                owner: member.pod.owner.clone(),
+impl EvictionTracker {
+    fn note(&mut self, observed: &ObservedPod) {
+        if self.noted.insert(observed.pod.uid.clone()) {
+            let state = PodState { terminating: true, connected: false, ..observed.state.clone() };
+            self.unreplaced.push(Eviction {
+                uid: observed.pod.uid.clone(),
+                owner: observed.pod.owner.clone(),
                 state,
                 last_seen: Instant::now(),
             });
         }
     }
 
-    /// The roster's pods for the planner, with those that left and are still missed.
-    pub fn among(&mut self, roster: &Roster) -> Vec<PodState> {
-        roster.members.iter().filter(|member| member.pod.record.is_evicting()).for_each(|member| self.note(member));
-        for newcomer in roster.members.iter().filter(|member| !self.known.contains(&member.pod.uid)) {
-            let is_replaced = |gone: &Departure| gone.owner == newcomer.pod.owner && gone.uid != newcomer.pod.uid;
+    /// The snapshot's pods for the planner, with those that left and are still missed.
+    pub fn among(&mut self, snapshot: &PodSnapshot) -> Vec<PodState> {
+        snapshot
+            .pods
+            .iter()
+            .filter(|observed| observed.pod.record.is_evicting())
+            .for_each(|observed| self.note(observed));
+        for newcomer in snapshot.pods.iter().filter(|observed| !self.known.contains(&observed.pod.uid)) {
+            let is_replaced = |gone: &Eviction| gone.owner == newcomer.pod.owner && gone.uid != newcomer.pod.uid;
             if let Some(index) = self.unreplaced.iter().position(is_replaced) {
                 self.unreplaced.remove(index);
             }
         }
-        self.known = roster.members.iter().map(|member| member.pod.uid.clone()).collect();
+        self.known = snapshot.pods.iter().map(|observed| observed.pod.uid.clone()).collect();
         self.noted.retain(|uid| self.known.contains(uid));
         self.refused.retain(|uid| self.known.contains(uid));
         self.unreplaced
             .iter_mut()
             .filter(|gone| self.known.contains(&gone.uid))
             .for_each(|gone| gone.last_seen = Instant::now());
-        self.unreplaced.retain(|gone| gone.last_seen.elapsed() < PATIENCE);
+        self.unreplaced.retain(|gone| gone.last_seen.elapsed() < REPLACEMENT_TIMEOUT);
 
         // The cache may not show an eviction yet.
-        let state = |member: &Member| {
-            let is_evicted = self.noted.contains(&member.pod.uid) && !member.pod.record.is_evicting();
-            PodState { terminating: member.state.terminating || is_evicted, ..member.state.clone() }
+        let state = |observed: &ObservedPod| {
+            let is_evicted = self.noted.contains(&observed.pod.uid) && !observed.pod.record.is_evicting();
+            PodState { terminating: observed.state.terminating || is_evicted, ..observed.state.clone() }
         };
-        let is_missed = |gone: &&Departure| !roster.members.iter().any(|member| member.state.name == gone.state.name);
-        roster
-            .members
+        let is_missed = |gone: &&Eviction| !snapshot.pods.iter().any(|observed| observed.state.name == gone.state.name);
+        snapshot
+            .pods
             .iter()
             .map(state)
             .chain(self.unreplaced.iter().filter(is_missed).map(|gone| gone.state.clone()))
@@ -84,21 +88,21 @@ impl Departures {
     pub async fn replace(
         &mut self,
         term: &Term,
-        roster: &Roster,
+        snapshot: &PodSnapshot,
         replacements: &BTreeMap<String, Replacement>,
     ) -> Option<Duration> {
         let mut retry = None;
-        for member in &roster.members {
-            let Some(how) = replacements.get(&member.state.name) else { continue };
-            let first_try = !self.refused.contains(&member.pod.uid);
-            if remove(term, &member.pod, *how, "to give it another revision", first_try).await {
-                self.note(member);
+        for observed in &snapshot.pods {
+            let Some(how) = replacements.get(&observed.state.name) else { continue };
+            let first_try = !self.refused.contains(&observed.pod.uid);
+            if remove(term, &observed.pod, *how, "to give it another revision", first_try).await {
+                self.note(observed);
             } else {
-                self.refused.insert(member.pod.uid.clone());
+                self.refused.insert(observed.pod.uid.clone());
                 retry = Some(EVICTION_RETRY);
             }
         }
-        retry.or((!self.unreplaced.is_empty()).then_some(PATIENCE))
+        retry.or((!self.unreplaced.is_empty()).then_some(REPLACEMENT_TIMEOUT))
     }
 }
 

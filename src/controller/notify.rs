@@ -31,28 +31,28 @@ pub enum Topic {
     OriginOf(Key),
     Pod(Key),
     /// This pod's reloader reported.
-    Accounts(Key),
+    Reports(Key),
     /// There is news for this pod's reloader.
-    Orders(Key),
+    DesiredState(Key),
     Class(String),
     Secret(Key),
     Repository(Key),
     /// This repository was suspended or resumed.
     Suspension(Key),
     /// This repository came or went.
-    Presence(Key),
+    SessionGuard(Key),
 }
 
 #[derive(Clone, Default)]
-pub struct Signals(Arc<Mutex<HashMap<Topic, Vec<Arc<Notify>>>>>);
+pub struct Notifications(Arc<Mutex<HashMap<Topic, Vec<Arc<Notify>>>>>);
 
-impl Signals {
+impl Notifications {
     pub fn raise(&self, topic: &Topic) {
         self.0.lock().get(topic).into_iter().flatten().for_each(|listener| listener.notify_one());
     }
 
     pub fn listen(&self, topics: impl IntoIterator<Item = Topic>) -> Listener {
-        let mut listener = Listener { signals: self.clone(), woken: Arc::default(), topics: HashSet::new() };
+        let mut listener = Listener { notifications: self.clone(), woken: Arc::default(), topics: HashSet::new() };
         topics.into_iter().for_each(|topic| listener.add(topic));
         listener
     }
@@ -60,7 +60,7 @@ impl Signals {
 
 /// Remembers a signal that came while its task was busy. Listen first, then read.
 pub struct Listener {
-    signals: Signals,
+    notifications: Notifications,
     woken: Arc<Notify>,
     topics: HashSet<Topic>,
 }
@@ -68,7 +68,7 @@ pub struct Listener {
 impl Listener {
     pub fn add(&mut self, topic: Topic) {
         if self.topics.insert(topic.clone()) {
-            self.signals.0.lock().entry(topic).or_default().push(self.woken.clone());
+            self.notifications.0.lock().entry(topic).or_default().push(self.woken.clone());
         }
     }
 
@@ -76,9 +76,9 @@ impl Listener {
         self.woken.notified().await;
     }
 
-    pub async fn wait_at_most(&self, patience: Option<Duration>) {
-        match patience {
-            Some(patience) => drop(tokio::time::timeout(patience, self.wait()).await),
+    pub async fn wait_at_most(&self, timeout: Option<Duration>) {
+        match timeout {
+            Some(timeout) => drop(tokio::time::timeout(timeout, self.wait()).await),
             None => self.wait().await,
         }
     }
@@ -86,7 +86,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        let mut all = self.signals.0.lock();
+        let mut all = self.notifications.0.lock();
         for topic in &self.topics {
             let Some(listeners) = all.get_mut(topic) else { continue };
             listeners.retain(|listener| !Arc::ptr_eq(listener, &self.woken));
@@ -110,12 +110,13 @@ mod tests {
 
     #[test]
     fn a_burst_wakes_once_and_only_those_who_listen() {
-        let signals = Signals::default();
-        let (scope, set) = (signals.listen([Topic::Scope]), signals.listen([Topic::Set(Key::new("a", "b"))]));
-        (0..3).for_each(|_| signals.raise(&Topic::Scope));
+        let notifications = Notifications::default();
+        let (scope, set) =
+            (notifications.listen([Topic::Scope]), notifications.listen([Topic::Set(Key::new("a", "b"))]));
+        (0..3).for_each(|_| notifications.raise(&Topic::Scope));
         assert!(scope.wait().now_or_never().is_some());
         assert!(scope.wait().now_or_never().is_none() && set.wait().now_or_never().is_none());
         drop((scope, set));
-        assert!(signals.0.lock().is_empty());
+        assert!(notifications.0.lock().is_empty());
     }
 }

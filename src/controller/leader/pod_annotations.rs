@@ -12,8 +12,8 @@ use tokio::time::Instant;
 
 use super::{RETRY, Term};
 use crate::api::{RevisionName, keys};
+use crate::controller::notify::Topic;
 use crate::controller::pod::PodInfo;
-use crate::controller::signals::Topic;
 use crate::inject::View;
 use crate::k8s::{Key, WithTimeout, has_code, version_of};
 
@@ -24,20 +24,20 @@ const LONGEST_HOLD: Duration = Duration::from_secs(5);
 const LONGEST_ECHO: Duration = Duration::from_secs(30);
 const CONCURRENT_WRITES: usize = 8;
 
-/// Writes keep the API server and the watch busy, so they wait while a burst of orders is delivered.
-pub struct Pace {
+/// Writes keep the API server and the watch busy, so they wait while a revision is sent to many pods.
+pub struct WriteLimiter {
     semaphore: Semaphore,
     /// The first and the last moment of the latest burst.
     burst: Mutex<(Instant, Instant)>,
 }
 
-impl Default for Pace {
+impl Default for WriteLimiter {
     fn default() -> Self {
         Self { semaphore: Semaphore::new(CONCURRENT_WRITES), burst: Mutex::new((Instant::now(), Instant::now())) }
     }
 }
 
-impl Pace {
+impl WriteLimiter {
     pub fn hold_back(&self) {
         let (now, mut burst) = (Instant::now(), self.burst.lock());
         *burst = (if now > burst.1 + COALESCE { now } else { burst.0 }, now);
@@ -56,13 +56,13 @@ impl Pace {
     }
 }
 
-pub async fn write_behind(term: &Term, key: &Key) {
+pub async fn run(term: &Term, key: &Key) {
     let context = &term.context;
-    let listener = context.signals.listen([Topic::Pod(key.clone()), Topic::Accounts(key.clone())]);
+    let listener = context.notifications.listen([Topic::Pod(key.clone()), Topic::Reports(key.clone())]);
     loop {
         tokio::time::sleep(COALESCE).await;
         // Even the comparison waits for a permit, since a burst brings one for each pod.
-        let permit = term.views.acquire().await;
+        let permit = term.pod_annotations.acquire().await;
         let Some(patch) = context.pods.get(key).and_then(|pod| patch(term, &pod)).filter(|_| term.is_current()) else {
             drop(permit);
             listener.wait().await;
@@ -94,11 +94,11 @@ pub async fn write_behind(term: &Term, key: &Key) {
 
 /// `None` if the pod shows the report already.
 fn patch(term: &Term, pod: &PodInfo) -> Option<Value> {
-    let accounts = term.accounts(pod).filter(|_| !pod.terminating)?;
+    let set_reports = term.set_reports(pod).filter(|_| !pod.terminating)?;
     let mut views = BTreeMap::new();
     let mut labels = Map::new();
-    for (set, account) in accounts.iter().filter(|(_, account)| account.report != Default::default()) {
-        let report = &account.report;
+    for (set, set_report) in set_reports.iter().filter(|(_, set_report)| set_report.report != Default::default()) {
+        let report = &set_report.report;
         let view = View {
             assigned: report.assigned.as_ref().map(|assigned| assigned.revision.clone()),
             active: report.active.clone(),

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::api::{CommitId, GitRef, SourceError};
-use crate::git::{CommitInfo, Footprint};
+use crate::git::{CommitInfo, ReadSet};
 
 /// A commit that a set needs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Want {
+pub enum RefQuery {
     Ref(GitRef),
     /// A workload's pin, which must be in the history of the set's ref.
     Within(GitRef),
@@ -15,7 +15,7 @@ pub enum Want {
     Lost(GitRef),
 }
 
-impl Want {
+impl RefQuery {
     pub fn reference(&self) -> &GitRef {
         let (Self::Ref(reference) | Self::Within(reference) | Self::Lost(reference)) = self;
         reference
@@ -27,18 +27,18 @@ impl Want {
 }
 
 pub type Answer = Result<CommitInfo, SourceError>;
-pub type Answers = BTreeMap<Want, Answer>;
+pub type Answers = BTreeMap<RefQuery, Answer>;
 
 #[derive(Default)]
 struct Client {
-    wants: BTreeSet<Want>,
+    wants: BTreeSet<RefQuery>,
     /// By commit, what the set's builds looked at.
-    footprints: BTreeMap<String, Footprint>,
+    read_sets: BTreeMap<String, ReadSet>,
     is_queued: bool,
 }
 
 #[derive(Default)]
-pub struct Demand {
+pub struct Subscriptions {
     /// By set.
     clients: BTreeMap<String, Client>,
     answers: Answers,
@@ -51,22 +51,22 @@ pub struct Demand {
 pub struct News {
     pub urgent: BTreeSet<String>,
     /// By new commit, the sets that it may leave as they are.
-    pub doubtful: BTreeMap<CommitId, Vec<(String, Footprint)>>,
+    pub doubtful: BTreeMap<CommitId, Vec<(String, ReadSet)>>,
 }
 
-impl Demand {
+impl Subscriptions {
     /// `None` until a fetch has looked for it.
-    pub fn answer(&self, want: &Want) -> Option<Answer> {
+    pub fn answer(&self, want: &RefQuery) -> Option<Answer> {
         self.answers.get(want).cloned()
     }
 
     /// Whether it names a commit that has not been found.
-    pub fn is_sought(&self, want: &Want) -> bool {
+    pub fn is_sought(&self, want: &RefQuery) -> bool {
         want.names_a_commit() && !self.answers.get(want).is_some_and(Result::is_ok)
     }
 
     /// Replaces what `set` wants. Returns whether any of it needs a fetch.
-    pub fn want(&mut self, set: &str, wants: BTreeSet<Want>) -> bool {
+    pub fn want(&mut self, set: &str, wants: BTreeSet<RefQuery>) -> bool {
         let mut client = self.clients.remove(set).unwrap_or_default();
         let is_new = wants.difference(&client.wants).any(|want| !self.answers.contains_key(want));
         // An answer that no fetch keeps fresh must not meet a set that returns to the ref.
@@ -82,9 +82,9 @@ impl Demand {
         is_new
     }
 
-    pub fn built(&mut self, set: &str, footprints: BTreeMap<String, Footprint>) {
+    pub fn built(&mut self, set: &str, read_sets: BTreeMap<String, ReadSet>) {
         if let Some(client) = self.clients.get_mut(set) {
-            client.footprints = footprints;
+            client.read_sets = read_sets;
         }
     }
 
@@ -96,13 +96,13 @@ impl Demand {
         self.answers.clear();
     }
 
-    pub fn wanted(&self) -> BTreeSet<Want> {
+    pub fn wanted(&self) -> BTreeSet<RefQuery> {
         self.clients.values().flat_map(|client| &client.wants).collect::<BTreeSet<_>>().into_iter().cloned().collect()
     }
 
     /// A commit that was found stays found, and a suspended repository keeps every answer.
     pub fn answers_without_fetch(&self, error: &SourceError, suspended: bool) -> Answers {
-        let answer = |want: Want| {
+        let answer = |want: RefQuery| {
             let kept = self.answer(&want).filter(|known| known.is_ok() && (suspended || want.names_a_commit()));
             (want, kept.unwrap_or_else(|| Err(error.clone())))
         };
@@ -117,11 +117,11 @@ impl Demand {
         for (want, answer) in self.answers.iter().filter(|(want, answer)| before.get(*want) != Some(answer)) {
             for (set, client) in self.clients.iter().filter(|(_, client)| client.wants.contains(want)) {
                 // A set in the queue is some commits behind, and then has its one build to go by.
-                let last = before.get(want).and_then(|last| client.footprints.get(last.as_ref().ok()?.id.as_str()));
-                let only = client.footprints.values().next().filter(|_| client.is_queued && client.wants.len() == 1);
+                let last = before.get(want).and_then(|last| client.read_sets.get(last.as_ref().ok()?.id.as_str()));
+                let only = client.read_sets.values().next().filter(|_| client.is_queued && client.wants.len() == 1);
                 match (answer, last.or(only)) {
-                    (Ok(commit), Some(footprint)) => {
-                        news.doubtful.entry(commit.id.clone()).or_default().push((set.clone(), footprint.clone()));
+                    (Ok(commit), Some(read_set)) => {
+                        news.doubtful.entry(commit.id.clone()).or_default().push((set.clone(), read_set.clone()));
                     }
                     _ => drop(news.urgent.insert(set.clone())),
                 }

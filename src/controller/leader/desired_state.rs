@@ -1,47 +1,48 @@
-//! Turns a plan's assignments into orders for reloaders.
+//! Turns a plan's assignments into each reloader's desired state, and sends it.
 
 use kube::ResourceExt;
 
 use super::Term;
-use super::peers::{Instruction, Member, Roster};
+use super::sessions::{Instruction, ObservedPod, PodSnapshot};
 use crate::api::{ConfigMapSet, Header, HttpLoad, Strategy};
 use crate::k8s::Key;
-use crate::protocol::{Hook, HttpCall, Order};
+use crate::protocol::{DesiredState, HttpCall, ReloadAction};
 use crate::rollout::Plan;
 
-/// The names of the Secrets that the set's hook reads.
+/// The names of the Secrets that the set's reload call reads.
 pub fn secrets(set: &ConfigMapSet) -> impl Iterator<Item = &str> {
     let headers = set.spec.load.http.iter().flat_map(|http| &http.headers);
     headers.filter_map(|header| Some(header.value_from.as_ref()?.secret_key_ref.name.as_str()))
 }
 
-/// Returns how many of the orders are new.
-pub fn send(term: &Term, set: &ConfigMapSet, roster: &Roster, plan: &Plan) -> u32 {
+/// Returns how many pods were sent a new desired state.
+pub fn send(term: &Term, set: &ConfigMapSet, snapshot: &PodSnapshot, plan: &Plan) -> u32 {
     let name = set.name_any();
-    let hook = hook(term, set);
+    let action = reload_action(term, set);
     let decrypts = set.spec.decryption.is_some();
-    let switching = next_to_switch(set, roster);
+    let switching = next_to_switch(set, snapshot);
     let mut given = 0;
-    for member in &roster.members {
-        let pod = &member.state;
+    for observed in &snapshot.pods {
+        let pod = &observed.state;
         // Its restart calls for another plan, which gives it the revision then. Going back need not wait.
         let planned = plan.assignments.get(&pod.name).filter(|planned| {
-            !member.must_restart_first
-                || member.outgoing.as_ref() == Some(&planned.revision)
+            !observed.must_restart_first
+                || observed.outgoing.as_ref() == Some(&planned.revision)
                 || pod.assignment.as_ref().is_none_or(|last| last.revision == planned.revision)
         });
         if let Some(reason) = plan.waiting.get(&pod.name) {
-            term.instruct(member, &name, Instruction::Wait(reason.clone()));
+            term.instruct(observed, &name, Instruction::Wait(reason.clone()));
         } else if let Some(assignment) = planned.or(pod.assignment.as_ref()) {
             let is_moved = pod.report.as_ref().and_then(|report| report.active.as_ref()) != Some(&assignment.revision);
             // A reloader that lost its checkpoint no longer knows whether its files were decrypted.
             let follows_spec =
-                is_moved || pod.assignment.is_none() || (switching == Some(&pod.name) && !member.must_restart_first);
-            let decrypted = if follows_spec { decrypts } else { member.decrypted };
-            let is_impossible = matches!(hook, Hook::Signal { .. }) && !member.pod.shape.can_signal(&name, &set.spec);
-            let hook = if is_impossible { Hook::None } else { hook.clone() };
-            let order = Order { assignment: assignment.clone(), decrypted, hook };
-            given += u32::from(term.instruct(member, &name, Instruction::Assign(Box::new(order))));
+                is_moved || pod.assignment.is_none() || (switching == Some(&pod.name) && !observed.must_restart_first);
+            let decrypted = if follows_spec { decrypts } else { observed.decrypted };
+            let is_impossible =
+                matches!(action, ReloadAction::Signal { .. }) && !observed.pod.injection.can_signal(&name, &set.spec);
+            let action = if is_impossible { ReloadAction::None } else { action.clone() };
+            let desired = DesiredState { assignment: assignment.clone(), decrypted, action };
+            given += u32::from(term.instruct(observed, &name, Instruction::Assign(Box::new(desired))));
         }
     }
     given
@@ -49,31 +50,34 @@ pub fn send(term: &Term, set: &ConfigMapSet, roster: &Roster, plan: &Plan) -> u3
 
 /// Turning decryption on or off changes the files and not the revision, so no rollout paces it. Pods follow one at
 /// a time instead: an unready one at once, a healthy one while those before it are healthy too.
-fn next_to_switch<'a>(set: &ConfigMapSet, roster: &'a Roster) -> Option<&'a String> {
+fn next_to_switch<'a>(set: &ConfigMapSet, snapshot: &'a PodSnapshot) -> Option<&'a String> {
     if matches!(set.spec.load.strategy, Strategy::RecreatePod | Strategy::OnCreate) {
         return None;
     }
-    let running = roster
-        .members
+    let running = snapshot
+        .pods
         .iter()
-        .filter(|member| member.state.connected && !member.state.terminating && !member.state.of_job);
-    let (switched, waiting): (Vec<&Member>, Vec<&Member>) =
-        running.partition(|member| member.decrypted == set.spec.decryption.is_some());
-    let is_settled =
-        |member: &&Member| member.state.ready_since.is_some() && !member.state.restarting && member.has_answered;
-    let unready = waiting.iter().find(|member| member.state.ready_since.is_none());
-    unready.or(waiting.first().filter(|_| switched.iter().all(is_settled))).map(|member| &member.state.name)
+        .filter(|observed| observed.state.connected && !observed.state.terminating && !observed.state.of_job);
+    let (switched, waiting): (Vec<&ObservedPod>, Vec<&ObservedPod>) =
+        running.partition(|observed| observed.decrypted == set.spec.decryption.is_some());
+    let is_settled = |observed: &&ObservedPod| {
+        observed.state.ready_since.is_some() && !observed.state.restarting && observed.has_answered
+    };
+    let unready = waiting.iter().find(|observed| observed.state.ready_since.is_none());
+    unready.or(waiting.first().filter(|_| switched.iter().all(is_settled))).map(|observed| &observed.state.name)
 }
 
-fn hook(term: &Term, set: &ConfigMapSet) -> Hook {
+fn reload_action(term: &Term, set: &ConfigMapSet) -> ReloadAction {
     let load = &set.spec.load;
     match (load.strategy, &load.http, &load.signal) {
         (Strategy::Http, Some(http), _) => {
-            http_call(term, set, http).map_or_else(|reason| Hook::Blocked { reason }, Hook::Http)
+            http_call(term, set, http).map_or_else(|reason| ReloadAction::Blocked { reason }, ReloadAction::Http)
         }
-        (Strategy::Signal, _, Some(signal)) => Hook::Signal { process: signal.process.clone(), signal: signal.name },
-        (strategy, ..) if strategy.restarts_in_place() => Hook::Restart,
-        _ => Hook::None,
+        (Strategy::Signal, _, Some(signal)) => {
+            ReloadAction::Signal { process: signal.process.clone(), signal: signal.name }
+        }
+        (strategy, ..) if strategy.restarts_in_place() => ReloadAction::Restart,
+        _ => ReloadAction::None,
     }
 }
 
