@@ -13,6 +13,7 @@ mod encryption;
 mod examples;
 mod failures;
 mod faults;
+mod git_server;
 mod gitea;
 mod going_back;
 mod health;

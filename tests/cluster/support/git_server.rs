@@ -1,7 +1,7 @@
 //! A listener that hands each connection to real git. `git daemon`'s own resets connections under load.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -104,7 +104,8 @@ impl Gate {
 }
 
 pub struct GitServer {
-    port: u16,
+    /// The listener's socket, as the type that has `shutdown`.
+    socket: TcpStream,
     connections: Arc<AtomicUsize>,
     bytes: Arc<AtomicUsize>,
     stopping: Arc<AtomicBool>,
@@ -120,11 +121,12 @@ pub fn unused_port() -> u16 {
 impl GitServer {
     pub fn start(root: PathBuf, port: u16, protocol: Protocol) -> Self {
         let listener = TcpListener::bind((NODE_IP, port)).unwrap();
+        let socket = TcpStream::from(OwnedFd::from(listener.try_clone().unwrap()));
         let (connections, stopping) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
         let bytes = Arc::<AtomicUsize>::default();
         let (count, meter, stop) = (connections.clone(), bytes.clone(), stopping.clone());
         let acceptor = thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| !stop.load(SeqCst)) {
+            for stream in listener.incoming().take_while(|_| !stop.load(SeqCst)).flatten() {
                 count.fetch_add(1, SeqCst);
                 // Or a client that delays its acknowledgements would lose 40 ms in a benchmark.
                 let _ = stream.set_nodelay(true);
@@ -141,7 +143,7 @@ impl GitServer {
                 });
             }
         });
-        Self { port, connections, bytes, stopping, acceptor: Some(acceptor) }
+        Self { socket, connections, bytes, stopping, acceptor: Some(acceptor) }
     }
 
     pub fn connections(&self) -> usize {
@@ -157,7 +159,8 @@ impl GitServer {
 impl Drop for GitServer {
     fn drop(&mut self) {
         self.stopping.store(true, SeqCst);
-        if TcpStream::connect((NODE_IP, self.port)).is_ok() {
+        // Closing would not free the port: a child of another thread holds a copy until it runs its program.
+        if self.socket.shutdown(Shutdown::Both).is_ok() {
             self.acceptor.take().map(JoinHandle::join);
         }
     }
