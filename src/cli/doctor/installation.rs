@@ -18,6 +18,7 @@ use crate::inject::{TRUST, TRUST_CA_KEY};
 /// The first with native sidecars that can be resized.
 const OLDEST_MINOR: u32 = 33;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const START: &str = "no replica takes the call: start the controller, and check that its Service exists";
 const LOGS: &str = "see: kubectl logs -n cmset-system -l app.kubernetes.io/name=cmset";
 
 pub async fn kubernetes(cluster: &Cluster) -> anyhow::Result<Finding> {
@@ -40,11 +41,13 @@ enum Reply {
     Answer(ProbeAnswer),
     /// A controller that does not know probes refused the pod as it would any other.
     Older,
+    /// The API server could not call it.
+    Failed,
     None,
 }
 
 pub async fn check(cluster: &Cluster) -> Vec<Finding> {
-    let (webhook, reply) = probe(cluster).await;
+    let (mut webhook, reply) = probe(cluster).await;
     let answer = if let Reply::Answer(answer) = &reply { Some(answer) } else { None };
     let cure = "use the program of the controller's release, or upgrade the chart";
     let version = match &reply {
@@ -57,13 +60,20 @@ pub async fn check(cluster: &Cluster) -> Vec<Finding> {
         Reply::Older => {
             Finding::warning("version", format!("the controller is older than this program, {VERSION}"), cure)
         }
-        Reply::None => Finding::skipped("version", format!("this program is {VERSION}; the controller did not answer")),
+        Reply::Failed | Reply::None => {
+            Finding::skipped("version", format!("this program is {VERSION}; the controller did not answer"))
+        }
     };
     let ca = match answer {
         Some(answer) => ca(cluster, answer).await,
         None => Finding::skipped("ca", "the controller did not say which CA it uses"),
     };
-    vec![replicas(cluster, answer).await, webhook, version, ca]
+    let deployment = deployment(cluster, answer).await;
+    // The call's own error then depends on how far the Service has caught up.
+    if matches!(reply, Reply::Failed) && matches!(&deployment, Ok(Some(deployment)) if is_down(deployment)) {
+        webhook.cure = Some(START.into());
+    }
+    vec![replicas(cluster, answer, deployment).await, webhook, version, ca]
 }
 
 async fn probe(cluster: &Cluster) -> (Finding, Reply) {
@@ -89,7 +99,10 @@ async fn probe(cluster: &Cluster) -> (Finding, Reply) {
     }
     let finding = match message.contains(".pods.cmset.dev") {
         true if message.contains("denied the request") => return (reached(), Reply::Older),
-        true => Finding::problem(CHECK, format!("selected pods are refused: {message}"), cure_for_call(message)),
+        true => {
+            let refused = format!("selected pods are refused: {message}");
+            return (Finding::problem(CHECK, refused, cure_for_call(message)), Reply::Failed);
+        }
         false if status.code == 404 => Finding::problem(CHECK, message, "choose another namespace with -n"),
         false if message.contains("cannot create resource") => Finding::skipped(CHECK, message),
         false => return absent(&format!("a dry run of a pod was refused with no word from it: {message}")),
@@ -101,24 +114,41 @@ fn cure_for_call(message: &str) -> String {
     if message.contains("x509") || message.contains("tls:") {
         format!("the API server does not trust its CA: stop whatever else writes the webhook's caBundle, and {LOGS}")
     } else if ["no endpoints", "connection refused", "not found"].iter().any(|words| message.contains(words)) {
-        "no replica takes the call: start the controller, and check that its Service exists".into()
+        START.into()
     } else {
         "let the API server reach the controller's webhook port, or install the chart with hostNetwork=true".into()
     }
 }
 
-async fn replicas(cluster: &Cluster, answer: Option<&ProbeAnswer>) -> Finding {
+async fn deployment(cluster: &Cluster, answer: Option<&ProbeAnswer>) -> Result<Option<Deployment>, Miss> {
+    let api: Api<Deployment> = match answer {
+        Some(answer) => Api::namespaced(cluster.client.clone(), &answer.namespace),
+        None => Api::all(cluster.client.clone()),
+    };
+    let list = ask(cluster, api.list(&ListParams::default().labels("app.kubernetes.io/name=cmset"))).await?;
+    Ok(list.items.into_iter().next())
+}
+
+fn wanted_and_ready(deployment: &Deployment) -> (i32, i32) {
+    let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
+    (wanted, deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0))
+}
+
+fn is_down(deployment: &Deployment) -> bool {
+    matches!(wanted_and_ready(deployment), (0, _) | (_, 0))
+}
+
+async fn replicas(
+    cluster: &Cluster,
+    answer: Option<&ProbeAnswer>,
+    deployment: Result<Option<Deployment>, Miss>,
+) -> Finding {
     const CHECK: &str = "replicas";
     if let Some(answer) = answer.filter(|answer| !answer.has_leader) {
         let cure = LOGS.replace("cmset-system", &answer.namespace);
         return Finding::problem(CHECK, "no replica leads, so no commit is delivered", cure);
     }
-    let api: Api<Deployment> = match answer {
-        Some(answer) => Api::namespaced(cluster.client.clone(), &answer.namespace),
-        None => Api::all(cluster.client.clone()),
-    };
-    let listed = ask(cluster, api.list(&ListParams::default().labels("app.kubernetes.io/name=cmset"))).await;
-    let deployment = match listed.map(|list| list.items.into_iter().next()) {
+    let deployment = match deployment {
         Ok(Some(deployment)) => deployment,
         Ok(None) => return Finding::problem(CHECK, "there is no Deployment of cmset", "install the chart"),
         Err(Miss::Refused(status)) if status.code == 403 => {
@@ -131,8 +161,7 @@ async fn replicas(cluster: &Cluster, answer: Option<&ProbeAnswer>) -> Finding {
         Err(miss) => return Finding::unanswered(CHECK, miss),
     };
     let namespace = deployment.namespace().unwrap_or_default();
-    let wanted = deployment.spec.and_then(|spec| spec.replicas).unwrap_or(1);
-    let ready = deployment.status.and_then(|status| status.ready_replicas).unwrap_or(0);
+    let (wanted, ready) = wanted_and_ready(&deployment);
     let found = format!("{ready} of {wanted} are ready in namespace {namespace}");
     if ready > 0
         && let Some(problem) = service(cluster, &namespace).await

@@ -39,6 +39,27 @@ fn the_controller_runs_on_the_hosts_network_with_other_ports_an_assigned_uid_and
     assert_eq!(skipped, "9444,19444");
 }
 
+/// For a moment after the last replica ends, the Service still leads to its address.
+fn doctor_with_a_stale_endpoint(scene: &Scene) -> String {
+    let slices = api::objects(controller::NAMESPACE, "EndpointSlice");
+    let uid = &api::objects("", "Namespace").get(&scene.namespace)["metadata"]["uid"];
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": scene.namespace, "uid": uid});
+    let slice = json!({
+        "kind": "EndpointSlice",
+        "metadata": {"name": "stale", "labels": {"kubernetes.io/service-name": "cmset"}, "ownerReferences": [owner]},
+        "addressType": "IPv4",
+        "ports": [{"name": "https-webhook", "port": 9443}],
+        "endpoints": [{"addresses": ["10.200.3.250"]}],
+    });
+    slices.try_apply(slice).unwrap();
+    let report = eventually("the call to find no host", || match scene.cmset(&["doctor"]).attempt() {
+        Err(report) if report.contains("no route to host") => Ok(report),
+        other => Err(other),
+    });
+    slices.delete("stale");
+    report
+}
+
 #[test]
 #[ignore = "needs a cluster"]
 fn with_no_controller_a_starting_pod_says_why_in_an_event_and_so_does_the_doctor() {
@@ -63,6 +84,7 @@ fn with_no_controller_a_starting_pod_says_why_in_an_event_and_so_does_the_doctor
 
     let report = scene.cmset(&["doctor"]).attempt().unwrap_err();
     assert_mentions(&report, &["PROBLEM  replicas", "--replicas=2", "PROBLEM  webhook", "start the controller"]);
+    assert_mentions(&doctor_with_a_stale_endpoint(&scene), &["start the controller"]);
     eventually("an event to name the cause", || {
         let events = scene.kubectl(&["events", "--for=pod/web", "--types=Warning"]).succeed();
         if events.contains("cannot reach the controller") { Ok(()) } else { Err(events) }
