@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::SignedDuration;
+
 use crate::api::{Halt, UpdateKind, UpdateStrategy};
 use crate::rollout::rounded_down;
 
@@ -15,6 +17,7 @@ pub struct Reloader {
     pub has_resources: bool,
     /// A restart or a resize is under way.
     pub changing: bool,
+    pub resizing: bool,
     pub running: bool,
     /// Its stream is open, so its node is alive and the result of a change can be seen.
     pub connected: bool,
@@ -69,6 +72,16 @@ impl Reloader {
     fn is_current(&self) -> bool {
         self.has_image && self.has_resources && !self.changing
     }
+
+    fn is_upgrading(&self) -> bool {
+        self.resizing || (self.changing && self.has_image)
+    }
+}
+
+/// A kubelet lowers a memory limit only when it knows what the container uses. After a restart, 1.34 on containerd
+/// takes the ended container for the running one by chance, and tries again every ten seconds or so.
+pub fn is_resize_overdue(waited: SignedDuration, has_restarted: bool) -> bool {
+    waited > SignedDuration::from_mins(if has_restarted { 30 } else { 2 })
 }
 
 pub fn plan(input: &Input<'_>) -> Plan {
@@ -116,7 +129,7 @@ pub fn plan(input: &Input<'_>) -> Plan {
         pulled: if matches!(stage, Stage::Done | Stage::OnRecreate) { 0 } else { pulled },
         start_pulls: unpulled.map(|(_, index)| *index).take(free).collect(),
         waiting: behind().filter(|_| stage == Stage::Upgrading).map(|(index, _)| index).collect(),
-        room: limit.saturating_sub(reloaders.iter().filter(|reloader| reloader.changing && reloader.has_image).count()),
+        room: limit.saturating_sub(reloaders.iter().filter(|reloader| reloader.is_upgrading()).count()),
     }
 }
 
@@ -177,6 +190,24 @@ mod tests {
         reloaders[0].changing = false;
         let proved = planned(&reloaders, &pulls, None);
         assert_eq!((proved.room, proved.is_proved, proved.updated, proved.waiting.len()), (3, true, 1, 9));
+    }
+
+    #[test]
+    fn a_resize_ahead_of_the_image_takes_a_place_and_a_restart_of_the_app_takes_none() {
+        let (mut reloaders, pulls) = (fleet(), vec![Pull::Done; 5]);
+        reloaders[0].changing = true;
+        assert_eq!(planned(&reloaders, &pulls, None).room, 1);
+        reloaders[0].resizing = true;
+        assert_eq!(planned(&reloaders, &pulls, None).room, 0);
+    }
+
+    #[test]
+    fn a_reloader_that_has_restarted_gets_longer_for_its_resize() {
+        let overdue = |minutes, has_restarted| is_resize_overdue(SignedDuration::from_mins(minutes), has_restarted);
+        assert_eq!(
+            [overdue(1, false), overdue(3, false), overdue(3, true), overdue(31, true)],
+            [false, true, false, true]
+        );
     }
 
     #[test]

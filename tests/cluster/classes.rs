@@ -32,6 +32,8 @@ fn a_new_image_and_memory_limit_reach_running_pods_and_restart_no_app() {
         assert!(pods.iter().filter(|pod| !pod.is_ready()).count() <= 1, "over the set's budget: {pods:?}");
         let granted =
             |pod: &Pod| pod.0["status"]["initContainerStatuses"][0]["resources"]["limits"]["memory"] == "300Mi";
+        // The kubelet lowers the limit of a container that has restarted only after tries that fail by chance.
+        assert!(pods.iter().all(|pod| granted(pod) || reloader(pod)["image"] != image), "the image went first");
         if pods.iter().all(|pod| reloader(pod)["image"] == image && granted(pod)) { Ok(()) } else { Err(pods) }
     });
     let status = class.reaches("UpToDate");
@@ -60,7 +62,9 @@ fn a_missing_tag_reaches_no_pod_and_a_crashing_image_only_one() {
     assert_mentions(&text(&class.reaches("PullFailed")["halt"]["message"]), &["node1", "missing", "not found"]);
     class.pulls_are_gone();
     scene.scale("web", 3);
-    assert!(scene.ready_pods("web", 3).iter().all(|pod| reloader(pod)["image"] == original && pod.all_restarts() == 0));
+    for pod in scene.ready_pods("web", 3) {
+        assert_eq!((&reloader(&pod)["image"], pod.all_restarts()), (&original, 0), "{pod:?}");
+    }
 
     class.change(json!({"image": crashing}));
     let status = class.reaches("UpgradeFailed");

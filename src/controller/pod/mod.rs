@@ -195,6 +195,10 @@ impl PodInfo {
         self.containers.get(RELOADER).is_some_and(|reloader| reloader.running_since.is_some())
     }
 
+    pub fn reloader_has_restarted(&self) -> bool {
+        self.containers.get(RELOADER).is_some_and(|reloader| reloader.last_end.is_some())
+    }
+
     /// Whether the reloader was given `image`, whatever a policy or a restart in place has made of the string since.
     pub fn has_reloader_image(&self, image: &str) -> bool {
         let Some(own) = self.containers.get(RELOADER).map(|it| self.record.original(RELOADER, it)) else {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
@@ -15,11 +15,8 @@ use crate::controller::pod::PodInfo;
 use crate::inject::{RELOADER, Sidecar, selects};
 use crate::k8s::{Key, WithTimeout};
 use crate::restart;
-use crate::restart::class_upgrade::{Plan, Reloader};
+use crate::restart::class_upgrade::{Plan, Reloader, is_resize_overdue};
 use crate::rollout::allows_disruption;
-
-/// A kubelet needs a few seconds to learn what a container uses, and only then lowers its limit.
-const RESIZE_TIMEOUT: SignedDuration = SignedDuration::from_secs(120);
 
 pub struct Fleet<'a> {
     sidecar: &'a Sidecar,
@@ -64,21 +61,23 @@ impl<'a> Fleet<'a> {
     fn reloader(&self, term: &Term, pod: &PodInfo, wanted: &Resources) -> Reloader {
         let has_resources = pod.injection.resources.include(wanted);
         let failed = pod.record.failed_upgrade.as_ref().filter(|failed| failed.attempt == self.attempt);
-        let overdue =
-            pod.resize_delay.as_deref().filter(|(_, since)| Timestamp::now().duration_since(*since) > RESIZE_TIMEOUT);
+        let overdue = pod.resize_delay.as_deref().filter(|(_, since)| {
+            is_resize_overdue(Timestamp::now().duration_since(*since), pod.reloader_has_restarted())
+        });
         let infeasible = pod
             .resize_refusal
             .as_ref()
             .or(overdue.map(|(why, _)| why))
             .filter(|_| has_resources)
             .map(|why| format!("its node cannot resize it: {why}"));
+        let resizing = has_resources && pod.granted.as_ref().is_some_and(|granted| !granted.include(wanted));
         Reloader {
             pod: pod.key.to_string(),
             node: pod.node.clone().unwrap_or_default(),
             has_image: pod.has_reloader_image(&self.sidecar.image),
             has_resources,
-            changing: pod.record.is_under_way()
-                || (has_resources && pod.granted.as_ref().is_some_and(|granted| !granted.include(wanted))),
+            changing: pod.record.is_under_way() || resizing,
+            resizing,
             running: pod.reloader_runs(),
             connected: term.is_connected(pod),
             failure: failed.map(|failed| failed.reason.clone()).or(infeasible),
@@ -92,8 +91,8 @@ impl<'a> Fleet<'a> {
             if room == 0 || !term.is_current() {
                 break;
             }
-            // The image goes first, so that a pod which fails with it has nothing else to undo.
-            if !reloader.has_image {
+            // Resources go first: the new image may need them, and a limit is slow to lower after a restart.
+            if reloader.has_resources {
                 room -= usize::from(self.replace_image(term, pod).await?);
             } else {
                 Self::resize(term, pod, &self.wanted[*index]).await?;
