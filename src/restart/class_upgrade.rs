@@ -15,8 +15,8 @@ pub struct Reloader {
     pub node: String,
     pub has_image: bool,
     pub has_resources: bool,
-    /// A restart or a resize is under way.
-    pub changing: bool,
+    /// A restart of it or of an app in its pod is under way.
+    pub restarting: bool,
     pub resizing: bool,
     pub running: bool,
     /// Its stream is open, so its node is alive and the result of a change can be seen.
@@ -69,12 +69,16 @@ pub struct Plan {
 }
 
 impl Reloader {
+    fn is_changing(&self) -> bool {
+        self.restarting || self.resizing
+    }
+
     fn is_current(&self) -> bool {
-        self.has_image && self.has_resources && !self.changing
+        self.has_image && self.has_resources && !self.is_changing()
     }
 
     fn is_upgrading(&self) -> bool {
-        self.resizing || (self.changing && self.has_image)
+        self.resizing || (self.restarting && self.has_image)
     }
 }
 
@@ -99,7 +103,7 @@ pub fn plan(input: &Input<'_>) -> Plan {
         reloaders
             .iter()
             .enumerate()
-            .filter(|(_, reloader)| reloader.connected && !reloader.changing && !reloader.is_current())
+            .filter(|(_, reloader)| reloader.connected && !reloader.is_changing() && !reloader.is_current())
     };
     let needy: BTreeMap<&String, usize> =
         behind().filter(|(_, reloader)| !reloader.has_image).map(|(index, reloader)| (&reloader.node, index)).collect();
@@ -112,9 +116,10 @@ pub fn plan(input: &Input<'_>) -> Plan {
         None if pulled < nodes.len() => Stage::Pulling,
         None => Stage::Upgrading,
     };
-    let has_run = reloaders.iter().any(|reloader| reloader.has_image && reloader.connected && !reloader.changing);
+    let has_run = reloaders.iter().any(|reloader| reloader.has_image && reloader.connected && !reloader.is_changing());
     // With none running, no image can be proved, and the last one may be what keeps them from starting.
-    let is_proved = !in_place || has_run || !reloaders.iter().any(|reloader| reloader.running || reloader.changing);
+    let is_proved =
+        !in_place || has_run || !reloaders.iter().any(|reloader| reloader.running || reloader.is_changing());
 
     let free = usize::try_from(strategy.predownload.parallelism).unwrap_or(1).saturating_sub(pulls.len() - pulled);
     let unpulled = needy.iter().filter(|(node, _)| stage == Stage::Pulling && !pulls.contains_key(**node));
@@ -184,10 +189,10 @@ mod tests {
     fn one_pod_proves_the_image_and_then_the_budget_applies() {
         let (mut reloaders, pulls) = (fleet(), vec![Pull::Done; 5]);
         assert_eq!(planned(&reloaders, &pulls, None).room, 1);
-        (reloaders[0].has_image, reloaders[0].changing) = (true, true);
+        (reloaders[0].has_image, reloaders[0].restarting) = (true, true);
         let proving = planned(&reloaders, &pulls, None);
         assert_eq!((proving.room, proving.is_proved), (0, false));
-        reloaders[0].changing = false;
+        reloaders[0].restarting = false;
         let proved = planned(&reloaders, &pulls, None);
         assert_eq!((proved.room, proved.is_proved, proved.updated, proved.waiting.len()), (3, true, 1, 9));
     }
@@ -195,7 +200,7 @@ mod tests {
     #[test]
     fn a_resize_ahead_of_the_image_takes_a_place_and_a_restart_of_the_app_takes_none() {
         let (mut reloaders, pulls) = (fleet(), vec![Pull::Done; 5]);
-        reloaders[0].changing = true;
+        reloaders[0].restarting = true;
         assert_eq!(planned(&reloaders, &pulls, None).room, 1);
         reloaders[0].resizing = true;
         assert_eq!(planned(&reloaders, &pulls, None).room, 0);
@@ -214,7 +219,7 @@ mod tests {
     fn an_image_needs_no_proof_while_no_reloader_runs() {
         let stuck = Reloader { running: false, connected: false, ..fleet().remove(0) };
         assert!(planned(std::slice::from_ref(&stuck), &[], None).is_proved);
-        assert!(!planned(&[Reloader { changing: true, ..stuck }], &[], None).is_proved);
+        assert!(!planned(&[Reloader { restarting: true, ..stuck }], &[], None).is_proved);
     }
 
     #[test]

@@ -70,14 +70,13 @@ impl<'a> Fleet<'a> {
             .or(overdue.map(|(why, _)| why))
             .filter(|_| has_resources)
             .map(|why| format!("its node cannot resize it: {why}"));
-        let resizing = has_resources && pod.granted.as_ref().is_some_and(|granted| !granted.include(wanted));
         Reloader {
             pod: pod.key.to_string(),
             node: pod.node.clone().unwrap_or_default(),
             has_image: pod.has_reloader_image(&self.sidecar.image),
             has_resources,
-            changing: pod.record.is_under_way() || resizing,
-            resizing,
+            restarting: pod.record.is_under_way(),
+            resizing: has_resources && pod.granted.as_ref().is_some_and(|granted| !granted.include(wanted)),
             running: pod.reloader_runs(),
             connected: term.is_connected(pod),
             failure: failed.map(|failed| failed.reason.clone()).or(infeasible),
