@@ -39,6 +39,13 @@ fn the_controller_runs_on_the_hosts_network_with_other_ports_an_assigned_uid_and
     assert_eq!(skipped, "9444,19444");
 }
 
+fn doctor_finds(scene: &Scene, problem: &str) -> String {
+    eventually(&format!("the doctor to say {problem:?}"), || match scene.cmset(&["doctor"]).attempt() {
+        Err(report) if report.contains(problem) => Ok(report),
+        other => Err(other),
+    })
+}
+
 /// For a moment after the last replica ends, the Service still leads to its address.
 fn doctor_with_a_stale_endpoint(scene: &Scene) -> String {
     let slices = api::objects(controller::NAMESPACE, "EndpointSlice");
@@ -52,10 +59,7 @@ fn doctor_with_a_stale_endpoint(scene: &Scene) -> String {
         "endpoints": [{"addresses": ["10.200.3.250"]}],
     });
     slices.try_apply(slice).unwrap();
-    let report = eventually("the call to find no host", || match scene.cmset(&["doctor"]).attempt() {
-        Err(report) if report.contains("no route to host") => Ok(report),
-        other => Err(other),
-    });
+    let report = doctor_finds(scene, "no route to host");
     slices.delete("stale");
     report
 }
@@ -71,10 +75,7 @@ fn with_no_controller_a_starting_pod_says_why_in_an_event_and_so_does_the_doctor
     let services = api::objects(controller::NAMESPACE, "Service");
     let select = |name: &str| services.patch("cmset", json!({"spec": {"selector": {"app.kubernetes.io/name": name}}}));
     select("nothing");
-    let report = eventually("the doctor to find the Service", || match scene.cmset(&["doctor"]).attempt() {
-        Err(report) if report.contains("Service cmset") => Ok(report),
-        other => Err(other),
-    });
+    let report = doctor_finds(&scene, "Service cmset");
     select("cmset");
     assert_mentions(&report, &["PROBLEM  replicas", "leads to no replica"]);
     controller::stop();
