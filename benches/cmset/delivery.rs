@@ -12,9 +12,9 @@ const TOKEN: &str = "the hook's secret";
 /// So that no sample meets the pause after the last fetch, or the last one's status writes.
 const BETWEEN_SAMPLES: Duration = Duration::from_secs(1);
 
-pub fn apply_repository(scene: &Scene) {
-    scene.apply(credential("hook", json!({"token": TOKEN})));
-    scene.apply_repository(json!({"interval": "1h", "timeout": "5m", "pushHook": {"secretRef": {"name": "hook"}}}));
+pub fn apply_repository(tenant: &Tenant) {
+    tenant.apply(credential("hook", json!({"token": TOKEN})));
+    tenant.apply_repository(json!({"interval": "1h", "timeout": "5m", "pushHook": {"secretRef": {"name": "hook"}}}));
 }
 
 pub fn all_at_once(name: &str, changes: Value) -> Value {
@@ -22,8 +22,8 @@ pub fn all_at_once(name: &str, changes: Value) -> Value {
 }
 
 /// Through the Service, and so to either replica.
-pub fn hook_url(scene: &Scene) -> String {
-    format!("http://{}/hooks/{}/config", service_ip("cmset-hooks"), scene.namespace)
+pub fn hook_url(tenant: &Tenant) -> String {
+    format!("http://{}/hooks/{}/config", service_ip("cmset-hooks"), tenant.namespace)
 }
 
 pub fn call_hook(url: &str) {
@@ -32,7 +32,7 @@ pub fn call_hook(url: &str) {
 
 /// The pods of one set.
 pub struct Delivery<'a> {
-    pub scene: &'a Scene,
+    pub tenant: &'a Tenant,
     /// Also its folder in the repository.
     pub set: &'a str,
     /// Each pod's copy of the file `greeting`.
@@ -42,14 +42,14 @@ pub struct Delivery<'a> {
 impl Delivery<'_> {
     /// Pushes a new greeting, with whatever else has been written, and gives the time from the end of the push.
     pub fn time(&self) -> f64 {
-        let (word, url) = (random_word(), hook_url(self.scene));
+        let (word, url) = (random_word(), hook_url(self.tenant));
         std::thread::sleep(BETWEEN_SAMPLES);
-        let commit = self.scene.repo.push(&format!("{}/greeting", self.set), &word);
+        let commit = self.tenant.repo.push(&format!("{}/greeting", self.set), &word);
         let time = millis(|| {
             call_hook(&url);
             await_text(&self.files, &word);
         });
-        self.await_views("active", &self.scene.rolled_out(self.set, &commit));
+        self.await_views("active", &self.tenant.rolled_out(self.set, &commit));
         time
     }
 
@@ -59,7 +59,7 @@ impl Delivery<'_> {
 
     /// Waits until what is written behind shows `revision` in this field of every pod.
     pub fn await_views(&self, field: &str, revision: &str) {
-        let pods = self.scene.objects("Pod");
+        let pods = self.tenant.objects("Pod");
         let mut lagging = Vec::new();
         // A list of thousands is costly, so each is followed by looks at the few that were last in it.
         until(Duration::from_millis(500), || {
@@ -67,7 +67,7 @@ impl Delivery<'_> {
             if lagging.iter().rev().take(8).any(|name: &String| lags(&Pod(pods.get(name)))) {
                 return false;
             }
-            lagging = self.scene.pods(self.set).iter().filter(|pod| lags(pod)).map(Pod::name).collect();
+            lagging = self.tenant.pods(self.set).iter().filter(|pod| lags(pod)).map(Pod::name).collect();
             fastrand::shuffle(&mut lagging);
             lagging.is_empty()
         });
@@ -75,14 +75,14 @@ impl Delivery<'_> {
 
     /// Makes the target stable, and keeps each later one on trial.
     pub fn begin_long_trials(&self) -> String {
-        let commit = text(&self.scene.status(self.set)["commit"]);
-        let stable = self.scene.stable(self.set, &commit);
+        let commit = text(&self.tenant.status(self.set)["commit"]);
+        let stable = self.tenant.stable(self.set, &commit);
         self.await_views("lastKnownGood", &stable);
         self.set_trial_period("1h");
         stable
     }
 
     pub fn set_trial_period(&self, period: &str) {
-        self.scene.change_set(self.set, json!({"rollout": {"trialPeriod": period}}));
+        self.tenant.change_set(self.set, json!({"rollout": {"trialPeriod": period}}));
     }
 }

@@ -16,24 +16,24 @@ use crate::support::*;
 const PODS: usize = 5000;
 const SAMPLES: usize = 3;
 
-fn start(scene: &Scene, pods: usize) -> Load<'_> {
-    (1..3).for_each(|index| scene.repo.write(&format!("web/file-{index}.yaml"), format!("key: {index}\n").repeat(50)));
-    scene.repo.greet("one");
-    apply_repository(scene);
-    scene.apply_set(all_at_once("web", json!({})));
-    let load = Load::new(scene, "web", pods);
+fn start(tenant: &Tenant, pods: usize) -> Load<'_> {
+    (1..3).for_each(|index| tenant.repo.write(&format!("web/file-{index}.yaml"), format!("key: {index}\n").repeat(50)));
+    tenant.repo.greet("one");
+    apply_repository(tenant);
+    tenant.apply_set(all_at_once("web", json!({})));
+    let load = Load::new(tenant, "web", pods);
     load.delivery.begin_long_trials();
     load
 }
 
-pub fn one_pod(report: &mut Report, scene: &Scene, replicas: &Replicas) {
-    let (load, leader) = (start(scene, 1), replicas.leader().pid());
+pub fn one_pod(report: &mut Report, tenant: &Tenant, replicas: &Replicas) {
+    let (load, leader) = (start(tenant, 1), replicas.leader().pid());
     report.figure("the leader's memory, idle", "MiB", &[resident_with_children(leader)], Goal::AtMost(40.0));
 
     let before = resident_with_children(leader);
     let [(tenth_times, tenth_memory), (times, memory)] = [1000, 10_000].map(|files| {
         let sample = |_| {
-            (3..files).for_each(|at| scene.repo.write(&format!("web/{}/{at}", at % 32), random_word().repeat(16)));
+            (3..files).for_each(|at| tenant.repo.write(&format!("web/{}/{at}", at % 32), random_word().repeat(16)));
             forget_peak(leader);
             (load.delivery.time(), peak_resident(leader) - before)
         };
@@ -47,21 +47,21 @@ pub fn one_pod(report: &mut Report, scene: &Scene, replicas: &Replicas) {
         ("1,000", &tenth_memory),
         Goal::Within(12.0),
     );
-    scene.objects("ConfigMapSet").delete("web");
-    scene.objects("ConfigRepository").delete("config");
+    tenant.objects("ConfigMapSet").delete("web");
+    tenant.objects("ConfigRepository").delete("config");
 }
 
 /// The times of `SAMPLES` rollouts and of their rollbacks, and the bytes that each rollback sent.
 fn there_and_back(load: &Load, replicas: &Replicas) -> (Vec<f64>, Vec<f64>, Vec<f64>) {
     let delivery = &load.delivery;
-    let stable = text(&delivery.scene.status("web")["stableRevision"]);
+    let stable = text(&delivery.tenant.status("web")["stableRevision"]);
     delivery.await_views("lastKnownGood", &stable);
     let greeting = std::fs::read_to_string(&delivery.files[0]).unwrap();
     let sample = |_| {
         let (there, mut back) = (delivery.time(), 0.0);
         let roll_back = || {
             back = millis(|| {
-                delivery.scene.cmset(&["rollback", "web"]).succeed();
+                delivery.tenant.cmset(&["rollback", "web"]).succeed();
                 await_text(&delivery.files, &greeting);
             });
         };
@@ -72,10 +72,10 @@ fn there_and_back(load: &Load, replicas: &Replicas) -> (Vec<f64>, Vec<f64>, Vec<
     (0..SAMPLES).map(sample).collect()
 }
 
-pub fn many_pods(report: &mut Report, scene: &Scene, replicas: &mut Replicas) {
+pub fn many_pods(report: &mut Report, tenant: &Tenant, replicas: &mut Replicas) {
     let leader = replicas.leader().pid();
     let before = settled_resident(leader);
-    let mut load = start(scene, PODS / 10);
+    let mut load = start(tenant, PODS / 10);
     let (tenth_times, ..) = there_and_back(&load, replicas);
     let tenth_memory = settled_resident(leader) - before;
     load.grow_to(PODS);
@@ -103,7 +103,7 @@ pub fn many_pods(report: &mut Report, scene: &Scene, replicas: &mut Replicas) {
     };
     let writes = growth(|| api_writes(|labels| labels.contains(r#"resource="pods""#)), to_the_end_of_a_trial);
     report.figure("writes to each pod, from a push until it is stable", "", &[writes / PODS as f64], Goal::AtMost(2.0));
-    let repositories = scene.objects("ConfigRepository");
+    let repositories = tenant.objects("ConfigRepository");
     repositories.patch("config", json!({"spec": {"interval": "10s"}}));
     eventually_eq("the repository's generation", 2, || {
         repositories.get("config")["status"]["observedGeneration"].clone()
@@ -124,7 +124,7 @@ pub fn many_pods(report: &mut Report, scene: &Scene, replicas: &mut Replicas) {
     report.figure("each leader's peak memory with 5,000 pods and 1,000 sets", "MiB", &memory, Goal::AtMost(350.0));
 
     // The API server gets the machine to itself.
-    let (names, pods) = (std::mem::take(&mut load.pods), scene.objects("Pod"));
+    let (names, pods) = (std::mem::take(&mut load.pods), tenant.objects("Pod"));
     drop(load);
     replicas.stop();
     let patches = [(); SAMPLES].map(|()| {

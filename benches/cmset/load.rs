@@ -31,12 +31,12 @@ pub struct Load<'a> {
 }
 
 impl<'a> Load<'a> {
-    pub fn new(scene: &'a Scene, set: &'a str, count: usize) -> Self {
+    pub fn new(tenant: &'a Tenant, set: &'a str, count: usize) -> Self {
         let generator = Command::new(std::env::current_exe().unwrap()).arg(GENERATOR).stdin(Stdio::piped()).spawn();
         let folder = TempDir::new_in("/dev/shm").unwrap();
-        let trust = scene.objects("ConfigMap").get("cmset-trust");
+        let trust = tenant.objects("ConfigMap").get("cmset-trust");
         std::fs::write(folder.path().join("ca.crt"), text(&trust["data"]["ca.crt"])).unwrap();
-        let delivery = Delivery { scene, set, files: Vec::new() };
+        let delivery = Delivery { tenant, set, files: Vec::new() };
         let mut load = Self { generator: Running(generator.unwrap()), folder, pods: Vec::new(), delivery };
         load.grow_to(count);
         load
@@ -65,9 +65,9 @@ impl<'a> Load<'a> {
 
     /// Admits a pod, gives it the status that a kubelet would, and returns its token.
     fn create(&self, name: &str) -> String {
-        let Delivery { scene, set, .. } = self.delivery;
+        let Delivery { tenant, set, .. } = self.delivery;
         let spec = json!({"containers": [idle_app()], "nodeName": "none"});
-        let pod = Pod(scene.apply(object("Pod", name, template(set, spec))));
+        let pod = Pod(tenant.apply(object("Pod", name, template(set, spec))));
         assert!(pod.is_injected());
 
         let now = &pod.0["metadata"]["creationTimestamp"];
@@ -83,12 +83,12 @@ impl<'a> Load<'a> {
             "containerStatuses": running("app"),
             "initContainerStatuses": running("cmset-reloader"),
         });
-        scene.objects("Pod").patch(&format!("{name}/status"), json!({"status": status}));
+        tenant.objects("Pod").patch(&format!("{name}/status"), json!({"status": status}));
 
         let bound = json!({"kind": "Pod", "apiVersion": "v1", "name": name, "uid": pod.uid()});
         let request =
             json!({"spec": {"audiences": ["cmset.dev"], "expirationSeconds": 14_400, "boundObjectRef": bound}});
-        let answer = scene.objects("ServiceAccount").call("POST", "/default/token", "application/json", &request);
+        let answer = tenant.objects("ServiceAccount").call("POST", "/default/token", "application/json", &request);
         text(&answer.unwrap()["status"]["token"])
     }
 }

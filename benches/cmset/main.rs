@@ -32,9 +32,9 @@ fn main() {
 /// With no node, so that the two cores go to the API server, the controller and the reloaders.
 fn scale(report: &mut Report) {
     let mut replicas = replicas::Replicas::install();
-    let scene = support::Scene::alone();
-    fleet::one_pod(report, &scene.neighbour(), &replicas);
-    let many_sets = scene.neighbour();
+    let tenant = support::Tenant::alone();
+    fleet::one_pod(report, &tenant.neighbour(), &replicas);
+    let many_sets = tenant.neighbour();
     monorepo::run(report, &many_sets, &replicas);
-    fleet::many_pods(report, &scene, &mut replicas);
+    fleet::many_pods(report, &tenant, &mut replicas);
 }

@@ -22,7 +22,7 @@ fn set_name(index: usize) -> String {
     format!("app-{index:03}")
 }
 
-fn write_history(scene: &Scene) {
+fn write_history(tenant: &Tenant) {
     let mut script = String::new();
     for commit in 0..COMMITS {
         let time = 1_700_000_000 + commit;
@@ -35,14 +35,14 @@ fn write_history(scene: &Scene) {
             write!(script, "M 644 inline {}/{name}\ndata {}\n{text}\n", set_name(file % SETS), text.len()).unwrap();
         }
     }
-    Command::new("git").args(["fast-import", "--quiet"]).current_dir(scene.repo.clone_dir()).input(&script).succeed();
-    scene.repo.git(&["reset", "--hard", "--quiet"]);
-    scene.repo.git(&["push", "--quiet", "origin", "main"]);
+    Command::new("git").args(["fast-import", "--quiet"]).current_dir(tenant.repo.clone_dir()).input(&script).succeed();
+    tenant.repo.git(&["reset", "--hard", "--quiet"]);
+    tenant.repo.git(&["push", "--quiet", "origin", "main"]);
 }
 
 /// Waits until each set is Ready on the commit that the clone is at.
-fn await_sets(scene: &Scene, sets: &[String]) {
-    let (objects, commit) = (scene.objects("ConfigMapSet"), scene.repo.git(&["rev-parse", "HEAD"]));
+fn await_sets(tenant: &Tenant, sets: &[String]) {
+    let (objects, commit) = (tenant.objects("ConfigMapSet"), tenant.repo.git(&["rev-parse", "HEAD"]));
     for set in sets {
         until(Duration::from_millis(50), || {
             let status = &objects.get(set)["status"];
@@ -53,33 +53,33 @@ fn await_sets(scene: &Scene, sets: &[String]) {
 }
 
 /// Gives the times of commits that change every set, and then the leader's memory.
-fn grow_to(scene: &Scene, sets: &[String], replicas: &Replicas) -> ([f64; 3], f64) {
-    in_parallel(&sets[1..], |set| drop(scene.apply(all_at_once(set, json!({})))));
-    await_sets(scene, sets);
+fn grow_to(tenant: &Tenant, sets: &[String], replicas: &Replicas) -> ([f64; 3], f64) {
+    in_parallel(&sets[1..], |set| drop(tenant.apply(all_at_once(set, json!({})))));
+    await_sets(tenant, sets);
     let times = [(); 3].map(|()| {
-        sets.iter().for_each(|set| scene.repo.write(&format!("{set}/greeting"), random_word()));
-        let url = hook_url(scene);
-        scene.repo.push_all("Change every set");
+        sets.iter().for_each(|set| tenant.repo.write(&format!("{set}/greeting"), random_word()));
+        let url = hook_url(tenant);
+        tenant.repo.push_all("Change every set");
         millis(|| {
             call_hook(&url);
-            await_sets(scene, sets);
+            await_sets(tenant, sets);
         })
     });
     (times, settled_resident(replicas.leader().pid()))
 }
 
-pub fn run(report: &mut Report, scene: &Scene, replicas: &Replicas) {
+pub fn run(report: &mut Report, tenant: &Tenant, replicas: &Replicas) {
     let sets: Vec<String> = (0..SETS).map(set_name).collect();
-    write_history(scene);
-    apply_repository(scene);
-    scene.apply_set(all_at_once(&sets[0], json!({})));
-    let load = Load::new(scene, &sets[0], 1);
+    write_history(tenant);
+    apply_repository(tenant);
+    tenant.apply_set(all_at_once(&sets[0], json!({})));
+    let load = Load::new(tenant, &sets[0], 1);
     load.delivery.begin_long_trials();
     let alone = load.delivery.times(7);
 
     let before = settled_resident(replicas.leader().pid());
-    let (tenth_times, tenth_memory) = grow_to(scene, &sets[..SETS / 10], replicas);
-    let (times, memory) = grow_to(scene, &sets, replicas);
+    let (tenth_times, tenth_memory) = grow_to(tenant, &sets[..SETS / 10], replicas);
+    let (times, memory) = grow_to(tenant, &sets, replicas);
     report.compare("1,000 sets, a commit changes all", "ms", &times, ("100 sets", &tenth_times), Goal::Within(12.0));
     let (memory, tenth_memory) = (memory - before, tenth_memory - before);
     report.compare(
@@ -96,7 +96,7 @@ pub fn run(report: &mut Report, scene: &Scene, replicas: &Replicas) {
             || replicas.leader().metric("cmset_builds_total"),
             || {
                 times.push(load.delivery.time());
-                catching_up.push(millis(|| await_sets(scene, &sets)) / 1e3);
+                catching_up.push(millis(|| await_sets(tenant, &sets)) / 1e3);
             },
         )
     });
@@ -105,12 +105,12 @@ pub fn run(report: &mut Report, scene: &Scene, replicas: &Replicas) {
     report.figure("until the other 999 show its sha", "s", &catching_up, Goal::None);
     let following = load.delivery.times(6).split_off(1);
     report.compare("a commit that comes meanwhile", "ms", &following, ("its only set", &alone), Goal::Within(3.0));
-    await_sets(scene, &sets);
-    admission(report, scene, &sets, replicas);
+    await_sets(tenant, &sets);
+    admission(report, tenant, &sets, replicas);
 }
 
-fn admission(report: &mut Report, scene: &Scene, sets: &[String], replicas: &Replicas) {
-    let pods = scene.objects("Pod");
+fn admission(report: &mut Report, tenant: &Tenant, sets: &[String], replicas: &Replicas) {
+    let pods = tenant.objects("Pod");
     // With no label, a pod has to pass the match conditions.
     let admit = |index: usize, label: Option<&str>| {
         let pod = template(&sets[index % SETS], json!({"containers": [idle_app()]}));

@@ -13,7 +13,7 @@ use crate::support::*;
 
 /// Copies of git-sync, as processes beside the cluster's pods, with their clones in memory as cmset's files are.
 pub struct GitSyncs<'a> {
-    scene: &'a Scene,
+    tenant: &'a Tenant,
     copies: Vec<(Running, TempDir)>,
 }
 
@@ -22,11 +22,11 @@ fn greeting(folder: &TempDir) -> PathBuf {
 }
 
 impl<'a> GitSyncs<'a> {
-    pub fn start(scene: &'a Scene, count: usize) -> Option<Self> {
-        Self::start_with(scene, count, &scene.repo.url(), &[])
+    pub fn start(tenant: &'a Tenant, count: usize) -> Option<Self> {
+        Self::start_with(tenant, count, &tenant.repo.url(), &[])
     }
 
-    pub fn start_with(scene: &'a Scene, count: usize, url: &str, variables: &[(&str, &Path)]) -> Option<Self> {
+    pub fn start_with(tenant: &'a Tenant, count: usize, url: &str, variables: &[(&str, &Path)]) -> Option<Self> {
         let Some(program) = std::env::var_os("CMSET_BENCH_GIT_SYNC").filter(|path| !path.is_empty()) else {
             println!("git-sync is left out; give its binary with: make bench GIT_SYNC=PATH");
             return None;
@@ -42,7 +42,7 @@ impl<'a> GitSyncs<'a> {
             until(std::time::Duration::from_millis(10), || greeting(&folder).exists());
             (copy, folder)
         };
-        Some(Self { scene, copies: (0..count).map(start).collect() })
+        Some(Self { tenant, copies: (0..count).map(start).collect() })
     }
 
     pub fn time(&self) -> f64 {
@@ -50,7 +50,7 @@ impl<'a> GitSyncs<'a> {
         let rest = || until(std::time::Duration::ZERO, || self.are_idle());
         let (word, files) = (random_word(), Vec::from_iter(self.copies.iter().map(|(_, folder)| greeting(folder))));
         rest();
-        self.scene.repo.greet(&word);
+        self.tenant.repo.greet(&word);
         let time = millis(|| {
             self.copies.iter().for_each(|(copy, _)| kill_process(Pid::from_child(&copy.0), Signal::HUP).unwrap());
             await_text(&files, &word);
@@ -72,30 +72,30 @@ impl<'a> GitSyncs<'a> {
 
 /// Pods that mount a ConfigMap of as many files as the set has.
 pub struct ConfigMapPods<'a> {
-    scene: &'a Scene,
+    tenant: &'a Tenant,
     pods: Vec<String>,
     files: Vec<PathBuf>,
 }
 
 impl<'a> ConfigMapPods<'a> {
-    pub fn start(scene: &'a Scene, count: usize, data: Value) -> Self {
-        scene.apply(object("ConfigMap", "plain", json!({"data": data})));
+    pub fn start(tenant: &'a Tenant, count: usize, data: Value) -> Self {
+        tenant.apply(object("ConfigMap", "plain", json!({"data": data})));
         let app = with(idle_app(), json!({"volumeMounts": [{"name": "plain", "mountPath": "/etc/web"}]}));
         let spec = json!({"containers": [app], "volumes": [{"name": "plain", "configMap": {"name": "plain"}}]});
         let template = with(template("plain", spec), json!({"metadata": {"labels": {"cmset.dev/inject": null}}}));
-        scene.apply(workload("Deployment", "plain", Some(count), template));
-        let pods = scene.ready_pods("plain", count);
+        tenant.apply(workload("Deployment", "plain", Some(count), template));
+        let pods = tenant.ready_pods("plain", count);
         let file = |pod: &Pod| format!("kubelet/pods/{}/volumes/kubernetes.io~configmap/plain/greeting", pod.uid());
         let files = pods.iter().map(|pod| cluster_dir().join(file(pod))).collect();
-        Self { scene, pods: pods.iter().map(Pod::name).collect(), files }
+        Self { tenant, pods: pods.iter().map(Pod::name).collect(), files }
     }
 
     /// From the end of the edit. An annotation makes the kubelet look at its pod now.
     pub fn time(&self, annotate: bool) -> f64 {
         let word = random_word();
         std::thread::sleep(std::time::Duration::from_secs(2));
-        self.scene.objects("ConfigMap").patch("plain", json!({"data": {"greeting": word}}));
-        let (pods, patch) = (self.scene.objects("Pod"), json!({"metadata": {"annotations": {"edited": word}}}));
+        self.tenant.objects("ConfigMap").patch("plain", json!({"data": {"greeting": word}}));
+        let (pods, patch) = (self.tenant.objects("Pod"), json!({"metadata": {"annotations": {"edited": word}}}));
         millis(|| {
             if annotate {
                 in_parallel(&self.pods, |pod| pods.patch(pod, patch.clone()));
@@ -105,7 +105,7 @@ impl<'a> ConfigMapPods<'a> {
     }
 
     pub fn remove(self) {
-        self.scene.objects("Deployment").delete("plain");
-        eventually_eq("the ConfigMap's pods", 0, || self.scene.objects("Pod").list("app=plain").len());
+        self.tenant.objects("Deployment").delete("plain");
+        eventually_eq("the ConfigMap's pods", 0, || self.tenant.objects("Pod").list("app=plain").len());
     }
 }

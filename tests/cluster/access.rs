@@ -13,9 +13,9 @@ struct Reloader {
 }
 
 impl Reloader {
-    fn start(scene: &Scene, token: &str) -> Self {
+    fn start(tenant: &Tenant, token: &str) -> Self {
         let dir = TempDir::new().unwrap();
-        let trust = eventually("the CA", || scene.objects("ConfigMap").try_get("cmset-trust"));
+        let trust = eventually("the CA", || tenant.objects("ConfigMap").try_get("cmset-trust"));
         std::fs::write(dir.path().join("ca.crt"), text(&trust["data"]["ca.crt"])).unwrap();
         std::fs::write(dir.path().join("token"), token).unwrap();
         std::fs::create_dir(dir.path().join("volume")).unwrap();
@@ -46,55 +46,55 @@ impl Reloader {
 }
 
 /// A pod that is never scheduled, so that the test's reloader is its only one.
-fn pod(scene: &Scene, name: &str, metadata: Value) -> Value {
+fn pod(tenant: &Tenant, name: &str, metadata: Value) -> Value {
     let unscheduled = template("web", json!({"nodeSelector": {"no": "where"}}));
-    scene.apply(object("Pod", name, with(unscheduled, json!({"metadata": metadata}))))
+    tenant.apply(object("Pod", name, with(unscheduled, json!({"metadata": metadata}))))
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn only_a_selected_pods_own_token_gets_the_files() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let content = random_word();
-    scene.repo.greet(&content);
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({})));
-    let selected = pod(&scene, "selected", json!({}));
+    tenant.repo.greet(&content);
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({})));
+    let selected = pod(&tenant, "selected", json!({}));
     // These two copy what the webhook wrote, since an annotation must grant nothing.
     let copied = &selected["metadata"]["annotations"];
     let lookalike = |app| json!({"labels": {"app": app, "cmset.dev/inject": null}, "annotations": copied});
-    pod(&scene, "unselected", lookalike("other"));
-    pod(&scene, "relabelled", json!({}));
-    scene.objects("Pod").patch("relabelled", json!({"metadata": {"labels": {"app": "other"}}}));
-    scene.status_is("web", "replicas", 1);
-    let elsewhere = scene.neighbour();
+    pod(&tenant, "unselected", lookalike("other"));
+    pod(&tenant, "relabelled", json!({}));
+    tenant.objects("Pod").patch("relabelled", json!({"metadata": {"labels": {"app": "other"}}}));
+    tenant.status_is("web", "replicas", 1);
+    let elsewhere = tenant.neighbour();
     pod(&elsewhere, "selected", lookalike("web"));
     // This one is injected, for a set of the same name in its own namespace.
-    let namesake = scene.neighbour();
+    let namesake = tenant.neighbour();
     namesake.repo.greet("its own");
     namesake.apply_repository(json!({}));
     namesake.apply_set(set("web", json!({})));
     pod(&namesake, "selected", json!({}));
 
-    pod(&scene, "reborn", json!({}));
-    let of_a_deleted_pod = scene.token("cmset.dev", Some("reborn"));
-    let while_it_lived = Reloader::start(&scene, &of_a_deleted_pod);
+    pod(&tenant, "reborn", json!({}));
+    let of_a_deleted_pod = tenant.token("cmset.dev", Some("reborn"));
+    let while_it_lived = Reloader::start(&tenant, &of_a_deleted_pod);
     eventually("the files of the pod to be deleted", || while_it_lived.greeting());
-    scene.objects("Pod").delete("reborn");
-    pod(&scene, "reborn", json!({}));
+    tenant.objects("Pod").delete("reborn");
+    pod(&tenant, "reborn", json!({}));
 
     let outsiders = [
         ("a deleted pod whose name is in use again", of_a_deleted_pod),
         ("no token", String::new()),
         ("a made-up token", random_word()),
-        ("another audience", scene.token("https://kubernetes.default.svc", Some("selected"))),
-        ("a token of no pod", scene.token("cmset.dev", None)),
-        ("an unselected pod", scene.token("cmset.dev", Some("unselected"))),
-        ("an injected pod that is selected no longer", scene.token("cmset.dev", Some("relabelled"))),
+        ("another audience", tenant.token("https://kubernetes.default.svc", Some("selected"))),
+        ("a token of no pod", tenant.token("cmset.dev", None)),
+        ("an unselected pod", tenant.token("cmset.dev", Some("unselected"))),
+        ("an injected pod that is selected no longer", tenant.token("cmset.dev", Some("relabelled"))),
         ("a pod of another namespace", elsewhere.token("cmset.dev", Some("selected"))),
     ]
-    .map(|(who, token)| (who, Reloader::start(&scene, &token)));
-    let insider = Reloader::start(&scene, &scene.token("cmset.dev", Some("selected")));
+    .map(|(who, token)| (who, Reloader::start(&tenant, &token)));
+    let insider = Reloader::start(&tenant, &tenant.token("cmset.dev", Some("selected")));
 
     assert_eq!(eventually("the selected pod's files", || insider.greeting()), content);
     assert!(insider.holds(&content));

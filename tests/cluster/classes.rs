@@ -10,25 +10,25 @@ fn reloader(pod: &Pod) -> &Value {
     &pod.0["spec"]["initContainers"][0]
 }
 
-fn in_place(scene: &Scene, replicas: usize) -> (Class<'_>, Vec<Pod>) {
+fn in_place(tenant: &Tenant, replicas: usize) -> (Class<'_>, Vec<Pod>) {
     // The set's own budget, one pod, is the tighter.
-    let class = Class::apply(scene, json!({"updateStrategy": {"type": "InPlace", "maxUnavailable": "100%"}}));
-    scene.start_web(replicas, json!({"reloaderClassName": scene.namespace}));
-    let pods = scene.ready_pods("web", replicas);
+    let class = Class::apply(tenant, json!({"updateStrategy": {"type": "InPlace", "maxUnavailable": "100%"}}));
+    tenant.start_web(replicas, json!({"reloaderClassName": tenant.namespace}));
+    let pods = tenant.ready_pods("web", replicas);
     (class, pods)
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_new_image_and_memory_limit_reach_running_pods_and_restart_no_app() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let registry = Registry::start();
     let image = registry.push("2", "");
-    let (class, before) = in_place(&scene, 3);
+    let (class, before) = in_place(&tenant, 3);
 
     class.change(json!({"image": image, "resources": {"limits": {"memory": "300Mi"}}}));
     eventually("every reloader to be upgraded", || {
-        let pods = scene.pods("web");
+        let pods = tenant.pods("web");
         assert!(pods.iter().filter(|pod| !pod.is_ready()).count() <= 1, "over the set's budget: {pods:?}");
         let granted =
             |pod: &Pod| pod.0["status"]["initContainerStatuses"][0]["resources"]["limits"]["memory"] == "300Mi";
@@ -39,11 +39,11 @@ fn a_new_image_and_memory_limit_reach_running_pods_and_restart_no_app() {
     let status = class.reaches("UpToDate");
     assert_eq!(json!([status["image"], status["replicas"], status["updatedReplicas"]]), json!([image, 3, 3]));
     class.pulls_are_gone();
-    assert_mentions(&scene.kubectl(&["events"]).succeed(), &["Pod/cmset-pull-", "Successfully pulled"]);
+    assert_mentions(&tenant.kubectl(&["events"]).succeed(), &["Pod/cmset-pull-", "Successfully pulled"]);
 
-    scene.stable("web", &scene.repo.greet("two"));
-    scene.assert_serves("web", objects::LIVE, &[("two", 3)]);
-    let after = scene.ready_pods("web", 3);
+    tenant.stable("web", &tenant.repo.greet("two"));
+    tenant.assert_serves("web", objects::LIVE, &[("two", 3)]);
+    let after = tenant.ready_pods("web", 3);
     assert_eq!(identities(&after), identities(&before));
     assert!(after.iter().all(|pod| (pod.restarts("app"), pod.restarts(RELOADER)) == (0, 1)), "{after:?}");
 }
@@ -51,18 +51,18 @@ fn a_new_image_and_memory_limit_reach_running_pods_and_restart_no_app() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_missing_tag_reaches_no_pod_and_a_crashing_image_only_one() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let registry = Registry::start();
     let script = r#"printf '#!/bin/sh\n[ "$1" = --version ]\n' >usr/local/bin/cmset-reloader"#;
     let crashing = registry.push("crashing", script);
-    let (class, before) = in_place(&scene, 2);
+    let (class, before) = in_place(&tenant, 2);
     let original = reloader(&before[0])["image"].clone();
 
     class.change(json!({"image": registry.image("missing")}));
     assert_mentions(&text(&class.reaches("PullFailed")["halt"]["message"]), &["node1", "missing", "not found"]);
     class.pulls_are_gone();
-    scene.scale("web", 3);
-    for pod in scene.ready_pods("web", 3) {
+    tenant.scale("web", 3);
+    for pod in tenant.ready_pods("web", 3) {
         assert_eq!((&reloader(&pod)["image"], pod.all_restarts()), (&original, 0), "{pod:?}");
     }
 
@@ -71,7 +71,7 @@ fn a_missing_tag_reaches_no_pod_and_a_crashing_image_only_one() {
     assert_mentions(&text(&status["halt"]["message"]), &["pod ", "exited with code 1"]);
     assert_eq!(status["image"], original);
     class.pulls_are_gone();
-    let pods = scene.ready_pods("web", 3);
+    let pods = tenant.ready_pods("web", 3);
     assert!(pods.iter().all(|pod| reloader(pod)["image"] == original && pod.restarts("app") == 0));
     assert_eq!(pods.iter().filter(|pod| pod.restarts(RELOADER) > 0).count(), 1);
 
@@ -82,42 +82,43 @@ fn a_missing_tag_reaches_no_pod_and_a_crashing_image_only_one() {
 #[test]
 #[ignore = "needs a cluster"]
 fn restarting_the_reloader_runs_its_classs_hook_again() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let registry = Registry::start();
     let hook = json!({"exec": {"command": ["sh", "-c", "echo $WORD >>/cmset/state/hook"]}});
     let spec = json!({"image": registry.push("shell", ""), "env": [{"name": "WORD", "value": "ran"}], "lifecycle": {"postStart": hook}});
-    let class = Class::apply(&scene, spec);
-    scene.start_web(1, json!({"reloaderClassName": scene.namespace, "load": {"strategy": "RestartReloaderContainer"}}));
-    scene.stable("web", &scene.repo.greet("two"));
+    let class = Class::apply(&tenant, spec);
+    tenant
+        .start_web(1, json!({"reloaderClassName": tenant.namespace, "load": {"strategy": "RestartReloaderContainer"}}));
+    tenant.stable("web", &tenant.repo.greet("two"));
 
-    let pod = &scene.ready_pods("web", 1)[0];
+    let pod = &tenant.ready_pods("web", 1)[0];
     let written =
-        scene.kubectl(&["exec", &pod.name(), "--container", RELOADER, "--", "cat", "/cmset/state/hook"]).succeed();
+        tenant.kubectl(&["exec", &pod.name(), "--container", RELOADER, "--", "cat", "/cmset/state/hook"]).succeed();
     assert_eq!((written.as_str(), pod.restarts("app")), ("ran\nran", 0));
     class.reaches("UpToDate");
     class.change(json!({"image": registry.image("later")}));
     assert_eq!(class.reaches("OnRecreate")["updatedReplicas"], 0);
-    assert_eq!(reloader(&scene.pods("web")[0])["image"], reloader(pod)["image"]);
+    assert_eq!(reloader(&tenant.pods("web")[0])["image"], reloader(pod)["image"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_missing_class_and_two_classes_are_named() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let pod = objects::object("Pod", "web", objects::template("web", json!({})));
-    scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply(objects::set("web", json!({"reloaderClassName": "absent"})));
+    tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply(objects::set("web", json!({"reloaderClassName": "absent"})));
     eventually("the set to name its class", || {
-        let message = text(&scene.condition("web", "Ready")["message"]);
+        let message = text(&tenant.condition("web", "Ready")["message"]);
         if message.contains(r#"ReloaderClass "absent" does not exist"#) { Ok(()) } else { Err(message) }
     });
-    assert_mentions(&scene.try_apply(pod.clone()).unwrap_err(), &["absent", "does not exist"]);
+    assert_mentions(&tenant.try_apply(pod.clone()).unwrap_err(), &["absent", "does not exist"]);
 
     let second =
         json!({"selector": {"matchLabels": {"app": "web"}}, "containers": [{"name": "app", "mountPath": "/etc/more"}]});
-    scene.apply(objects::set("more", second));
-    eventually("a refusal that names both classes", || match scene.try_apply(pod.clone()) {
+    tenant.apply(objects::set("more", second));
+    eventually("a refusal that names both classes", || match tenant.try_apply(pod.clone()) {
         Err(refusal) if refusal.contains("one reloader") && refusal.contains("absent") => Ok(()),
         other => Err(other),
     });

@@ -17,9 +17,9 @@ fn outcome(command: &mut Command) -> (i32, String) {
     (output.status.code().unwrap(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }
 
-fn in_clone(scene: &Scene, args: &[&str]) -> Command {
-    let mut command = scene.cmset(args);
-    command.current_dir(scene.repo.clone_dir()).env("GIT_CONFIG_GLOBAL", "/dev/null");
+fn in_clone(tenant: &Tenant, args: &[&str]) -> Command {
+    let mut command = tenant.cmset(args);
+    command.current_dir(tenant.repo.clone_dir()).env("GIT_CONFIG_GLOBAL", "/dev/null");
     for role in ["AUTHOR", "COMMITTER"] {
         command.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
     }
@@ -27,8 +27,8 @@ fn in_clone(scene: &Scene, args: &[&str]) -> Command {
 }
 
 /// What it shows on a real terminal.
-fn on_terminal(scene: &Scene, args: &str) -> String {
-    let line = format!("'{}' {args} -n {}", env!("CARGO_BIN_EXE_cmset"), scene.namespace);
+fn on_terminal(tenant: &Tenant, args: &str) -> String {
+    let line = format!("'{}' {args} -n {}", env!("CARGO_BIN_EXE_cmset"), tenant.namespace);
     let mut script = Command::new("script");
     script.args(["--quiet", "--return", "--command", &line, "/dev/null"]).env("TERM", "xterm").env_remove("NO_COLOR");
     script.succeed()
@@ -47,42 +47,42 @@ fn kubeconfig_with(changes: &[&[&str]]) -> tempfile::NamedTempFile {
 #[test]
 #[ignore = "needs a cluster"]
 fn status_history_diff_and_cat_tell_who_runs_what_and_keep_text_as_text() {
-    let scene = Scene::new();
-    let first = scene.start_web(2, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    let tenant = Tenant::new();
+    let first = tenant.start_web(2, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
     let watch = Background::start(Command::new("sh").args([
         "-c",
         r#"exec "$0" status web --watch -n "$1" >&2"#,
         env!("CARGO_BIN_EXE_cmset"),
-        &scene.namespace,
+        &tenant.namespace,
     ]));
-    scene.repo.write("web/greeting", HOSTILE);
-    let second = scene.repo.push_all(HOSTILE);
-    let revision = scene.target("web", &second);
-    let promote = format!("cmset promote web -n {}", scene.namespace);
+    tenant.repo.write("web/greeting", HOSTILE);
+    let second = tenant.repo.push_all(HOSTILE);
+    let revision = tenant.target("web", &second);
+    let promote = format!("cmset promote web -n {}", tenant.namespace);
 
     eventually("one pod on each commit", || {
-        let said = scene.cmset(&["status", "web"]).succeed();
+        let said = tenant.cmset(&["status", "web"]).succeed();
         let pods_on =
             |commit: &str| said.lines().filter(|it| it.starts_with("web-") && it.contains(&commit[..7])).count();
         if (pods_on(&first), pods_on(&second)) == (1, 1) && said.ends_with(&promote) { Ok(()) } else { Err(said) }
     });
     eventually("the watch to follow", || Some(()).filter(|()| watch.stderr().contains(&promote)).ok_or(watch.stderr()));
-    let found = &json_of(&mut scene.cmset(&["status", "web"]))["sets"][0];
+    let found = &json_of(&mut tenant.cmset(&["status", "web"]))["sets"][0];
     assert_eq!((items(&found["pods"]).len(), &found["next"]["command"]), (2, &json!(promote)));
     let everywhere = Command::new(env!("CARGO_BIN_EXE_cmset")).args(["status", "-A"]).succeed();
-    assert_mentions(&everywhere, &[&format!("{}/web: ", scene.namespace), "AwaitingPromotion"]);
+    assert_mentions(&everywhere, &[&format!("{}/web: ", tenant.namespace), "AwaitingPromotion"]);
 
-    let history = json_of(&mut scene.cmset(&["history", "web"]));
+    let history = json_of(&mut tenant.cmset(&["history", "web"]));
     assert_eq!([&history["history"][0]["commit"], &history["history"][1]["commit"]], [&json!(second), &json!(first)]);
-    assert_mentions(&scene.cmset(&["diff", "web"]).succeed(), &["--- a/greeting", "\n-one\n", "\n+Tune "]);
-    assert_eq!(json_of(&mut scene.cmset(&["diff", "web", &second[..7], &revision]))["files"], json!([]));
-    assert_eq!(scene.cmset(&["cat", "web", "greeting"]).succeed(), HOSTILE);
-    assert_eq!(scene.cmset(&["cat", "web", "greeting", "--revision", &first[..7]]).succeed(), "one");
-    assert_mentions(&scene.cmset(&["cat", "web", "nope"]).attempt().unwrap_err(), &["no file \"nope\""]);
-    assert_mentions(&scene.cmset(&["diff", "web", "abcdef0"]).attempt().unwrap_err(), &["cmset history web"]);
+    assert_mentions(&tenant.cmset(&["diff", "web"]).succeed(), &["--- a/greeting", "\n-one\n", "\n+Tune "]);
+    assert_eq!(json_of(&mut tenant.cmset(&["diff", "web", &second[..7], &revision]))["files"], json!([]));
+    assert_eq!(tenant.cmset(&["cat", "web", "greeting"]).succeed(), HOSTILE);
+    assert_eq!(tenant.cmset(&["cat", "web", "greeting", "--revision", &first[..7]]).succeed(), "one");
+    assert_mentions(&tenant.cmset(&["cat", "web", "nope"]).attempt().unwrap_err(), &["no file \"nope\""]);
+    assert_mentions(&tenant.cmset(&["diff", "web", "abcdef0"]).attempt().unwrap_err(), &["cmset history web"]);
 
     for args in ["status", "status web", "history web", "diff web", "cat web greeting", "cat web greeting -o json"] {
-        let shown = on_terminal(&scene, args);
+        let shown = on_terminal(&tenant, args);
         assert!(
             shown.contains("Tune ") && !["\x1b[2J", "\x1b]", "\x07", "\u{9b}"].iter().any(|it| shown.contains(it)),
             "{shown:?}"
@@ -90,18 +90,18 @@ fn status_history_diff_and_cat_tell_who_runs_what_and_keep_text_as_text() {
         assert_eq!(shown.contains("\x1b[0m"), !args.starts_with("cat"), "{shown:?}");
     }
     for args in [&["status", "web"][..], &["history", "web"], &["diff", "web"]] {
-        assert!(!scene.cmset(args).succeed().contains('\x1b'), "{args:?}");
+        assert!(!tenant.cmset(args).succeed().contains('\x1b'), "{args:?}");
     }
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn status_with_several_contexts_shows_where_they_differ() {
-    let (eu, us) = (Scene::new(), Scene::new());
-    for scene in [&eu, &us] {
-        scene.repo.greet("one");
-        scene.apply_repository(json!({}));
-        scene.apply_set(set("web", json!({})));
+    let (eu, us) = (Tenant::new(), Tenant::new());
+    for tenant in [&eu, &us] {
+        tenant.repo.greet("one");
+        tenant.apply_repository(json!({}));
+        tenant.apply_set(set("web", json!({})));
     }
     let current = |field: &str| {
         let path = format!("jsonpath={{.contexts[0].context.{field}}}");
@@ -131,154 +131,154 @@ fn status_with_several_contexts_shows_where_they_differ() {
 #[test]
 #[ignore = "needs a cluster"]
 fn wait_tells_each_end_by_its_exit_code_and_revert_undoes_a_bad_commit() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let changes = json!({"load": {"strategy": "RestartAppContainers"}, "validate": [{"files": "*.json"}]});
-    let first = scene.start_web(1, changes);
+    let first = tenant.start_web(1, changes);
     let wait =
-        |commit: &str, flags: &[&str]| outcome(in_clone(&scene, &["wait", "web", "--commit", commit]).args(flags));
+        |commit: &str, flags: &[&str]| outcome(in_clone(&tenant, &["wait", "web", "--commit", commit]).args(flags));
     let ends = |commit: &str, code: i32, words: &str| {
         let (exit, said) = wait(commit, &["--timeout=90s"]);
         assert!(exit == code && said.contains(words), "{exit}: {said}");
     };
-    ends(&scene.repo.push("web/a.json", "{"), 3, "ValidationFailed");
+    ends(&tenant.repo.push("web/a.json", "{"), 3, "ValidationFailed");
 
     // The controller never sees the first of these two, and only the clone knows that the second descends from it.
-    scene.repo.write("web/a.json", "{}");
-    scene.repo.git(&["commit", "--all", "--message=Fix"]);
-    let fix = scene.repo.git(&["rev-parse", "HEAD"]);
-    let good = scene.repo.greet("two");
+    tenant.repo.write("web/a.json", "{}");
+    tenant.repo.git(&["commit", "--all", "--message=Fix"]);
+    let fix = tenant.repo.git(&["rev-parse", "HEAD"]);
+    let good = tenant.repo.greet("two");
     assert_eq!(wait(&fix, &["--stable", "--timeout=90s"]).0, 0);
-    assert_eq!(scene.status("web")["stableRevision"], scene.target("web", &good));
+    assert_eq!(tenant.status("web")["stableRevision"], tenant.target("web", &good));
     let elsewhere = tempfile::tempdir().unwrap();
-    scene.cmset(&["wait", "web", "--commit", &first, "--timeout=20s"]).current_dir(&elsewhere).succeed();
+    tenant.cmset(&["wait", "web", "--commit", &first, "--timeout=20s"]).current_dir(&elsewhere).succeed();
     assert_eq!(wait("abcdef0", &["--timeout=1s"]).0, 6);
-    let unlisted = scene.repo.push("other", "1");
-    scene.rolled_out("web", &scene.repo.push("other", "2"));
+    let unlisted = tenant.repo.push("other", "1");
+    tenant.rolled_out("web", &tenant.repo.push("other", "2"));
     for kind in ["--depth=1", "--filter=tree:0"] {
         let clone = tempfile::tempdir().unwrap();
-        scene.repo.git(&["-C", "../config.git", "config", "uploadpack.allowFilter", "true"]);
-        scene.repo.git(&["clone", "--sparse", kind, &scene.repo.url(), clone.path().to_str().unwrap()]);
-        scene.cmset(&["wait", "web", "--commit", &unlisted, "--timeout=20s"]).current_dir(&clone).succeed();
+        tenant.repo.git(&["-C", "../config.git", "config", "uploadpack.allowFilter", "true"]);
+        tenant.repo.git(&["clone", "--sparse", kind, &tenant.repo.url(), clone.path().to_str().unwrap()]);
+        tenant.cmset(&["wait", "web", "--commit", &unlisted, "--timeout=20s"]).current_dir(&clone).succeed();
     }
 
-    ends(&scene.repo.greet("crash"), 4, "exited with code 3");
-    scene.repo.push("web/later", "kept");
-    scene.repo.git(&["branch", "--set-upstream-to=origin/main"]);
-    let reverted = json_of(&mut in_clone(&scene, &["revert", "web", "--push"]));
+    ends(&tenant.repo.greet("crash"), 4, "exited with code 3");
+    tenant.repo.push("web/later", "kept");
+    tenant.repo.git(&["branch", "--set-upstream-to=origin/main"]);
+    let reverted = json_of(&mut in_clone(&tenant, &["revert", "web", "--push"]));
     assert_eq!(reverted["to"], good);
     ends(&text(&reverted["commit"]), 0, "is on all its pods");
-    scene.assert_serves("web", LIVE, &[("two", 1)]);
-    scene.assert_serves("web", "/etc/web/later", &[("kept", 1)]);
+    tenant.assert_serves("web", LIVE, &[("two", 1)]);
+    tenant.assert_serves("web", "/etc/web/later", &[("kept", 1)]);
 
     // Undoing a revert must not bring back what was rejected.
-    let rejected = scene.repo.greet("crash");
+    let rejected = tenant.repo.greet("crash");
     ends(&rejected, 4, "was rejected");
-    scene.rolled_out("web", &scene.repo.push_revert());
-    assert_ne!(json_of(&mut in_clone(&scene, &["revert", "web"]))["to"], rejected);
-    scene.repo.git(&["reset", "--quiet", "--hard", "origin/main"]);
+    tenant.rolled_out("web", &tenant.repo.push_revert());
+    assert_ne!(json_of(&mut in_clone(&tenant, &["revert", "web"]))["to"], rejected);
+    tenant.repo.git(&["reset", "--quiet", "--hard", "origin/main"]);
 
-    scene.change_set("web", json!({"rollout": {"paused": true}}));
-    ends(&scene.repo.greet("three"), 5, "paused");
+    tenant.change_set("web", json!({"rollout": {"paused": true}}));
+    ends(&tenant.repo.greet("three"), 5, "paused");
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_commit_that_a_command_refuses_is_recorded_and_undone_without_later_ones() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let validator = json!({"container": "app", "command": ["sh", "-c", "! grep -q bad /etc/web/greeting"]});
-    scene.stable("web", &scene.start_web(1, json!({"validate": [validator]})));
+    tenant.stable("web", &tenant.start_web(1, json!({"validate": [validator]})));
     let is_refused = |commit: &str| {
-        eventually_eq("the refused commit", json!(commit), || scene.status("web")["refused"][0]["commit"].clone())
+        eventually_eq("the refused commit", json!(commit), || tenant.status("web")["refused"][0]["commit"].clone())
     };
-    let bad = scene.repo.greet("bad");
+    let bad = tenant.repo.greet("bad");
     is_refused(&bad);
-    is_refused(&scene.repo.push("web/later", "kept"));
+    is_refused(&tenant.repo.push("web/later", "kept"));
     eventually("the refusal in the history", || {
-        let said = scene.cmset(&["history", "web"]).succeed();
+        let said = tenant.cmset(&["history", "web"]).succeed();
         said.lines().any(|row| row.contains(&bad[..7]) && row.contains("Refused")).then_some(()).ok_or(said)
     });
-    let said = scene.cmset(&["status", "web"]).succeed();
+    let said = tenant.cmset(&["status", "web"]).succeed();
     assert!(said.contains(&format!("..{} --push", &bad[..7])), "{said}");
 
-    scene.repo.git(&["branch", "--set-upstream-to=origin/main"]);
-    in_clone(&scene, &["revert", "web", "--push"]).succeed();
-    scene.serves("web", "/etc/web/later", &[("kept", 1)]);
-    scene.assert_serves("web", LIVE, &[("one", 1)]);
+    tenant.repo.git(&["branch", "--set-upstream-to=origin/main"]);
+    in_clone(&tenant, &["revert", "web", "--push"]).succeed();
+    tenant.serves("web", "/etc/web/later", &[("kept", 1)]);
+    tenant.assert_serves("web", LIVE, &[("one", 1)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn revert_undoes_a_versions_blamed_commit_on_its_own_branch() {
-    let scene = Scene::new();
-    scene.stable("web", &scene.start_web(2, json!({})));
-    let on_main = scene.repo.greet("two");
-    scene.stable("web", &on_main);
-    scene.repo.git(&["branch", "--set-upstream-to=origin/main"]);
-    scene.repo.git(&["switch", "--create", "next"]);
+    let tenant = Tenant::new();
+    tenant.stable("web", &tenant.start_web(2, json!({})));
+    let on_main = tenant.repo.greet("two");
+    tenant.stable("web", &on_main);
+    tenant.repo.git(&["branch", "--set-upstream-to=origin/main"]);
+    tenant.repo.git(&["switch", "--create", "next"]);
     let push = |greeting: &str| {
-        scene.repo.write("web/greeting", greeting);
-        scene.repo.git(&["commit", "--all", "--message=Greet"]);
-        scene.repo.git(&["push", "--set-upstream", "origin", "next"]);
-        scene.repo.git(&["rev-parse", "HEAD"])
+        tenant.repo.write("web/greeting", greeting);
+        tenant.repo.git(&["commit", "--all", "--message=Greet"]);
+        tenant.repo.git(&["push", "--set-upstream", "origin", "next"]);
+        tenant.repo.git(&["rev-parse", "HEAD"])
     };
     let good = push("good");
-    scene.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 1}]}));
-    in_clone(&scene, &["wait", "web", "--commit", &good, "--stable", "--timeout=90s"]).succeed();
+    tenant.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 1}]}));
+    in_clone(&tenant, &["wait", "web", "--commit", &good, "--stable", "--timeout=90s"]).succeed();
     push("bad");
-    scene.serves("web", LIVE, &[("bad", 1), ("two", 1)]);
-    scene.cmset(&["rollback", "web", "--version=next"]).succeed();
-    scene.serves("web", LIVE, &[("good", 1), ("two", 1)]);
-    let said = scene.cmset(&["status", "web"]).succeed();
+    tenant.serves("web", LIVE, &[("bad", 1), ("two", 1)]);
+    tenant.cmset(&["rollback", "web", "--version=next"]).succeed();
+    tenant.serves("web", LIVE, &[("good", 1), ("two", 1)]);
+    let said = tenant.cmset(&["status", "web"]).succeed();
     assert!(said.lines().any(|row| row.contains("stable of next") && row.contains(&good[..7])), "{said}");
 
-    scene.repo.git(&["switch", "main"]);
-    let (code, said) = outcome(&mut in_clone(&scene, &["revert", "web", "--push"]));
+    tenant.repo.git(&["switch", "main"]);
+    let (code, said) = outcome(&mut in_clone(&tenant, &["revert", "web", "--push"]));
     assert!(code == 1 && said.contains("`git switch next` first"), "{said}");
-    scene.repo.git(&["switch", "next"]);
-    let reverted = json_of(&mut in_clone(&scene, &["revert", "web", "--push"]));
+    tenant.repo.git(&["switch", "next"]);
+    let reverted = json_of(&mut in_clone(&tenant, &["revert", "web", "--push"]));
     assert_eq!(reverted["to"], good);
-    in_clone(&scene, &["wait", "web", "--commit", &text(&reverted["commit"]), "--timeout=90s"]).succeed();
-    assert_eq!(scene.status("web")["commit"], on_main);
+    in_clone(&tenant, &["wait", "web", "--commit", &text(&reverted["commit"]), "--timeout=90s"]).succeed();
+    assert_eq!(tenant.status("web")["commit"], on_main);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn status_diff_and_revert_pass_over_commits_that_never_were_stable() {
-    let scene = Scene::new();
-    let first = scene.start_web(1, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
-    let stable = scene.stable("web", &first);
-    scene.target("web", &scene.repo.greet("superseded"));
-    scene.target("web", &scene.repo.greet("rejected"));
-    scene.cmset(&["rollback", "web"]).succeed();
-    let fix = scene.repo.greet("fixed");
-    scene.target("web", &fix);
-    scene.cmset(&["promote", "web", "--full"]).succeed();
-    scene.stable("web", &fix);
-    let elsewhere = scene.repo.push("other/file", "1");
-    scene.target("web", &elsewhere);
+    let tenant = Tenant::new();
+    let first = tenant.start_web(1, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    let stable = tenant.stable("web", &first);
+    tenant.target("web", &tenant.repo.greet("superseded"));
+    tenant.target("web", &tenant.repo.greet("rejected"));
+    tenant.cmset(&["rollback", "web"]).succeed();
+    let fix = tenant.repo.greet("fixed");
+    tenant.target("web", &fix);
+    tenant.cmset(&["promote", "web", "--full"]).succeed();
+    tenant.stable("web", &fix);
+    let elsewhere = tenant.repo.push("other/file", "1");
+    tenant.target("web", &elsewhere);
 
     for args in [&["status"][..], &["status", "web"]] {
-        let said = scene.cmset(args).succeed();
+        let said = tenant.cmset(args).succeed();
         let rows: Vec<_> = said.lines().filter(|line| line.contains("Change web/greeting")).collect();
         assert!(rows.iter().any(|row| row.contains(&fix[..7])), "{said}");
         assert!(!rows.iter().any(|row| row.contains(&elsewhere[..7])), "{said}");
     }
-    assert_eq!(json_of(&mut scene.cmset(&["diff", "web"]))["from"], stable);
-    assert_eq!(json_of(&mut in_clone(&scene, &["revert", "web"]))["to"], first);
+    assert_eq!(json_of(&mut tenant.cmset(&["diff", "web"]))["from"], stable);
+    assert_eq!(json_of(&mut in_clone(&tenant, &["revert", "web"]))["to"], first);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn wait_is_not_failed_by_a_later_commit_and_sees_a_pin_beside_versions() {
-    let scene = Scene::new();
-    let first = scene.start_web(1, json!({}));
-    scene.stable("web", &first);
-    let second = scene.repo.greet("two");
-    scene.stable("web", &second);
-    scene.change_set("web", json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
-    let wait = |commit: &str| in_clone(&scene, &["wait", "web", "--commit", commit, "--timeout=60s"]);
+    let tenant = Tenant::new();
+    let first = tenant.start_web(1, json!({}));
+    tenant.stable("web", &first);
+    let second = tenant.repo.greet("two");
+    tenant.stable("web", &second);
+    tenant.change_set("web", json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    let wait = |commit: &str| in_clone(&tenant, &["wait", "web", "--commit", commit, "--timeout=60s"]);
     let no_clone = tempfile::tempdir().unwrap();
-    let third = scene.repo.greet("three");
+    let third = tenant.repo.greet("three");
     let ends = |code_of_third: i32| {
         assert_eq!(outcome(&mut wait(&third)).0, code_of_third);
         for earlier in [&first, &second] {
@@ -287,51 +287,51 @@ fn wait_is_not_failed_by_a_later_commit_and_sees_a_pin_beside_versions() {
         }
     };
     ends(5);
-    scene.cmset(&["rollback", "web"]).succeed();
+    tenant.cmset(&["rollback", "web"]).succeed();
     ends(4);
 
-    scene.repo.push_branch("next", "web/greeting", "next");
-    scene.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "weight": 0}]}));
-    scene.cmset(&["pin", "web", &second]).succeed();
-    let (code, said) = outcome(&mut wait(&scene.repo.greet("four")));
+    tenant.repo.push_branch("next", "web/greeting", "next");
+    tenant.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "weight": 0}]}));
+    tenant.cmset(&["pin", "web", &second]).succeed();
+    let (code, said) = outcome(&mut wait(&tenant.repo.greet("four")));
     assert!(code == 5 && said.contains("is pinned"), "{code}: {said}");
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn export_mounts_the_same_paths_modes_and_bytes() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let files: [(&str, &[u8]); 5] =
         [("on", b"yes"), ("a/b c/é.txt", b" x\r\n"), ("a_b_c__.txt", b"1\n\t2\n"), ("bin", b"\xff\0"), ("run", b"")];
-    files.iter().for_each(|(path, bytes)| scene.repo.write(&format!("web/{path}"), bytes));
-    Command::new("chmod").arg("+x").arg(scene.repo.clone_dir().join("web/run")).succeed();
-    scene.start_web(1, json!({}));
-    let exported = scene.cmset(&["export", "web"]).succeed() + "\n";
-    scene.kubectl(&["apply", "--filename=-"]).input(&exported).succeed();
+    files.iter().for_each(|(path, bytes)| tenant.repo.write(&format!("web/{path}"), bytes));
+    Command::new("chmod").arg("+x").arg(tenant.repo.clone_dir().join("web/run")).succeed();
+    tenant.start_web(1, json!({}));
+    let exported = tenant.cmset(&["export", "web"]).succeed() + "\n";
+    tenant.kubectl(&["apply", "--filename=-"]).input(&exported).succeed();
 
-    let volume = json_of(&mut scene.cmset(&["export", "web"]))["volume"].clone();
+    let volume = json_of(&mut tenant.cmset(&["export", "web"]))["volume"].clone();
     let mounted = json!({"volumeMounts": [{"name": "web", "mountPath": "/etc/web"}]});
     let spec = json!({"volumes": [volume], "containers": [objects::with(objects::app(), mounted)]});
     let mut plain = objects::deployment("plain", 1, spec);
     plain["spec"]["template"]["metadata"]["labels"]["cmset.dev/inject"] = "false".into();
-    scene.apply(plain);
+    tenant.apply(plain);
     let script = "cd /etc/web/..data/ && find . -type f -exec sha256sum {} + | sort && find . -type f -perm -100";
-    let [ours, theirs] = ["web", "plain"].map(|app| scene.exec(&scene.ready_pods(app, 1)[0], script).succeed());
+    let [ours, theirs] = ["web", "plain"].map(|app| tenant.exec(&tenant.ready_pods(app, 1)[0], script).succeed());
     assert_eq!((ours.lines().count(), &ours), (7, &theirs));
 
-    scene.change_set("web", json!({"rollout": {"trialPeriod": "1h"}}));
-    let newer = scene.target("web", &scene.repo.greet("newer"));
-    let warnings = scene.cmset(&["export", "web"]).output().unwrap().stderr;
+    tenant.change_set("web", json!({"rollout": {"trialPeriod": "1h"}}));
+    let newer = tenant.target("web", &tenant.repo.greet("newer"));
+    let warnings = tenant.cmset(&["export", "web"]).output().unwrap().stderr;
     assert_mentions(&String::from_utf8_lossy(&warnings), &[&newer, "--stable"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn every_command_explains_no_such_set_no_cluster_and_no_permission() {
-    let scene = Scene::new();
-    scene.repo.greet("one");
-    scene.apply(object("ServiceAccount", "nobody", json!({})));
-    let token = format!("--token={}", scene.kubectl(&["create", "token", "nobody"]).succeed());
+    let tenant = Tenant::new();
+    tenant.repo.greet("one");
+    tenant.apply(object("ServiceAccount", "nobody", json!({})));
+    let token = format!("--token={}", tenant.kubectl(&["create", "token", "nobody"]).succeed());
     let nobody =
         kubeconfig_with(&[&["set-credentials", "nobody", &token], &["set-context", "--current", "--user=nobody"]]);
     // It stays ours for the whole test, and hangs up on every client.
@@ -351,7 +351,7 @@ fn every_command_explains_no_such_set_no_cluster_and_no_permission() {
             (Some(&gone), "cannot reach the cluster at https://127.0.0.1:"),
         ];
         for (kubeconfig, expected) in cases {
-            let mut command = in_clone(&scene, &args);
+            let mut command = in_clone(&tenant, &args);
             command.args(kubeconfig.map(|file| format!("--kubeconfig={}", file.path().display())));
             let (code, said) = outcome(&mut command);
             assert!(code == 1 && said.contains(expected), "{words}: {code}: {said}");
@@ -362,13 +362,13 @@ fn every_command_explains_no_such_set_no_cluster_and_no_permission() {
 #[test]
 #[ignore = "needs a cluster"]
 fn it_works_as_a_kubectl_plugin_and_completes_in_bash() {
-    let (scene, bin) = (Scene::new(), tempfile::tempdir().unwrap());
+    let (tenant, bin) = (Tenant::new(), tempfile::tempdir().unwrap());
     std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_cmset"), bin.path().join("kubectl-cmset")).unwrap();
     let shell = |script: &str| {
         let path = format!("{}:{}", bin.path().display(), std::env::var("PATH").unwrap());
         Command::new("bash").args(["-ec", script]).env("PATH", path).succeed()
     };
-    assert_mentions(&shell(&format!("kubectl cmset status -n {}", scene.namespace)), &["no such ConfigMapSet"]);
+    assert_mentions(&shell(&format!("kubectl cmset status -n {}", tenant.namespace)), &["no such ConfigMapSet"]);
     assert_mentions(&shell("kubectl cmset pin --help"), &["Usage: kubectl cmset pin", "kubectl cmset pin web 4f2a9c1"]);
     let complete =
         "source <(kubectl cmset completions bash); COMP_WORDS=(cmset roll); COMP_CWORD=1; _cmset cmset roll cmset";

@@ -8,8 +8,8 @@ use crate::support::user::{grant, kubeconfig};
 use crate::support::*;
 
 /// Its exit code and its report.
-fn doctor(scene: &Scene, user: &NamedTempFile, set: &str) -> (i32, Value) {
-    let output = scene.cmset(&["doctor", set, "-o", "json", "--kubeconfig"]).arg(user.path()).output().unwrap();
+fn doctor(tenant: &Tenant, user: &NamedTempFile, set: &str) -> (i32, Value) {
+    let output = tenant.cmset(&["doctor", set, "-o", "json", "--kubeconfig"]).arg(user.path()).output().unwrap();
     (output.status.code().unwrap(), serde_json::from_slice(&output.stdout).unwrap())
 }
 
@@ -28,28 +28,28 @@ fn assert_problem(report: &Value, words: &[&str]) {
 #[test]
 #[ignore = "needs a cluster"]
 fn an_editor_learns_that_all_is_well_and_nothing_changes() {
-    let scene = Scene::new();
-    scene.start_web(1, json!({}));
+    let tenant = Tenant::new();
+    tenant.start_web(1, json!({}));
     let mounting = with(app(), json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
     let claims = json!({"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}]}});
-    scene.apply(with(
+    tenant.apply(with(
         workload("StatefulSet", "db", Some(0), template("web", json!({"containers": [mounting]}))),
         claims,
     ));
     let job = json!({"spec": {"template": template("web", json!({"restartPolicy": "Never"}))}});
-    scene.apply(object(
+    tenant.apply(object(
         "CronJob",
         "nightly",
         json!({"spec": {"schedule": "@daily", "suspend": true, "jobTemplate": job}}),
     ));
-    let user = kubeconfig(&scene);
-    assert_problem(&doctor(&scene, &user, "web").1, &["rights:", "list configmapsets", "edit"]);
-    grant(&scene, "edit", "secrets");
-    let names = || scene.kubectl(&["get", "all,cms,cmrepo,cmrev,configmaps,secrets", "--output=name"]).succeed();
+    let user = kubeconfig(&tenant);
+    assert_problem(&doctor(&tenant, &user, "web").1, &["rights:", "list configmapsets", "edit"]);
+    grant(&tenant, "edit", "secrets");
+    let names = || tenant.kubectl(&["get", "all,cms,cmrepo,cmrev,configmaps,secrets", "--output=name"]).succeed();
     let before = names();
 
-    let (code, report) = doctor(&scene, &user, "web");
+    let (code, report) = doctor(&tenant, &user, "web");
 
     assert_eq!((code, &report["ok"]), (0, &json!(true)), "{report:#}");
     let checked = ["crds:", "rights:", "webhook:", "version:", "ca:", "repository:", "set:", "pods:"];
@@ -57,27 +57,27 @@ fn an_editor_learns_that_all_is_well_and_nothing_changes() {
     assert_mentions(&lines(&report, "ok").concat(), &["Deployment web", "StatefulSet db", "CronJob nightly"]);
     assert!(matches!(&lines(&report, "skipped")[..], [only] if only.starts_with("replicas: one leads")), "{report:#}");
     assert_eq!(names(), before);
-    assert_mentions(&scene.cmset(&["doctor"]).succeed(), &["ok       replicas    2 of 2"]);
+    assert_mentions(&tenant.cmset(&["doctor"]).succeed(), &["ok       replicas    2 of 2"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn each_fault_of_a_set_gets_a_line_with_its_cure() {
-    let scene = Scene::new();
-    scene.offer_web(json!({}));
-    let (user, password) = (kubeconfig(&scene), random_word());
-    grant(&scene, "edit", "secrets");
-    scene.apply(object("Secret", "git", json!({"stringData": {"username": "bot", "passwd": password}})));
-    scene.apply_repository(json!({"secretRef": {"name": "git"}, "pushHook": {"secretRef": {"name": "hook"}}}));
-    scene.source_fails("web", "AuthenticationFailed");
+    let tenant = Tenant::new();
+    tenant.offer_web(json!({}));
+    let (user, password) = (kubeconfig(&tenant), random_word());
+    grant(&tenant, "edit", "secrets");
+    tenant.apply(object("Secret", "git", json!({"stringData": {"username": "bot", "passwd": password}})));
+    tenant.apply_repository(json!({"secretRef": {"name": "git"}, "pushHook": {"secretRef": {"name": "hook"}}}));
+    tenant.source_fails("web", "AuthenticationFailed");
     let misnamed = template("web", json!({"containers": [shell("main", "true")]}));
-    scene.apply(workload("Deployment", "misnamed", Some(0), misnamed));
-    scene.apply(workload("Deployment", "forbidden", Some(0), template("web", json!({"hostPID": true}))));
-    scene.apply(deployment("web", 0, json!({})));
+    tenant.apply(workload("Deployment", "misnamed", Some(0), misnamed));
+    tenant.apply(workload("Deployment", "forbidden", Some(0), template("web", json!({"hostPID": true}))));
+    tenant.apply(deployment("web", 0, json!({})));
     let rule = "variables.containers.all(c, c.image.startsWith('local.test/busybox')) && !has(object.spec.hostPID)";
-    let _policy = Policy::enforce(&scene.namespace, rule);
+    let _policy = Policy::enforce(&tenant.namespace, rule);
 
-    let (code, report) = doctor(&scene, &user, "web");
+    let (code, report) = doctor(&tenant, &user, "web");
 
     assert_eq!((code, &report["ok"]), (1, &json!(false)));
     assert_problem(&report, &["repository:", "AuthenticationFailed"]);
@@ -88,5 +88,5 @@ fn each_fault_of_a_set_gets_a_line_with_its_cure() {
     assert_problem(&report, &["Deployment forbidden", "without a reloader too"]);
     assert_problem(&report, &["Deployment web", "only with cmset", "the platform forbids it", "ReloaderClass"]);
     assert!(!report.to_string().contains(&password));
-    assert_problem(&doctor(&scene, &user, "absent").1, &["there is no ConfigMapSet absent"]);
+    assert_problem(&doctor(&tenant, &user, "absent").1, &["there is no ConfigMapSet absent"]);
 }

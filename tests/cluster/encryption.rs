@@ -15,11 +15,11 @@ fn new_identity() -> String {
     Command::new("age-keygen").succeed()
 }
 
-fn encrypt(scene: &Scene, identity: &str, plaintext: &str, flags: &[&str]) {
+fn encrypt(tenant: &Tenant, identity: &str, plaintext: &str, flags: &[&str]) {
     let recipient = Command::new("age-keygen").arg("-y").input(identity).succeed();
-    scene.repo.write("web/password.age", "");
+    tenant.repo.write("web/password.age", "");
     let mut age = Command::new("age");
-    age.current_dir(scene.repo.clone_dir()).args(["--recipient", &recipient, "--output", "web/password.age"]);
+    age.current_dir(tenant.repo.clone_dir()).args(["--recipient", &recipient, "--output", "web/password.age"]);
     age.args(flags).input(plaintext).succeed();
 }
 
@@ -30,10 +30,10 @@ fn files_with(word: &str, folder: &Path) -> String {
 }
 
 /// A revision's archive as the cluster stores it, decompressed.
-fn stored(scene: &Scene, revision: &str) -> String {
+fn stored(tenant: &Tenant, revision: &str) -> String {
     let mut archive = Vec::new();
-    for name in items(&scene.objects("ConfigRevision").get(revision)["spec"]["configMaps"]) {
-        for part in scene.objects("ConfigMap").get(&text(name))["binaryData"].as_object().unwrap().values() {
+    for name in items(&tenant.objects("ConfigRevision").get(revision)["spec"]["configMaps"]) {
+        for part in tenant.objects("ConfigMap").get(&text(name))["binaryData"].as_object().unwrap().values() {
             archive.extend(BASE64_STANDARD.decode(text(part)).unwrap());
         }
     }
@@ -44,23 +44,23 @@ fn stored(scene: &Scene, revision: &str) -> String {
 #[test]
 #[ignore = "needs a cluster"]
 fn encrypted_file_arrives_readable_and_its_plaintext_is_nowhere_else() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let (identity, binary, armored) = (new_identity(), random_word(), random_word());
-    scene.apply(credential("age", json!({"identity": identity})));
-    encrypt(&scene, &identity, &binary, &[]);
-    let first = scene.target("web", &scene.start_web(1, json!({"decryption": {"secretRef": {"name": "age"}}})));
-    scene.assert_serves("web", PASSWORD, &[(&binary, 1)]);
+    tenant.apply(credential("age", json!({"identity": identity})));
+    encrypt(&tenant, &identity, &binary, &[]);
+    let first = tenant.target("web", &tenant.start_web(1, json!({"decryption": {"secretRef": {"name": "age"}}})));
+    tenant.assert_serves("web", PASSWORD, &[(&binary, 1)]);
 
-    encrypt(&scene, &identity, &armored, &["--armor"]);
-    let second = scene.rolled_out("web", &scene.repo.push_all("Change the password"));
-    scene.assert_serves("web", PASSWORD, &[(&armored, 1)]);
+    encrypt(&tenant, &identity, &armored, &["--armor"]);
+    let second = tenant.rolled_out("web", &tenant.repo.push_all("Change the password"));
+    tenant.assert_serves("web", PASSWORD, &[(&armored, 1)]);
 
-    let diff = scene.cmset(&["diff", "web", &first, &second]).succeed();
-    let archives = stored(&scene, &first) + &stored(&scene, &second);
+    let diff = tenant.cmset(&["diff", "web", &first, &second]).succeed();
+    let archives = stored(&tenant, &first) + &stored(&tenant, &second);
     assert_mentions(&diff, &["password.age"]);
     assert_mentions(&archives, &["age-encryption.org", "BEGIN AGE ENCRYPTED FILE"]);
-    let visible = [diff, archives, scene.everything_said()].concat();
-    let pod_folder = node::mount_volume(&scene.pods("web")[0], "web");
+    let visible = [diff, archives, tenant.everything_said()].concat();
+    let pod_folder = node::mount_volume(&tenant.pods("web")[0], "web");
     assert_ne!(files_with(&armored, &pod_folder), "", "the search finds nothing even in the pod's tmpfs");
     for plaintext in [&binary, &armored] {
         assert!(!visible.contains(plaintext), "the plaintext shows in a diff, object or log");
@@ -72,94 +72,94 @@ fn encrypted_file_arrives_readable_and_its_plaintext_is_nowhere_else() {
 #[test]
 #[ignore = "needs a cluster"]
 fn wrong_or_unlabelled_key_is_reported_and_the_right_one_heals_it() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let (right, wrong) = (new_identity(), new_identity());
-    encrypt(&scene, &right, "plaintext", &[]);
-    let commit = scene.repo.greet("one");
-    scene.apply(credential("age", json!({"identity": wrong})));
-    scene.apply_repository(json!({}));
-    scene.apply(set("web", json!({"decryption": {"secretRef": {"name": "age"}}})));
+    encrypt(&tenant, &right, "plaintext", &[]);
+    let commit = tenant.repo.greet("one");
+    tenant.apply(credential("age", json!({"identity": wrong})));
+    tenant.apply_repository(json!({}));
+    tenant.apply(set("web", json!({"decryption": {"secretRef": {"name": "age"}}})));
 
-    assert_mentions(&scene.source_fails("web", "DecryptionFailed"), &["password.age"]);
-    assert!(!scene.everything_said().contains("AGE-SECRET-KEY-1"));
+    assert_mentions(&tenant.source_fails("web", "DecryptionFailed"), &["password.age"]);
+    assert!(!tenant.everything_said().contains("AGE-SECRET-KEY-1"));
 
-    scene.apply(with(credential("age", json!({"identity": right})), json!({"metadata": {"labels": null}})));
+    tenant.apply(with(credential("age", json!({"identity": right})), json!({"metadata": {"labels": null}})));
     eventually_eq("that the label is asked for", true, || {
-        scene.source_fails("web", "DecryptionFailed").contains("cmset.dev/credential=true")
+        tenant.source_fails("web", "DecryptionFailed").contains("cmset.dev/credential=true")
     });
 
-    scene.apply(credential("age", json!({"identity": right})));
-    scene.rolled_out("web", &commit);
+    tenant.apply(credential("age", json!({"identity": right})));
+    tenant.rolled_out("web", &commit);
 }
 
 /// Runs one pod with an encrypted password, and gives the plaintext.
-fn start_decrypting(scene: &Scene, set_changes: Value) -> String {
+fn start_decrypting(tenant: &Tenant, set_changes: Value) -> String {
     let (identity, plaintext) = (new_identity(), random_word());
-    scene.apply(credential("age", json!({"identity": identity})));
-    encrypt(scene, &identity, &plaintext, &[]);
-    scene.start_web(1, with(json!({"decryption": {"secretRef": {"name": "age"}}}), set_changes));
-    scene.assert_serves("web", PASSWORD, &[(&plaintext, 1)]);
+    tenant.apply(credential("age", json!({"identity": identity})));
+    encrypt(tenant, &identity, &plaintext, &[]);
+    tenant.start_web(1, with(json!({"decryption": {"secretRef": {"name": "age"}}}), set_changes));
+    tenant.assert_serves("web", PASSWORD, &[(&plaintext, 1)]);
     plaintext
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn output_of_a_validator_is_withheld_since_it_may_quote_plaintext() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let script = format!("grep -q bad {LIVE} || exit 0; cat {PASSWORD} && exit 7");
     let validator = json!({"container": "app", "command": ["sh", "-c", script]});
-    let plaintext = start_decrypting(&scene, json!({"validate": [validator]}));
+    let plaintext = start_decrypting(&tenant, json!({"validate": [validator]}));
 
-    scene.repo.greet("bad");
+    tenant.repo.greet("bad");
 
-    assert_mentions(&scene.source_fails("web", "ValidationFailed"), &["code 7", "withheld"]);
-    assert!(!scene.everything_said().contains(&plaintext));
+    assert_mentions(&tenant.source_fails("web", "ValidationFailed"), &["code 7", "withheld"]);
+    assert!(!tenant.everything_said().contains(&plaintext));
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn stable_revision_with_nothing_encrypted_reaches_a_new_pod_while_the_key_is_missing() {
-    let scene = Scene::new();
-    scene.start_web(1, json!({}));
+    let tenant = Tenant::new();
+    tenant.start_web(1, json!({}));
 
-    scene.change_set("web", json!({"decryption": {"secretRef": {"name": "absent"}}}));
-    assert_mentions(&scene.source_fails("web", "DecryptionFailed"), &["absent"]);
-    scene.scale("web", 2);
+    tenant.change_set("web", json!({"decryption": {"secretRef": {"name": "absent"}}}));
+    assert_mentions(&tenant.source_fails("web", "DecryptionFailed"), &["absent"]);
+    tenant.scale("web", 2);
 
-    scene.ready_pods("web", 2);
-    scene.assert_serves("web", LIVE, &[("one", 2)]);
+    tenant.ready_pods("web", 2);
+    tenant.assert_serves("web", LIVE, &[("one", 2)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn wrong_key_is_reported_for_a_pinned_commit_that_needs_no_build() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let right = new_identity();
-    encrypt(&scene, &right, "plaintext", &[]);
-    let commit = scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({})));
-    assert_eq!(scene.status("web")["history"][0]["commit"], commit);
+    encrypt(&tenant, &right, "plaintext", &[]);
+    let commit = tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({})));
+    assert_eq!(tenant.status("web")["history"][0]["commit"], commit);
 
-    scene.apply(credential("age", json!({"identity": new_identity()})));
+    tenant.apply(credential("age", json!({"identity": new_identity()})));
     let pinned = json!({"git": {"ref": {"commit": commit}}});
-    scene.change_set("web", json!({"source": pinned, "decryption": {"secretRef": {"name": "age"}}}));
+    tenant.change_set("web", json!({"source": pinned, "decryption": {"secretRef": {"name": "age"}}}));
 
     // The Secret may reach the controller after the set does.
     eventually_eq("that the file is named", true, || {
-        scene.source_fails("web", "DecryptionFailed").contains("password.age")
+        tenant.source_fails("web", "DecryptionFailed").contains("password.age")
     });
-    scene.apply(credential("age", json!({"identity": right})));
-    scene.condition_is("web", "SourceReady", "True");
+    tenant.apply(credential("age", json!({"identity": right})));
+    tenant.condition_is("web", "SourceReady", "True");
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn pod_whose_checkpoint_is_damaged_keeps_its_plaintext() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     // With another strategy a pod that got the encrypted files would be switched back too soon to be seen.
-    let plaintext = start_decrypting(&scene, json!({"load": {"strategy": "OnCreate"}}));
-    let (pod, revision) = (scene.pods("web").remove(0), text(&scene.status("web")["stableRevision"]));
+    let plaintext = start_decrypting(&tenant, json!({"load": {"strategy": "OnCreate"}}));
+    let (pod, revision) = (tenant.pods("web").remove(0), text(&tenant.status("web")["stableRevision"]));
     let checkpoint = node::state_volume(&pod).join("web/checkpoint.json");
 
     node::stop_reloader_and_damage_checkpoint(&pod, "web").signal(Signal::KILL);

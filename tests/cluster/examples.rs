@@ -8,34 +8,34 @@ const NGINX_CONF: &str = "examples/nginx/config/nginx.conf";
 #[test]
 #[ignore = "needs a cluster"]
 fn quickstart_serves_a_push() {
-    let scene = Scene::new();
-    scene.apply_example("quickstart");
-    scene.serves("web", "/greeting.txt", &[("hello", 3)]);
+    let tenant = Tenant::new();
+    tenant.apply_example("quickstart");
+    tenant.serves("web", "/greeting.txt", &[("hello", 3)]);
 
-    scene.repo.push("examples/quickstart/config/greeting.txt", "bonjour");
+    tenant.repo.push("examples/quickstart/config/greeting.txt", "bonjour");
 
-    scene.serves("web", "/greeting.txt", &[("bonjour", 3)]);
-    let url = scene.service_url("web", "/greeting.txt");
+    tenant.serves("web", "/greeting.txt", &[("bonjour", 3)]);
+    let url = tenant.service_url("web", "/greeting.txt");
     assert_eq!(eventually("the Service to answer", || http::get(&url)), "bonjour");
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn nginx_reloads_by_signal_under_load_with_no_failed_request() {
-    let scene = Scene::new();
-    scene.apply_example("nginx");
-    let before = scene.ready_pods("nginx", 2);
-    let url = scene.service_url("nginx", "/");
+    let tenant = Tenant::new();
+    tenant.apply_example("nginx");
+    let before = tenant.ready_pods("nginx", 2);
+    let url = tenant.service_url("nginx", "/");
     let traffic = [Traffic::start(url.clone()), Traffic::start(url)];
 
     for (old, new) in [("hello", "bonjour"), ("bonjour", "hola")] {
-        scene.rolled_out("nginx", &scene.repo.push_edit(NGINX_CONF, old, new));
-        scene.serves("nginx", "/", &[(new, 2)]);
+        tenant.rolled_out("nginx", &tenant.repo.push_edit(NGINX_CONF, old, new));
+        tenant.serves("nginx", "/", &[(new, 2)]);
     }
 
-    throughout(1, || scene.assert_serves("nginx", "/", &[("hola", 2)]));
+    throughout(1, || tenant.assert_serves("nginx", "/", &[("hola", 2)]));
     traffic.into_iter().for_each(|client| client.assert_unbroken(&["hello", "bonjour", "hola"]));
-    let after = scene.pods("nginx");
+    let after = tenant.pods("nginx");
     assert_eq!(identities(&after), identities(&before));
     assert_eq!(after.iter().map(Pod::all_restarts).sum::<u64>(), 0);
 }
@@ -43,91 +43,91 @@ fn nginx_reloads_by_signal_under_load_with_no_failed_request() {
 #[test]
 #[ignore = "needs a cluster"]
 fn nginx_stops_a_broken_config_before_any_pod_gets_it() {
-    let scene = Scene::new();
-    let first = scene.apply_example("nginx");
-    let pods = scene.ready_pods("nginx", 2);
-    let good = scene.rolled_out("nginx", &first);
+    let tenant = Tenant::new();
+    let first = tenant.apply_example("nginx");
+    let pods = tenant.ready_pods("nginx", 2);
+    let good = tenant.rolled_out("nginx", &first);
 
-    scene.repo.push_edit(NGINX_CONF, "listen", "lisen");
+    tenant.repo.push_edit(NGINX_CONF, "listen", "lisen");
 
-    assert_mentions(&scene.source_fails("nginx", "ValidationFailed"), &[r#"unknown directive "lisen""#]);
-    assert_eq!(scene.status("nginx")["targetRevision"], good);
+    assert_mentions(&tenant.source_fails("nginx", "ValidationFailed"), &[r#"unknown directive "lisen""#]);
+    assert_eq!(tenant.status("nginx")["targetRevision"], good);
     let names: Vec<_> = pods.iter().map(Pod::name).collect();
-    eventually_eq("the namespace's pods", names.clone(), || scene.objects("Pod").names());
+    eventually_eq("the namespace's pods", names.clone(), || tenant.objects("Pod").names());
     for name in &names {
         let conf =
-            scene.kubectl(&["exec", name, "--container=nginx", "--", "cat", "/etc/nginx/live/nginx.conf"]).succeed();
+            tenant.kubectl(&["exec", name, "--container=nginx", "--", "cat", "/etc/nginx/live/nginx.conf"]).succeed();
         assert_mentions(&conf, &["listen 8080"]);
     }
 
-    scene.repo.push_edit(
+    tenant.repo.push_edit(
         NGINX_CONF,
         "lisen 8080;\n        return 200 \"hello",
         "listen 8080;\n        return 200 \"fixed",
     );
-    scene.serves("nginx", "/", &[("fixed", 2)]);
+    tenant.serves("nginx", "/", &[("fixed", 2)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn prometheus_reloads_by_http_and_a_rule_that_it_refuses_is_rolled_back() {
     const RULES: &str = "examples/prometheus/config/rules/alerts.yml";
-    let scene = Scene::new();
-    scene.apply_example("prometheus");
-    let pod = scene.ready_pods("prometheus", 1).remove(0);
+    let tenant = Tenant::new();
+    tenant.apply_example("prometheus");
+    let pod = tenant.ready_pods("prometheus", 1).remove(0);
     let get = |path: &str| http::get(&format!("http://{}:9090{path}", pod.ip())).unwrap();
     assert_mentions(&get("/api/v1/rules"), &["TargetDown"]);
 
-    let good = scene.stable("prometheus", &scene.repo.push_edit(RULES, "TargetDown", "TargetGone"));
+    let good = tenant.stable("prometheus", &tenant.repo.push_edit(RULES, "TargetDown", "TargetGone"));
     assert_mentions(&get("/api/v1/rules"), &["TargetGone"]);
 
-    let bad = scene.repo.push_edit(RULES, "up == 0", "up ==");
+    let bad = tenant.repo.push_edit(RULES, "up == 0", "up ==");
 
-    assert_mentions(&scene.rolled_back("prometheus"), &[&bad[..7], "failed to reload config"]);
+    assert_mentions(&tenant.rolled_back("prometheus"), &[&bad[..7], "failed to reload config"]);
     eventually_eq("the pod's revision", [good.as_str(); 2], || {
-        ["assigned", "active"].map(|field| scene.pods("prometheus")[0].reported("prometheus", field))
+        ["assigned", "active"].map(|field| tenant.pods("prometheus")[0].reported("prometheus", field))
     });
     assert_mentions(&get("/metrics"), &["prometheus_config_last_reload_successful 1"]);
     assert_mentions(&get("/api/v1/rules"), &["TargetGone", "up == 0"]);
-    assert_eq!(scene.pods("prometheus")[0].all_restarts(), 0);
+    assert_eq!(tenant.pods("prometheus")[0].all_restarts(), 0);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn restart_example_takes_a_push_through_its_canary() {
-    let scene = Scene::new();
-    let first = scene.apply_example("restart");
-    let before = scene.ready_pods("shop", 3);
-    scene.stable("shop", &first);
+    let tenant = Tenant::new();
+    let first = tenant.apply_example("restart");
+    let before = tenant.ready_pods("shop", 3);
+    tenant.stable("shop", &first);
 
-    let commit = scene.repo.push("examples/restart/config/shop.env", "GREETING=bonjour\n");
+    let commit = tenant.repo.push("examples/restart/config/shop.env", "GREETING=bonjour\n");
 
-    scene.serves("shop", "/greeting.txt", &[("bonjour", 1), ("hello", 2)]);
-    scene.rolled_out("shop", &commit);
-    scene.assert_serves("shop", "/greeting.txt", &[("bonjour", 3)]);
-    assert_eq!(identities(&scene.pods("shop")), identities(&before));
+    tenant.serves("shop", "/greeting.txt", &[("bonjour", 1), ("hello", 2)]);
+    tenant.rolled_out("shop", &commit);
+    tenant.assert_serves("shop", "/greeting.txt", &[("bonjour", 3)]);
+    assert_eq!(identities(&tenant.pods("shop")), identities(&before));
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn each_run_of_the_cronjob_gets_the_current_config() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let run = |job: &str, commit: &str| {
-        scene.rolled_out("report", commit);
-        scene.kubectl(&["create", "job", job, "--from=cronjob/report"]).succeed();
-        scene.job_output(job)
+        tenant.rolled_out("report", commit);
+        tenant.kubectl(&["create", "job", job, "--from=cronjob/report"]).succeed();
+        tenant.job_output(job)
     };
-    assert_eq!(run("first", &scene.apply_example("cronjob")), "Daily report");
-    assert_eq!(run("second", &scene.repo.push("examples/cronjob/config/title.txt", "News")), "News");
+    assert_eq!(run("first", &tenant.apply_example("cronjob")), "Daily report");
+    assert_eq!(run("second", &tenant.repo.push("examples/cronjob/config/title.txt", "News")), "News");
 }
 
 /// This cluster's network enforces no policy, so only their fit to the installation is shown.
 #[test]
 #[ignore = "needs a cluster"]
 fn network_policies_are_accepted_and_name_the_controllers_labels_and_ports() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let apply = |file: &str| -> Value {
-        let mut kubectl = scene.kubectl(&["apply", "--output=json", "--filename"]);
+        let mut kubectl = tenant.kubectl(&["apply", "--output=json", "--filename"]);
         serde_json::from_str(&kubectl.arg(project_file(file)).succeed()).unwrap()
     };
     let (egress, ingress) = (apply("examples/network-policy.yaml"), apply("examples/network-policy-controller.yaml"));

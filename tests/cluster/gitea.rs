@@ -4,9 +4,9 @@ use crate::support::gitea::{Gitea, USER};
 use crate::support::objects::{LIVE, credential, deployment, set, with};
 use crate::support::*;
 
-/// Makes the repositories `config` and `common`. The scene's clone is of the first, with the second as a submodule.
-fn fill(gitea: &Gitea, scene: &Scene) {
-    let git = |args: &[&str]| scene.repo.git(args);
+/// Makes the repositories `config` and `common`. The tenant's clone is of the first, with the second as a submodule.
+fn fill(gitea: &Gitea, tenant: &Tenant) {
+    let git = |args: &[&str]| tenant.repo.git(args);
     let url =
         |name: &str| gitea.url(&format!("{USER}/{name}.git")).replace("://", &format!("://{USER}:{}@", gitea.password));
     git(&["init", "--initial-branch=main", "web/common"]);
@@ -15,38 +15,38 @@ fn fill(gitea: &Gitea, scene: &Scene) {
         git(&["-C", folder, "config", "http.sslCAInfo", gitea.path("ca.crt").to_str().unwrap()]);
         git(&["-C", folder, "config", "remote.origin.url", &url(name)]);
         git(&["-C", folder, "lfs", "install", "--local"]);
-        scene.repo.write(&format!("{folder}/.gitattributes"), "*.bin filter=lfs -text\n");
+        tenant.repo.write(&format!("{folder}/.gitattributes"), "*.bin filter=lfs -text\n");
     }
     gitea.post("user/keys", json!({"title": "cmset", "key": gitea.read("deploy.pub")})).unwrap();
-    scene.repo.write("web/common/rules.bin", "rules in LFS");
+    tenant.repo.write("web/common/rules.bin", "rules in LFS");
     for args in [&["add", "--all"][..], &["commit", "--message=Add rules"], &["push", "origin", "main"]] {
         git(&[&["-C", "web/common"], args].concat());
     }
-    scene.repo.write(".gitmodules", "[submodule \"common\"]\npath = web/common\nurl = ../common.git\n");
-    scene.repo.write("web/model.bin", "first weights");
-    scene.repo.greet("unsigned");
+    tenant.repo.write(".gitmodules", "[submodule \"common\"]\npath = web/common\nurl = ../common.git\n");
+    tenant.repo.write("web/model.bin", "first weights");
+    tenant.repo.greet("unsigned");
 }
 
 /// Merges a pull request, which Gitea signs, and gives the merge's sha.
-fn merge(gitea: &Gitea, scene: &Scene, number: u32, greeting: &str) -> String {
+fn merge(gitea: &Gitea, tenant: &Tenant, number: u32, greeting: &str) -> String {
     let (branch, pulls) = (format!("change-{number}"), format!("repos/{USER}/config/pulls"));
-    scene.repo.write("web/model.bin", format!("weights of {greeting}"));
-    scene.repo.push_branch(&branch, "web/greeting", greeting);
+    tenant.repo.write("web/model.bin", format!("weights of {greeting}"));
+    tenant.repo.push_branch(&branch, "web/greeting", greeting);
     eventually("a pull request", || gitea.post(&pulls, json!({"head": branch, "base": "main", "title": greeting})));
     eventually("the merge", || gitea.post(&format!("{pulls}/{number}/merge"), json!({"Do": "merge"})));
-    scene.repo.git(&["pull", "--ff-only", "origin", "main"]);
-    scene.repo.git(&["rev-parse", "HEAD"])
+    tenant.repo.git(&["pull", "--ff-only", "origin", "main"]);
+    tenant.repo.git(&["rev-parse", "HEAD"])
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn signed_merge_with_a_submodule_and_lfs_files_reaches_pods_by_https_and_ssh_at_its_hook() {
-    let https = Scene::new();
+    let https = Tenant::new();
     let (ssh, gitea) = (https.neighbour(), Gitea::start());
     fill(&gitea, &https);
     let known_hosts = format!("[{NODE_IP}]:{} {}", gitea.ssh_port, gitea.read("host.pub"));
     let hooks = text(&api::objects(controller::NAMESPACE, "Service").get("cmset-hooks")["spec"]["clusterIP"]);
-    for (scene, url, login) in [
+    for (tenant, url, login) in [
         (&https, gitea.url(&format!("{USER}/config.git")), json!({"username": USER, "password": gitea.password})),
         (
             &ssh,
@@ -54,39 +54,39 @@ fn signed_merge_with_a_submodule_and_lfs_files_reaches_pods_by_https_and_ssh_at_
             json!({"identity": gitea.read("deploy"), "known_hosts": known_hosts}),
         ),
     ] {
-        scene.apply(credential("git", with(login, json!({"caFile": gitea.ca}))));
-        scene.apply(credential("hook", json!({"token": "the hook's secret"})));
-        scene.apply(credential("signers", json!({"gitea.pub": gitea.read("signing.pub")})));
+        tenant.apply(credential("git", with(login, json!({"caFile": gitea.ca}))));
+        tenant.apply(credential("hook", json!({"token": "the hook's secret"})));
+        tenant.apply(credential("signers", json!({"gitea.pub": gitea.read("signing.pub")})));
         let secret = |name: &str| json!({"secretRef": {"name": name}});
         let features =
             json!({"submodules": true, "lfs": true, "verify": secret("signers"), "pushHook": secret("hook")});
-        scene.apply_repository(with(with(json!({"url": url, "interval": "1h"}), secret("git")), features));
-        scene.apply(set("web", json!({})));
-        let hook = json!({"url": format!("http://{hooks}/hooks/{}/config", scene.namespace), "content_type": "json", "secret": "the hook's secret"});
+        tenant.apply_repository(with(with(json!({"url": url, "interval": "1h"}), secret("git")), features));
+        tenant.apply(set("web", json!({})));
+        let hook = json!({"url": format!("http://{hooks}/hooks/{}/config", tenant.namespace), "content_type": "json", "secret": "the hook's secret"});
         gitea
             .post(
                 &format!("repos/{USER}/config/hooks"),
                 json!({"type": "gitea", "active": true, "events": ["push"], "config": hook}),
             )
             .unwrap();
-        assert_mentions(&scene.source_fails("web", "VerificationFailed"), &["is not signed"]);
+        assert_mentions(&tenant.source_fails("web", "VerificationFailed"), &["is not signed"]);
     }
     let both = [&https, &ssh];
     let arrives = |commit: &str, greeting: &str| {
-        for scene in both {
-            scene.rolled_out("web", commit);
-            scene.serves("web", LIVE, &[(greeting, 1)]);
-            scene.assert_serves("web", "/etc/web/model.bin", &[(&format!("weights of {greeting}"), 1)]);
-            scene.assert_serves("web", "/etc/web/common/rules.bin", &[("rules in LFS", 1)]);
+        for tenant in both {
+            tenant.rolled_out("web", commit);
+            tenant.serves("web", LIVE, &[(greeting, 1)]);
+            tenant.assert_serves("web", "/etc/web/model.bin", &[(&format!("weights of {greeting}"), 1)]);
+            tenant.assert_serves("web", "/etc/web/common/rules.bin", &[("rules in LFS", 1)]);
         }
     };
     let first = merge(&gitea, &https, 1, "one");
-    for scene in both {
-        scene.rolled_out("web", &first);
-        scene.apply(deployment("web", 1, json!({})));
+    for tenant in both {
+        tenant.rolled_out("web", &first);
+        tenant.apply(deployment("web", 1, json!({})));
     }
     arrives(&first, "one");
-    both.iter().for_each(|scene| drop(scene.stable("web", &first)));
+    both.iter().for_each(|tenant| drop(tenant.stable("web", &first)));
     arrives(&merge(&gitea, &https, 2, "two"), "two");
 
     let unsigned = https.repo.greet("pushed past the review");

@@ -9,83 +9,83 @@ use crate::support::*;
 #[test]
 #[ignore = "needs a cluster"]
 fn set_that_refuses_its_pods_says_so_until_the_set_or_the_workload_is_mended() {
-    let scene = Scene::new();
-    scene.repo.greet("one");
-    scene.apply_repository(json!({}));
+    let tenant = Tenant::new();
+    tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
     let mounting = |name: &str| json!({"containers": [{"name": name, "mountPath": "/etc/web"}]});
-    scene.apply_set(set("web", mounting("ap")));
-    assert!(scene.admit(json!({})).is_err());
-    throughout(2, || assert_eq!(scene.condition("web", "Ready")["status"], "True", "a dry run counts"));
+    tenant.apply_set(set("web", mounting("ap")));
+    assert!(tenant.admit(json!({})).is_err());
+    throughout(2, || assert_eq!(tenant.condition("web", "Ready")["status"], "True", "a dry run counts"));
 
-    scene.apply(deployment("web", 1, json!({})));
-    assert_mentions(&scene.ready_reason("web", "PodsRefused"), &["Deployment web", "\"ap\""]);
-    scene.change_set("web", mounting("apq"));
+    tenant.apply(deployment("web", 1, json!({})));
+    assert_mentions(&tenant.ready_reason("web", "PodsRefused"), &["Deployment web", "\"ap\""]);
+    tenant.change_set("web", mounting("apq"));
     eventually("the new spec's refusal", || {
-        let ready = scene.condition("web", "Ready");
+        let ready = tenant.condition("web", "Ready");
         assert_eq!(ready["reason"], "PodsRefused");
         text(&ready["message"]).contains("\"apq\"").then_some(()).ok_or(ready)
     });
 
-    scene.apply(deployment("web", 1, json!({"containers": [with(app(), json!({"name": "apq"}))]})));
-    scene.ready_pods("web", 1);
-    scene.condition_is("web", "Ready", "True");
+    tenant.apply(deployment("web", 1, json!({"containers": [with(app(), json!({"name": "apq"}))]})));
+    tenant.ready_pods("web", 1);
+    tenant.condition_is("web", "Ready", "True");
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn revision_that_cannot_be_stored_is_no_git_outage() {
-    let scene = Scene::new();
-    scene.offer_web(json!({}));
-    let name = &scene.namespace;
+    let tenant = Tenant::new();
+    tenant.offer_web(json!({}));
+    let name = &tenant.namespace;
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]});
     let validations =
         json!([{"expression": format!("request.namespace != '{name}'"), "message": "ask the platform team"}]);
     let policy = json!({"spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": validations}});
-    scene.apply(object("ValidatingAdmissionPolicy", name, policy));
-    scene.apply(object(
+    tenant.apply(object("ValidatingAdmissionPolicy", name, policy));
+    tenant.apply(object(
         "ValidatingAdmissionPolicyBinding",
         name,
         json!({"spec": {"policyName": name, "validationActions": ["Deny"]}}),
     ));
     eventually_eq("that the policy holds", true, || {
-        scene.objects("ConfigMap").dry_run(object("ConfigMap", "probe", json!({}))).is_err()
+        tenant.objects("ConfigMap").dry_run(object("ConfigMap", "probe", json!({}))).is_err()
     });
 
-    let second = scene.repo.greet("two");
+    let second = tenant.repo.greet("two");
 
-    assert_mentions(&scene.ready_reason("web", "StorageFailed"), &["ask the platform team"]);
+    assert_mentions(&tenant.ready_reason("web", "StorageFailed"), &["ask the platform team"]);
     ["ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"]
         .into_iter()
-        .for_each(|kind| scene.objects(kind).delete(name));
-    scene.rolled_out("web", &second);
+        .for_each(|kind| tenant.objects(kind).delete(name));
+    tenant.rolled_out("web", &second);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn wrong_key_is_reported_though_the_revision_is_in_memory() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let [right, wrong] = [(); 2].map(|()| Command::new("age-keygen").succeed());
     let recipient = Command::new("age-keygen").arg("-y").input(&right).succeed();
-    scene.repo.write(
+    tenant.repo.write(
         "web/password.age",
         Command::new("age").args(["--armor", "--recipient", &recipient]).input("x").succeed() + "\n",
     );
-    let use_key = |identity: &str| drop(scene.apply(credential("age", json!({"identity": identity}))));
+    let use_key = |identity: &str| drop(tenant.apply(credential("age", json!({"identity": identity}))));
     use_key(&right);
-    let first = scene.offer_web(json!({"decryption": {"secretRef": {"name": "age"}}}));
-    let pin: fn(&Scene, &str) = |scene, sha| drop(scene.cmset(&["pin", "web", sha]).succeed());
-    let cut_off: fn(&Scene, &str) = |scene, _| {
-        scene.cmset(&["unpin", "web"]).succeed();
-        scene.repo.stop_server();
-        scene.source_fails("web", "FetchFailed");
+    let first = tenant.offer_web(json!({"decryption": {"secretRef": {"name": "age"}}}));
+    let pin: fn(&Tenant, &str) = |tenant, sha| drop(tenant.cmset(&["pin", "web", sha]).succeed());
+    let cut_off: fn(&Tenant, &str) = |tenant, _| {
+        tenant.cmset(&["unpin", "web"]).succeed();
+        tenant.repo.stop_server();
+        tenant.source_fails("web", "FetchFailed");
     };
     for avoid_a_build in [pin, cut_off] {
-        avoid_a_build(&scene, &first);
+        avoid_a_build(&tenant, &first);
         use_key(&wrong);
-        scene.ready_reason("web", "DecryptionFailed");
+        tenant.ready_reason("web", "DecryptionFailed");
         use_key(&right);
         eventually("the fault to go", || {
-            Some(scene.condition("web", "Ready")).filter(|it| it["reason"] != "DecryptionFailed").ok_or("there")
+            Some(tenant.condition("web", "Ready")).filter(|it| it["reason"] != "DecryptionFailed").ok_or("there")
         });
     }
 }
@@ -93,27 +93,27 @@ fn wrong_key_is_reported_though_the_revision_is_in_memory() {
 #[test]
 #[ignore = "needs a cluster"]
 fn suspended_repository_shows_and_the_advice_resumes_it() {
-    let scene = Scene::new();
-    scene.offer_web(json!({}));
-    scene.apply_repository(json!({"suspend": true}));
-    assert_mentions(&scene.source_fails("web", "Suspended"), &["suspended"]);
-    let second = scene.repo.greet("two");
+    let tenant = Tenant::new();
+    tenant.offer_web(json!({}));
+    tenant.apply_repository(json!({"suspend": true}));
+    assert_mentions(&tenant.source_fails("web", "Suspended"), &["suspended"]);
+    let second = tenant.repo.greet("two");
 
-    assert_mentions(&scene.cmset(&["status"]).succeed(), &["ConfigRepository config is suspended"]);
-    assert_eq!(scene.cmset(&["wait", "web", "--commit", &second]).output().unwrap().status.code(), Some(5));
-    scene.follow_advice("web", "kubectl patch ");
-    scene.rolled_out("web", &second);
+    assert_mentions(&tenant.cmset(&["status"]).succeed(), &["ConfigRepository config is suspended"]);
+    assert_eq!(tenant.cmset(&["wait", "web", "--commit", &second]).output().unwrap().status.code(), Some(5));
+    tenant.follow_advice("web", "kubectl patch ");
+    tenant.rolled_out("web", &second);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn viewer_is_told_that_the_controller_is_down_and_no_user_is_believed_meanwhile() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let _installation = Installation::note();
-    let first = scene.offer_web(json!({}));
-    let viewer = user::kubeconfig(&scene);
-    user::grant(&scene, "view", "configmapsets");
-    let status = || scene.cmset(&["status", "web"]).env("KUBECONFIG", viewer.path()).succeed();
+    let first = tenant.offer_web(json!({}));
+    let viewer = user::kubeconfig(&tenant);
+    user::grant(&tenant, "view", "configmapsets");
+    let status = || tenant.cmset(&["status", "web"]).env("KUBECONFIG", viewer.path()).succeed();
     assert!(status().contains("web: NoPodsSelected"), "{}", status());
 
     controller::stop();
@@ -123,12 +123,12 @@ fn viewer_is_told_that_the_controller_is_down_and_no_user_is_believed_meanwhile(
     let annotations = json!({"cmset.dev/actions": forged.to_string()});
     let pin =
         json!({"metadata": {"annotations": annotations}, "spec": {"source": {"git": {"ref": {"commit": first}}}}});
-    scene.objects("ConfigMapSet").patch("web", pin);
+    tenant.objects("ConfigMapSet").patch("web", pin);
     controller::start();
 
     assert!(!status().contains("ControllerDown"));
     let actions = eventually("the pin on record", || {
-        scene.objects("ConfigHistory").get("web")["spec"].get("actions").cloned().ok_or("none")
+        tenant.objects("ConfigHistory").get("web")["spec"].get("actions").cloned().ok_or("none")
     });
     assert_eq!((items(&actions).len(), &actions[0]["action"], &actions[0]["user"]), (1, &json!("pin"), &Value::Null));
 }
@@ -136,74 +136,74 @@ fn viewer_is_told_that_the_controller_is_down_and_no_user_is_believed_meanwhile(
 #[test]
 #[ignore = "needs a cluster"]
 fn busy_branch_gets_a_stable_revision_and_a_stuck_pod_holds_up_no_collection() {
-    let scene = Scene::new();
-    scene.start_web(1, json!({"revisionHistoryLimit": 2}));
-    let stable = || scene.status("web")["stableRevision"].clone();
+    let tenant = Tenant::new();
+    tenant.start_web(1, json!({"revisionHistoryLimit": 2}));
+    let stable = || tenant.status("web")["stableRevision"].clone();
     let (first, mut pushes) = (stable(), 0);
-    scene.change_set("web", json!({"rollout": {"trialPeriod": "10s", "maxUnavailable": 2}}));
+    tenant.change_set("web", json!({"rollout": {"trialPeriod": "10s", "maxUnavailable": 2}}));
     let mut push = || {
         pushes += 1;
-        scene.repo.greet(&pushes.to_string())
+        tenant.repo.greet(&pushes.to_string())
     };
     eventually("another stable revision", || {
-        scene.rolled_out("web", &push());
+        tenant.rolled_out("web", &push());
         (stable() != first).then_some(()).ok_or("the first")
     });
-    assert_eq!(scene.condition("web", "Ready")["reason"], "OnTrial");
+    assert_eq!(tenant.condition("web", "Ready")["reason"], "OnTrial");
 
     let volumes = json!([{"name": "missing", "secret": {"secretName": "missing"}}]);
     let container = with(app(), json!({"volumeMounts": [{"name": "missing", "mountPath": "/missing"}]}));
-    scene.apply(object("Pod", "stuck", template("web", json!({"volumes": volumes, "containers": [container]}))));
-    scene.status_is("web", "replicas", 2);
-    (0..6).for_each(|_| drop(scene.target("web", &push())));
+    tenant.apply(object("Pod", "stuck", template("web", json!({"volumes": volumes, "containers": [container]}))));
+    tenant.status_is("web", "replicas", 2);
+    (0..6).for_each(|_| drop(tenant.target("web", &push())));
     // The two newest, the stable one, the one before that, and the pod's last known good.
     eventually("old revisions to go", || {
-        Some(scene.objects("ConfigRevision").names()).filter(|it| it.len() <= 5).ok_or("more")
+        Some(tenant.objects("ConfigRevision").names()).filter(|it| it.len() <= 5).ok_or("more")
     });
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn manual_step_holds_while_commits_arrive_and_pods_start() {
-    let scene = Scene::new();
-    let first = scene.offer_web(json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    let tenant = Tenant::new();
+    let first = tenant.offer_web(json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
     let gated =
         with(app(), json!({"readinessProbe": {"tcpSocket": null, "exec": {"command": ["test", "-e", "/tmp/ready"]}}}));
-    scene.apply(deployment("web", 1, json!({"containers": [gated]})));
+    tenant.apply(deployment("web", 1, json!({"containers": [gated]})));
     let let_in = |count| {
-        scene.pods("web").iter().for_each(|pod| drop(scene.exec(pod, "touch /tmp/ready").succeed()));
-        scene.ready_pods("web", count);
+        tenant.pods("web").iter().for_each(|pod| drop(tenant.exec(pod, "touch /tmp/ready").succeed()));
+        tenant.ready_pods("web", count);
     };
-    scene.serves("web", LIVE, &[("one", 1)]);
+    tenant.serves("web", LIVE, &[("one", 1)]);
     let_in(1);
-    scene.stable("web", &first);
-    scene.repo.greet("two");
-    scene.serves("web", LIVE, &[("two", 1)]);
+    tenant.stable("web", &first);
+    tenant.repo.greet("two");
+    tenant.serves("web", LIVE, &[("two", 1)]);
 
-    scene.scale("web", 2);
-    scene.serves("web", LIVE, &[("one", 1), ("two", 1)]);
-    scene.target("web", &scene.repo.greet("three"));
+    tenant.scale("web", 2);
+    tenant.serves("web", LIVE, &[("one", 1), ("two", 1)]);
+    tenant.target("web", &tenant.repo.greet("three"));
     let_in(2);
 
-    scene.serves("web", LIVE, &[("one", 1), ("three", 1)]);
+    tenant.serves("web", LIVE, &[("one", 1), ("three", 1)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn review_that_is_not_the_api_servers_gets_no_signature_and_marks_no_set() {
-    let scene = Scene::new();
-    scene.offer_web(json!({}));
+    let tenant = Tenant::new();
+    tenant.offer_web(json!({}));
     let post = |path: &str, object: Value, old: Value| {
         let (kind, resource) =
             (json!({"group": "", "version": "", "kind": ""}), json!({"group": "", "version": "", "resource": ""}));
-        let request = json!({"uid": "1", "kind": kind, "resource": resource, "name": "web", "namespace": scene.namespace,
+        let request = json!({"uid": "1", "kind": kind, "resource": resource, "name": "web", "namespace": tenant.namespace,
             "operation": "UPDATE", "userInfo": {"username": "ada"}, "object": object, "oldObject": old});
         let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
         let url = format!("https://{}:9443{path}", controller::leader().ip());
         let flags = ["--silent", "--insecure", "--noproxy", "*", "--max-time", "30", "--json", "@-", &url];
         Command::new("curl").args(flags).input(&review.to_string()).succeed()
     };
-    let before = scene.objects("ConfigMapSet").get("web");
+    let before = tenant.objects("ConfigMapSet").get("web");
     let pinned = with(before.clone(), json!({"spec": {"source": {"git": {"ref": {"commit": "abcdef0"}}}}}));
     let webhooks = api::objects("", "MutatingWebhookConfiguration").get("cmset")["webhooks"].take();
     let path = text(&items(&webhooks).last().unwrap()["clientConfig"]["service"]["path"]);
@@ -215,5 +215,5 @@ fn review_that_is_not_the_api_servers_gets_no_signature_and_marks_no_set() {
     let metadata = json!({"apiVersion": "v1", "metadata": {"ownerReferences": [owner]}});
     let pod = with(object("Pod", "web", template("web", json!({"containers": [{"name": "other"}]}))), metadata);
     assert_mentions(&post("/inject", pod, Value::Null), &[r#""allowed":false"#]);
-    throughout(3, || assert_eq!(scene.condition("web", "Ready")["status"], "True"));
+    throughout(3, || assert_eq!(tenant.condition("web", "Ready")["status"], "True"));
 }

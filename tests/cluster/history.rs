@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use crate::support::objects::{LIVE, backed_up, with};
 use crate::support::*;
 
-fn history(scene: &Scene, flags: &[&str]) -> Value {
-    serde_json::from_str(&scene.cmset(&["history", "web", "--output=json"]).args(flags).succeed()).unwrap()
+fn history(tenant: &Tenant, flags: &[&str]) -> Value {
+    serde_json::from_str(&tenant.cmset(&["history", "web", "--output=json"]).args(flags).succeed()).unwrap()
 }
 
 /// One field of each item, newest first.
@@ -17,32 +17,32 @@ fn column(list: &Value, field: &str) -> Vec<String> {
 #[test]
 #[ignore = "needs a cluster"]
 fn record_has_refusals_versions_and_users_and_outlives_collection_and_a_restore() {
-    let scene = Scene::new();
-    scene.repo.write("web/a.json", "true");
-    let first = scene.start_web(1, json!({"revisionHistoryLimit": 1, "validate": [{"files": "*.json"}]}));
+    let tenant = Tenant::new();
+    tenant.repo.write("web/a.json", "true");
+    let first = tenant.start_web(1, json!({"revisionHistoryLimit": 1, "validate": [{"files": "*.json"}]}));
     let during_first = Timestamp::now().to_string();
-    let refused = scene.repo.push("web/a.json", "{");
-    scene.source_fails("web", "ValidationFailed");
+    let refused = tenant.repo.push("web/a.json", "{");
+    tenant.source_fails("web", "ValidationFailed");
     let mut last = String::new();
     for number in 0..11 {
-        last = scene.repo.push("web/a.json", number.to_string());
-        scene.rolled_out("web", &last);
+        last = tenant.repo.push("web/a.json", number.to_string());
+        tenant.rolled_out("web", &last);
     }
-    let next = scene.repo.push_branch("next", "web/greeting", "next");
-    scene.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 0}]}));
-    scene.stable("web", &last);
-    scene.stable("web", &scene.repo.greet("two"));
+    let next = tenant.repo.push_branch("next", "web/greeting", "next");
+    tenant.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 0}]}));
+    tenant.stable("web", &last);
+    tenant.stable("web", &tenant.repo.greet("two"));
 
-    let editor = user::kubeconfig(&scene);
-    user::grant(&scene, "edit", "configmapsets");
-    scene.cmset(&["rollback", "web", "--reason", "checkout errors"]).env("KUBECONFIG", editor.path()).succeed();
-    scene.serves("web", LIVE, &[("one", 1)]);
-    scene.cmset(&["pin", "web", &last, "--reason", "until the fix"]).env("KUBECONFIG", editor.path()).succeed();
-    scene.change_set("web", json!({"source": {"git": {"ref": {"commit": null}}}}));
-    scene.rolled_back("web");
+    let editor = user::kubeconfig(&tenant);
+    user::grant(&tenant, "edit", "configmapsets");
+    tenant.cmset(&["rollback", "web", "--reason", "checkout errors"]).env("KUBECONFIG", editor.path()).succeed();
+    tenant.serves("web", LIVE, &[("one", 1)]);
+    tenant.cmset(&["pin", "web", &last, "--reason", "until the fix"]).env("KUBECONFIG", editor.path()).succeed();
+    tenant.change_set("web", json!({"source": {"git": {"ref": {"commit": null}}}}));
+    tenant.rolled_back("web");
 
-    let check = |scene: &Scene, user: &str| {
-        let Value::Object(record) = history(scene, &[]) else { panic!("no object") };
+    let check = |tenant: &Tenant, user: &str| {
+        let Value::Object(record) = history(tenant, &[]) else { panic!("no object") };
         let (changes, actions) = (&record["changes"], &record["actions"]);
         let change = |commit: &str| items(changes).iter().find(|it| it["commit"] == commit).unwrap();
         assert_eq!((items(changes).len(), &change(&next)["version"]), (17, &json!("next")));
@@ -53,20 +53,20 @@ fn record_has_refusals_versions_and_users_and_outlives_collection_and_a_restore(
         assert_eq!(column(actions, "reason"), ["", "until the fix", "checkout errors"]);
         let users = column(actions, "user");
         assert!(users[1..] == [user; 2] && !["", user].contains(&users[0].as_str()), "{users:?}");
-        let ran = history(scene, &["--at", &during_first]);
+        let ran = history(tenant, &["--at", &during_first]);
         assert_eq!((items(&ran["running"]).len(), &ran["running"][0]["change"]["commit"]), (1, &json!(first)));
     };
-    let user = format!("system:serviceaccount:{}:default", scene.namespace);
-    check(&scene, &user);
-    assert_mentions(&scene.cmset(&["history", "web"]).succeed(), &[&user, "checkout errors", "Refused"]);
-    assert_mentions(&scene.cmset(&["history", "web", "--at=24h"]).attempt().unwrap_err(), &["begins at"]);
+    let user = format!("system:serviceaccount:{}:default", tenant.namespace);
+    check(&tenant, &user);
+    assert_mentions(&tenant.cmset(&["history", "web"]).succeed(), &[&user, "checkout errors", "Refused"]);
+    assert_mentions(&tenant.cmset(&["history", "web", "--at=24h"]).attempt().unwrap_err(), &["begins at"]);
     eventually_eq("the changes on record", 17, || {
-        items(&scene.objects("ConfigHistory").get("web")["spec"]["changes"]).len()
+        items(&tenant.objects("ConfigHistory").get("web")["spec"]["changes"]).len()
     });
 
-    let restored = scene.neighbour();
+    let restored = tenant.neighbour();
     for kind in ["ConfigHistory", "ConfigMap", "ConfigRevision", "ConfigRepository", "ConfigMapSet"] {
-        for object in scene.objects(kind).list(if kind == "ConfigMap" { "cmset.dev/set" } else { "" }) {
+        for object in tenant.objects(kind).list(if kind == "ConfigMap" { "cmset.dev/set" } else { "" }) {
             restored.apply(with(backed_up(&object), json!({"kind": kind})));
         }
     }

@@ -62,26 +62,26 @@ fn files_of(image: &str) -> Vec<String> {
 #[test]
 #[ignore = "needs a cluster and buildah"]
 fn readme_commands_end_with_a_push_a_pin_and_a_revert_on_running_pods() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let folder = tempfile::tempdir().unwrap();
     let _registry = start_registry(folder.path());
     let run = |commands: &str| shell(folder.path(), commands);
     let [install, manifests, everyday] = readme_blocks().try_into().unwrap();
-    let greet = |greeting: &str| scene.repo.push("apps/web/greeting", greeting);
+    let greet = |greeting: &str| tenant.repo.push("apps/web/greeting", greeting);
     let first = greet("one");
-    Command::new("kubectl").args(["config", "set-context", "--current", "--namespace", &scene.namespace]).succeed();
+    Command::new("kubectl").args(["config", "set-context", "--current", "--namespace", &tenant.namespace]).succeed();
 
     let said = run(&install.replace("registry.example.com", REGISTRY));
 
     assert_mentions(said.split("==> building").next().unwrap(), &["the context local"]);
     let controller_image = text(&controller::leader().0["spec"]["containers"][0]["image"]);
     assert!(controller_image.starts_with(&format!("{REGISTRY}/cmset:")), "{controller_image}");
-    let manifests = manifests.replace("https://git.example.com/team/config.git", &scene.repo.url());
-    scene.kubectl(&["apply", "--filename=-"]).input(&manifests).succeed();
-    scene.rolled_out("web", &first);
-    scene.apply(deployment("web", 2, json!({})));
-    let pods = scene.ready_pods("web", 2);
-    scene.assert_serves("web", LIVE, &[("one", 2)]);
+    let manifests = manifests.replace("https://git.example.com/team/config.git", &tenant.repo.url());
+    tenant.kubectl(&["apply", "--filename=-"]).input(&manifests).succeed();
+    tenant.rolled_out("web", &first);
+    tenant.apply(deployment("web", 2, json!({})));
+    let pods = tenant.ready_pods("web", 2);
+    tenant.assert_serves("web", LIVE, &[("one", 2)]);
 
     let small = reloader_image(&pods[0]);
     assert!(small.starts_with(&format!("{REGISTRY}/cmset-reloader:")), "{small}");
@@ -90,27 +90,27 @@ fn readme_commands_end_with_a_push_a_pin_and_a_revert_on_running_pods() {
     assert_eq!(others, ["/usr/local/bin/cmset-reloader"], "the image has a shell, or something else");
 
     // The README's set holds each commit on one pod for two minutes, and polls seldom.
-    scene.objects("ConfigRepository").patch("config", json!({"spec": {"interval": "1s"}}));
-    scene.change_set("web", json!({"rollout": {"trialPeriod": "2s"}}));
-    scene.stable("web", &first);
+    tenant.objects("ConfigRepository").patch("config", json!({"spec": {"interval": "1s"}}));
+    tenant.change_set("web", json!({"rollout": {"trialPeriod": "2s"}}));
+    tenant.stable("web", &first);
     let second = greet("two");
-    scene.serves("web", LIVE, &[("one", 1), ("two", 1)]);
+    tenant.serves("web", LIVE, &[("one", 1), ("two", 1)]);
     run("cmset promote web");
-    scene.stable("web", &second);
-    scene.assert_serves("web", LIVE, &[("two", 2)]);
-    scene.change_set("web", json!({"rollout": {"steps": null}}));
+    tenant.stable("web", &second);
+    tenant.assert_serves("web", LIVE, &[("two", 2)]);
+    tenant.change_set("web", json!({"rollout": {"steps": null}}));
 
     run(&format!("cmset pin web {first:.7}"));
-    scene.serves("web", LIVE, &[("one", 2)]);
+    tenant.serves("web", LIVE, &[("one", 2)]);
     run("cmset unpin web");
-    scene.serves("web", LIVE, &[("two", 2)]);
-    scene.stable("web", &greet("three"));
-    scene.assert_serves("web", LIVE, &[("three", 2)]);
-    scene.stable("web", &scene.repo.push_revert());
-    scene.assert_serves("web", LIVE, &[("two", 2)]);
+    tenant.serves("web", LIVE, &[("two", 2)]);
+    tenant.stable("web", &greet("three"));
+    tenant.assert_serves("web", LIVE, &[("three", 2)]);
+    tenant.stable("web", &tenant.repo.push_revert());
+    tenant.assert_serves("web", LIVE, &[("two", 2)]);
     run(&everyday.replace("4f2a9c1", &first[..7]));
     run("cmset unpin web");
-    let after = scene.pods("web");
+    let after = tenant.pods("web");
     assert_eq!(identities(&after), identities(&pods));
     assert_eq!(after.iter().map(Pod::all_restarts).sum::<u64>(), 0);
 
@@ -122,10 +122,10 @@ fn readme_commands_end_with_a_push_a_pin_and_a_revert_on_running_pods() {
     let leader = controller::leader().0;
     assert_ne!(leader["spec"]["containers"][0]["image"], controller_image);
     assert_eq!(leader["metadata"]["labels"]["team"], "a");
-    scene.scale("web", 3);
-    let mut images: Vec<_> = scene.ready_pods("web", 3).iter().map(reloader_image).collect();
+    tenant.scale("web", 3);
+    let mut images: Vec<_> = tenant.ready_pods("web", 3).iter().map(reloader_image).collect();
     images.retain(|image| *image != small);
     assert_eq!(images, [text(&leader["spec"]["containers"][0]["image"])]);
-    scene.rolled_out("web", &greet("four"));
-    scene.assert_serves("web", LIVE, &[("four", 3)]);
+    tenant.rolled_out("web", &greet("four"));
+    tenant.assert_serves("web", LIVE, &[("four", 3)]);
 }

@@ -6,116 +6,116 @@ use crate::support::*;
 #[test]
 #[ignore = "needs a cluster"]
 fn pod_in_a_restricted_namespace_is_admitted_and_updated() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
-    scene.objects("Namespace").patch(&scene.namespace, restricted);
-    scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({})));
-    assert_mentions(&scene.try_apply(object("Pod", "lax", template("web", json!({})))).unwrap_err(), &["restricted"]);
+    tenant.objects("Namespace").patch(&tenant.namespace, restricted);
+    tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({})));
+    assert_mentions(&tenant.try_apply(object("Pod", "lax", template("web", json!({})))).unwrap_err(), &["restricted"]);
 
     // Set on the container alone, so that the reloader inherits none of it.
     let strict = json!({"securityContext": {
         "runAsNonRoot": true, "runAsUser": 1234, "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     }});
-    scene.apply(object("Pod", "strict", template("web", json!({"containers": [with(app(), strict)]}))));
+    tenant.apply(object("Pod", "strict", template("web", json!({"containers": [with(app(), strict)]}))));
 
-    scene.serves("web", AT_START, &[("one", 1)]);
-    scene.repo.greet("two");
-    scene.serves("web", LIVE, &[("two", 1)]);
+    tenant.serves("web", AT_START, &[("one", 1)]);
+    tenant.repo.greet("two");
+    tenant.serves("web", LIVE, &[("two", 1)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn pod_selected_by_two_sets_gets_both_through_one_reloader() {
-    let scene = Scene::new();
-    scene.repo.push("flags/beta", "off");
-    scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({})));
+    let tenant = Tenant::new();
+    tenant.repo.push("flags/beta", "off");
+    tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({})));
     let mounts = json!([{"name": "app", "mountPath": "/etc/flags"}]);
-    scene.apply_set(set("flags", json!({"selector": {"matchLabels": {"app": "web"}}, "containers": mounts})));
-    scene.apply(deployment("web", 1, json!({})));
-    let pod = scene.ready_pods("web", 1).remove(0);
+    tenant.apply_set(set("flags", json!({"selector": {"matchLabels": {"app": "web"}}, "containers": mounts})));
+    tenant.apply(deployment("web", 1, json!({})));
+    let pod = tenant.ready_pods("web", 1).remove(0);
     assert_eq!(items(&pod.0["spec"]["initContainers"]).len(), 1);
     assert_eq!([pod.answer(LIVE), pod.answer("/etc/flags/beta")], ["one", "off"]);
 
-    scene.rolled_out("flags", &scene.repo.push("flags/beta", "on"));
+    tenant.rolled_out("flags", &tenant.repo.push("flags/beta", "on"));
     assert_eq!([pod.answer(LIVE), pod.answer("/etc/flags/beta")], ["one", "on"]);
 
-    scene.rolled_out("web", &scene.repo.greet("two"));
+    tenant.rolled_out("web", &tenant.repo.greet("two"));
     assert_eq!([pod.answer(LIVE), pod.answer("/etc/flags/beta")], ["two", "on"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn job_gets_its_files_and_finishes() {
-    let scene = Scene::new();
-    scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({})));
+    let tenant = Tenant::new();
+    tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({})));
 
-    scene.apply(job("once", &format!("cat {LIVE}")));
+    tenant.apply(job("once", &format!("cat {LIVE}")));
 
-    assert_eq!(scene.job_output("once"), "one");
-    scene.status_is("web", "replicas", 0);
+    assert_eq!(tenant.job_output("once"), "one");
+    tenant.status_is("web", "replicas", 0);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn host_network_pod_gets_its_files() {
-    let scene = Scene::new();
-    scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({})));
+    let tenant = Tenant::new();
+    tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({})));
 
     let idle = shell("app", "trap exit TERM; sleep 600 & wait");
-    scene.apply(deployment("web", 2, json!({"hostNetwork": true, "containers": [idle]})));
+    tenant.apply(deployment("web", 2, json!({"hostNetwork": true, "containers": [idle]})));
 
-    let pods = scene.ready_pods("web", 2);
-    scene.rolled_out("web", &scene.repo.greet("two"));
+    let pods = tenant.ready_pods("web", 2);
+    tenant.rolled_out("web", &tenant.repo.greet("two"));
     for pod in pods {
-        assert_eq!(scene.exec(&pod, &format!("cat {LIVE}")).succeed(), "two");
+        assert_eq!(tenant.exec(&pod, &format!("cat {LIVE}")).succeed(), "two");
     }
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn labels_decide_which_pods_are_injected() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let pod = |name: &str, inject: Option<&str>| {
         let unscheduled = template("web", json!({"nodeSelector": {"no": "where"}}));
         let labelled = with(unscheduled, json!({"metadata": {"labels": {"cmset.dev/inject": inject}}}));
-        scene.try_apply(object("Pod", name, labelled)).map(Pod)
+        tenant.try_apply(object("Pod", name, labelled)).map(Pod)
     };
     assert_mentions(&pod("impatient", Some("true")).unwrap_err(), &["ConfigMapSet"]);
     assert!(!pod("early", None).unwrap().is_injected());
 
-    scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({})));
+    tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({})));
 
     assert!(pod("selected", None).unwrap().is_injected());
     assert!(pod("impatient", Some("true")).unwrap().is_injected());
     assert!(!pod("opted-out", Some("false")).unwrap().is_injected());
-    scene.status_is("web", "replicas", 2);
-    scene.status_is("web", "notInjectedReplicas", 1);
+    tenant.status_is("web", "replicas", 2);
+    tenant.status_is("web", "notInjectedReplicas", 1);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn selectors_with_several_labels_or_with_expressions_pick_their_pods() {
-    let scene = Scene::new();
-    scene.repo.write("api/greeting", "one");
-    scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({"selector": {"matchLabels": {"tier": ""}}})));
+    let tenant = Tenant::new();
+    tenant.repo.write("api/greeting", "one");
+    tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({"selector": {"matchLabels": {"tier": ""}}})));
     let not_batch = json!([{"key": "tier", "operator": "NotIn", "values": ["batch"]}]);
-    scene.apply_set(set("api", json!({"selector": {"matchExpressions": not_batch}})));
+    tenant.apply_set(set("api", json!({"selector": {"matchExpressions": not_batch}})));
     let is_injected = |labels: &Value| {
         let pod = object("Pod", "new", json!({"metadata": {"labels": labels}, "spec": {"containers": [app()]}}));
-        Pod(scene.objects("Pod").dry_run(pod).unwrap()).is_injected()
+        Pod(tenant.objects("Pod").dry_run(pod).unwrap()).is_injected()
     };
 
     for selected in [json!({"app": "web", "tier": ""}), json!({"app": "api"})] {
@@ -129,11 +129,11 @@ fn selectors_with_several_labels_or_with_expressions_pick_their_pods() {
 #[test]
 #[ignore = "needs a cluster"]
 fn clash_is_refused_by_name() {
-    let scene = Scene::new();
-    scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({})));
-    let refusal = |spec| scene.try_apply(object("Pod", "clash", template("web", spec))).unwrap_err();
+    let tenant = Tenant::new();
+    tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({})));
+    let refusal = |spec| tenant.try_apply(object("Pod", "clash", template("web", spec))).unwrap_err();
 
     let taken = with(app(), json!({"volumeMounts": [{"name": "own", "mountPath": "/etc/web"}]}));
     assert_mentions(&refusal(json!({"containers": [taken], "volumes": [{"name": "own"}]})), &["/etc/web", "own"]);
@@ -143,21 +143,21 @@ fn clash_is_refused_by_name() {
 #[test]
 #[ignore = "needs a cluster"]
 fn pod_without_a_revision_waits_says_why_and_starts_once_there_is_one() {
-    let scene = Scene::new();
-    scene.repo.push("README.md", "no config yet");
-    scene.apply_repository(json!({}));
-    scene.apply(set("web", json!({})));
-    scene.source_fails("web", "PathNotFound");
+    let tenant = Tenant::new();
+    tenant.repo.push("README.md", "no config yet");
+    tenant.apply_repository(json!({}));
+    tenant.apply(set("web", json!({})));
+    tenant.source_fails("web", "PathNotFound");
 
-    scene.apply(deployment("web", 1, json!({})));
+    tenant.apply(deployment("web", 1, json!({})));
 
     eventually("a pod's event to name the cause", || {
-        let events = scene.objects("Event").list("");
+        let events = tenant.objects("Event").list("");
         let of_pods = events.iter().filter(|event| event["involvedObject"]["kind"] == "Pod");
         let messages: Vec<_> = of_pods.map(|event| text(&event["message"])).collect();
         if messages.iter().any(|message| message.contains("is not in commit")) { Ok(()) } else { Err(messages) }
     });
-    scene.repo.greet("one");
-    scene.serves("web", AT_START, &[("one", 1)]);
-    assert_eq!(scene.pods("web")[0].all_restarts(), 0);
+    tenant.repo.greet("one");
+    tenant.serves("web", AT_START, &[("one", 1)]);
+    assert_eq!(tenant.pods("web")[0].all_restarts(), 0);
 }

@@ -15,11 +15,11 @@ fn the_alert_rules_are_valid_and_fire() {
 #[test]
 #[ignore = "needs a cluster"]
 fn prometheus_sees_fetches_pods_rollbacks_and_one_leader() {
-    let scene = Scene::new();
-    scene.start_web(2, json!({}));
-    let second = scene.stable("web", &scene.repo.greet("two"));
-    let first = text(&scene.status("web")["progress"]["previousRevision"]);
-    scene.cmset(&["rollback", "web"]).succeed();
+    let tenant = Tenant::new();
+    tenant.start_web(2, json!({}));
+    let second = tenant.stable("web", &tenant.repo.greet("two"));
+    let first = text(&tenant.status("web")["progress"]["previousRevision"]);
+    tenant.cmset(&["rollback", "web"]).succeed();
 
     let folder = tempfile::tempdir().unwrap();
     let targets: Vec<_> = controller::replicas().iter().map(|pod| format!("{}:8081", pod.ip())).collect();
@@ -29,7 +29,7 @@ fn prometheus_sees_fetches_pods_rollbacks_and_one_leader() {
     let flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address", &address];
     let _prometheus = Background::start(Command::new("prometheus").current_dir(&folder).args(flags));
 
-    let here = format!(r#"object_namespace="{}""#, scene.namespace);
+    let here = format!(r#"object_namespace="{}""#, tenant.namespace);
     for query in [
         "sum(cmset_leader) == 1 and count(cmset_leader) == 2".to_owned(),
         format!(r#"cmset_pods{{{here}, set="web", revision="{first}"}} == 2"#),

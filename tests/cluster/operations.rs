@@ -4,52 +4,52 @@ use crate::support::installation::{Installation, helm};
 use crate::support::objects::{AT_START, LIVE, object, template, with};
 use crate::support::*;
 
-fn unscheduled_pod(scene: &Scene, name: &str, app: &str) -> Result<Pod, String> {
+fn unscheduled_pod(tenant: &Tenant, name: &str, app: &str) -> Result<Pod, String> {
     let pod = template(app, json!({"nodeSelector": {"no": "where"}}));
     let unlabelled = with(pod, json!({"metadata": {"labels": {"cmset.dev/inject": null}}}));
-    scene.try_apply(object("Pod", name, unlabelled)).map(Pod)
+    tenant.try_apply(object("Pod", name, unlabelled)).map(Pod)
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn with_git_down_and_the_controller_restarted_old_and_new_pods_have_their_files() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let _installation = Installation::note();
-    scene.start_web(2, json!({}));
-    scene.stable("web", &scene.repo.greet("two"));
-    let before = scene.pods("web");
+    tenant.start_web(2, json!({}));
+    tenant.stable("web", &tenant.repo.greet("two"));
+    let before = tenant.pods("web");
 
-    scene.repo.stop_server();
+    tenant.repo.stop_server();
     controller::stop();
 
-    scene.assert_serves("web", LIVE, &[("two", 2)]);
-    assert_mentions(&unscheduled_pod(&scene, "selected", "web").unwrap_err(), &["webhook"]);
-    unscheduled_pod(&scene, "bystander", "other").unwrap();
+    tenant.assert_serves("web", LIVE, &[("two", 2)]);
+    assert_mentions(&unscheduled_pod(&tenant, "selected", "web").unwrap_err(), &["webhook"]);
+    unscheduled_pod(&tenant, "bystander", "other").unwrap();
 
     controller::start();
-    scene.scale("web", 3);
+    tenant.scale("web", 3);
 
-    scene.serves("web", LIVE, &[("two", 3)]);
-    scene.assert_serves("web", AT_START, &[("one", 2), ("two", 1)]);
-    scene.source_fails("web", "FetchFailed");
-    scene.condition_is("web", "Ready", "True");
-    let after = scene.pods("web");
+    tenant.serves("web", LIVE, &[("two", 3)]);
+    tenant.assert_serves("web", AT_START, &[("one", 2), ("two", 1)]);
+    tenant.source_fails("web", "FetchFailed");
+    tenant.condition_is("web", "Ready", "True");
+    let after = tenant.pods("web");
     assert!(identities(&before).iter().all(|pod| identities(&after).contains(pod)));
     assert_eq!(after.iter().map(Pod::all_restarts).sum::<u64>(), 0);
 
-    scene.repo.start_server();
-    scene.rolled_out("web", &scene.repo.greet("three"));
-    scene.assert_serves("web", LIVE, &[("three", 3)]);
+    tenant.repo.start_server();
+    tenant.rolled_out("web", &tenant.repo.greet("three"));
+    tenant.assert_serves("web", LIVE, &[("three", 3)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn new_leader_holds_the_step_and_finishes_the_rollout() {
-    let scene = Scene::alone();
-    scene.start_web(3, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
-    let commit = scene.repo.greet("two");
-    scene.serves("web", LIVE, &[("one", 2), ("two", 1)]);
-    let answers = || scene.pods("web").iter().map(|pod| pod.answer(LIVE)).collect::<Vec<_>>();
+    let tenant = Tenant::alone();
+    tenant.start_web(3, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    let commit = tenant.repo.greet("two");
+    tenant.serves("web", LIVE, &[("one", 2), ("two", 1)]);
+    let answers = || tenant.pods("web").iter().map(|pod| pod.answer(LIVE)).collect::<Vec<_>>();
     let before = answers();
 
     let old = controller::leader();
@@ -57,23 +57,23 @@ fn new_leader_holds_the_step_and_finishes_the_rollout() {
 
     assert_ne!(controller::leader().name(), old.name());
     throughout(3, || assert_eq!(answers(), before));
-    scene.cmset(&["promote", "web"]).succeed();
-    scene.rolled_out("web", &commit);
-    scene.assert_serves("web", LIVE, &[("two", 3)]);
+    tenant.cmset(&["promote", "web"]).succeed();
+    tenant.rolled_out("web", &commit);
+    tenant.assert_serves("web", LIVE, &[("two", 3)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn upgrade_keeps_the_webhook_and_applies_allowed_git_hosts_and_json_logs() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let installation = Installation::note();
-    scene.start_web(1, json!({}));
+    tenant.start_web(1, json!({}));
     let configuration = || api::objects("", "MutatingWebhookConfiguration").get("cmset");
     let webhooks = || configuration()["metadata"]["generation"].clone();
     // Earlier tests' sets leave the webhook some time after their namespaces go.
     eventually("the webhook to cover this set alone", || {
         let expression = text(&configuration()["webhooks"][1]["matchConditions"][0]["expression"]);
-        let is_alone = !expression.contains("||") && expression.contains(&format!(r#"["{} web"]"#, scene.namespace));
+        let is_alone = !expression.contains("||") && expression.contains(&format!(r#"["{} web"]"#, tenant.namespace));
         is_alone.then_some(()).ok_or(expression)
     });
     let before = webhooks();
@@ -82,9 +82,9 @@ fn upgrade_keeps_the_webhook_and_applies_allowed_git_hosts_and_json_logs() {
 
     controller::leader();
     assert_eq!(webhooks(), before, "the webhooks were rewritten");
-    assert_mentions(&scene.source_fails("web", "FetchFailed"), &["10.200.0.1", "allowed-git-hosts"]);
-    scene.scale("web", 2);
-    scene.serves("web", LIVE, &[("one", 2)]);
+    assert_mentions(&tenant.source_fails("web", "FetchFailed"), &["10.200.0.1", "allowed-git-hosts"]);
+    tenant.scale("web", 2);
+    tenant.serves("web", LIVE, &[("one", 2)]);
 
     let log = controller::kubectl(&["logs", &controller::leader().name()]).succeed();
     let is_record = |line: &str| {
@@ -97,18 +97,18 @@ fn upgrade_keeps_the_webhook_and_applies_allowed_git_hosts_and_json_logs() {
 #[test]
 #[ignore = "needs a cluster"]
 fn uninstall_removes_the_webhook_and_running_pods_survive_a_reinstall_from_the_packaged_chart() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let installation = Installation::note();
-    let first = scene.start_web(2, json!({}));
-    let before = scene.pods("web");
+    let first = tenant.start_web(2, json!({}));
+    let before = tenant.pods("web");
 
     installation.uninstall();
 
     assert_eq!(api::objects("", "MutatingWebhookConfiguration").names(), [""; 0]);
-    assert!(!unscheduled_pod(&scene, "plain", "web").unwrap().is_injected());
-    scene.objects("Pod").delete("plain");
-    assert_eq!(scene.status("web")["commit"], first);
-    scene.assert_serves("web", LIVE, &[("one", 2)]);
+    assert!(!unscheduled_pod(&tenant, "plain", "web").unwrap().is_injected());
+    tenant.objects("Pod").delete("plain");
+    assert_eq!(tenant.status("web")["commit"], first);
+    tenant.assert_serves("web", LIVE, &[("one", 2)]);
 
     let folder = tempfile::tempdir().unwrap();
     let mut package = helm(&["package", "--destination"]);
@@ -116,9 +116,9 @@ fn uninstall_removes_the_webhook_and_running_pods_survive_a_reinstall_from_the_p
     let archive = folder.path().join(concat!("cmset-", env!("CARGO_PKG_VERSION"), ".tgz"));
     installation.install(&archive, &[]).unwrap();
 
-    scene.rolled_out("web", &scene.repo.greet("two"));
-    scene.assert_serves("web", LIVE, &[("two", 2)]);
-    assert_eq!(identities(&scene.pods("web")), identities(&before));
+    tenant.rolled_out("web", &tenant.repo.greet("two"));
+    tenant.assert_serves("web", LIVE, &[("two", 2)]);
+    assert_eq!(identities(&tenant.pods("web")), identities(&before));
 }
 
 /// An overlay of the plain manifests, whose objects go when this is dropped. CRDs and the namespace stay.
@@ -139,7 +139,7 @@ impl Drop for Overlay {
 #[test]
 #[ignore = "needs a cluster"]
 fn plain_manifests_install_a_working_controller() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let installation = Installation::note();
     let image = text(&controller::leader().0["spec"]["containers"][0]["image"]);
     installation.uninstall();
@@ -152,19 +152,19 @@ fn plain_manifests_install_a_working_controller() {
     overlay.kubectl(&["apply"]).unwrap();
 
     controller::leader();
-    scene.start_web(1, json!({}));
-    scene.rolled_out("web", &scene.repo.greet("two"));
-    scene.assert_serves("web", LIVE, &[("two", 1)]);
+    tenant.start_web(1, json!({}));
+    tenant.rolled_out("web", &tenant.repo.greet("two"));
+    tenant.assert_serves("web", LIVE, &[("two", 1)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn built_in_roles_cover_sets_and_let_nobody_write_a_revision() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     for role in ["view", "edit"] {
-        scene.kubectl(&["create", "rolebinding", role, "--clusterrole", role, "--user", role]).succeed();
+        tenant.kubectl(&["create", "rolebinding", role, "--clusterrole", role, "--user", role]).succeed();
     }
-    let may = |user, verb, kind| scene.kubectl(&["auth", "can-i", verb, kind, "--as", user]).attempt().is_ok();
+    let may = |user, verb, kind| tenant.kubectl(&["auth", "can-i", verb, kind, "--as", user]).attempt().is_ok();
 
     eventually_eq("the editor's right", true, || may("edit", "create", "configmapsets"));
     assert!(may("view", "list", "configrevisions") && may("edit", "patch", "configrepositories"));

@@ -6,15 +6,15 @@ use crate::support::*;
 #[test]
 #[ignore = "needs a cluster"]
 fn revision_cannot_be_edited() {
-    let scene = Scene::new();
-    let commit = scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({})));
-    let revision = scene.target("web", &commit);
+    let tenant = Tenant::new();
+    let commit = tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({})));
+    let revision = tenant.target("web", &commit);
 
     for edit in [json!({"digest": format!("sha256:{}", "0".repeat(64))}), json!({"files": 9}), json!({"commit": null})]
     {
-        let refusal = scene.objects("ConfigRevision").try_patch(&revision, json!({"spec": edit})).unwrap_err();
+        let refusal = tenant.objects("ConfigRevision").try_patch(&revision, json!({"spec": edit})).unwrap_err();
         assert_mentions(&refusal, &["immutable"]);
     }
 }
@@ -22,7 +22,7 @@ fn revision_cannot_be_edited() {
 #[test]
 #[ignore = "needs a cluster"]
 fn bad_specs_are_refused_by_the_name_of_the_field() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let version = |name: &str| json!({"name": name, "ref": {"branch": name}, "weight": 60});
     for (changes, field) in [
         (json!({"selector": {"matchLabels": null}}), "spec.selector"),
@@ -40,13 +40,13 @@ fn bad_specs_are_refused_by_the_name_of_the_field() {
         (json!({"rollout": {"maxUnavailable": 0}}), "spec.rollout.maxUnavailable"),
         (json!({"rollout": {"trialPeriod": "soon"}}), "spec.rollout.trialPeriod"),
     ] {
-        assert_mentions(&scene.try_apply(set("web", changes)).unwrap_err(), &[field]);
+        assert_mentions(&tenant.try_apply(set("web", changes)).unwrap_err(), &[field]);
     }
     for url in ["/srv/config.git", "file:///srv/config.git", "https://me:secret@git.example.com/config.git"] {
-        assert_mentions(&scene.try_apply(repository(url, json!({}))).unwrap_err(), &["spec.url"]);
+        assert_mentions(&tenant.try_apply(repository(url, json!({}))).unwrap_err(), &["spec.url"]);
     }
 
-    scene.apply(set("web", json!({})));
+    tenant.apply(set("web", json!({})));
     let reselected = set("web", json!({"selector": {"matchLabels": {"app": "other"}}}));
-    assert_mentions(&scene.try_apply(reselected).unwrap_err(), &["spec.selector", "immutable"]);
+    assert_mentions(&tenant.try_apply(reselected).unwrap_err(), &["spec.selector", "immutable"]);
 }

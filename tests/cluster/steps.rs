@@ -10,41 +10,41 @@ fn manual_canary() -> Value {
 #[test]
 #[ignore = "needs a cluster"]
 fn manual_step_holds_until_promoted_and_the_request_never_passes_a_later_rollout() {
-    let scene = Scene::new();
-    scene.start_web(3, manual_canary());
+    let tenant = Tenant::new();
+    tenant.start_web(3, manual_canary());
     let held = |old: &str, new: &str| {
-        scene.serves("web", LIVE, &[(old, 2), (new, 1)]);
+        tenant.serves("web", LIVE, &[(old, 2), (new, 1)]);
         // Longer than the trial period, which must not pass the step either.
-        throughout(4, || scene.assert_serves("web", LIVE, &[(old, 2), (new, 1)]));
+        throughout(4, || tenant.assert_serves("web", LIVE, &[(old, 2), (new, 1)]));
     };
 
-    let second = scene.repo.greet("two");
+    let second = tenant.repo.greet("two");
     held("one", "two");
-    scene.cmset(&["promote", "web"]).succeed();
-    scene.stable("web", &second);
-    scene.assert_serves("web", LIVE, &[("two", 3)]);
+    tenant.cmset(&["promote", "web"]).succeed();
+    tenant.stable("web", &second);
+    tenant.assert_serves("web", LIVE, &[("two", 3)]);
 
-    scene.repo.greet("three");
+    tenant.repo.greet("three");
     held("two", "three");
-    let annotations = &scene.objects("ConfigMapSet").get("web")["metadata"]["annotations"];
+    let annotations = &tenant.objects("ConfigMapSet").get("web")["metadata"]["annotations"];
     assert!(annotations["cmset.dev/request"].is_string(), "the old request is no longer there to be ignored");
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn paused_rollout_moves_no_pod_until_resumed() {
-    let scene = Scene::new();
-    scene.start_web(2, json!({}));
-    scene.change_set("web", json!({"rollout": {"paused": true}}));
-    scene.status("web");
+    let tenant = Tenant::new();
+    tenant.start_web(2, json!({}));
+    tenant.change_set("web", json!({"rollout": {"paused": true}}));
+    tenant.status("web");
 
-    let commit = scene.repo.greet("two");
-    scene.target("web", &commit);
-    throughout(2, || scene.assert_serves("web", LIVE, &[("one", 2)]));
+    let commit = tenant.repo.greet("two");
+    tenant.target("web", &commit);
+    throughout(2, || tenant.assert_serves("web", LIVE, &[("one", 2)]));
 
-    scene.change_set("web", json!({"rollout": {"paused": false}}));
-    scene.rolled_out("web", &commit);
-    scene.assert_serves("web", LIVE, &[("two", 2)]);
+    tenant.change_set("web", json!({"rollout": {"paused": false}}));
+    tenant.rolled_out("web", &commit);
+    tenant.assert_serves("web", LIVE, &[("two", 2)]);
 }
 
 /// Whether the pod's reloader has `revision` at hand, by its checkpoint in the kubelet's folder.
@@ -56,18 +56,18 @@ fn holds(pod: &Pod, revision: &str) -> bool {
 #[test]
 #[ignore = "needs a cluster"]
 fn waiting_pod_downloads_the_revision_unseen_and_drops_it_when_the_rollout_ends_without_it() {
-    let scene = Scene::new();
-    scene.start_web(2, manual_canary());
+    let tenant = Tenant::new();
+    tenant.start_web(2, manual_canary());
     let news = random_word();
 
-    let revision = scene.target("web", &scene.repo.greet(&news));
+    let revision = tenant.target("web", &tenant.repo.greet(&news));
 
-    scene.serves("web", LIVE, &[("one", 1), (&news, 1)]);
-    let waiting = scene.pods("web").into_iter().find(|pod| pod.answer(LIVE) == "one").unwrap();
+    tenant.serves("web", LIVE, &[("one", 1), (&news, 1)]);
+    let waiting = tenant.pods("web").into_iter().find(|pod| pod.answer(LIVE) == "one").unwrap();
     eventually_eq("that the waiting pod holds the revision", true, || holds(&waiting, &revision));
-    assert_eq!(scene.exec(&waiting, &format!("grep -rl {news} /etc/web/ | wc -l")).succeed(), "0");
+    assert_eq!(tenant.exec(&waiting, &format!("grep -rl {news} /etc/web/ | wc -l")).succeed(), "0");
 
-    scene.rolled_out("web", &scene.repo.push_revert());
+    tenant.rolled_out("web", &tenant.repo.push_revert());
     eventually_eq("that the waiting pod holds the revision", false, || holds(&waiting, &revision));
-    scene.assert_serves("web", LIVE, &[("one", 2)]);
+    tenant.assert_serves("web", LIVE, &[("one", 2)]);
 }

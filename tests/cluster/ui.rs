@@ -32,8 +32,8 @@ impl Dashboard {
         dashboard
     }
 
-    fn of_web(scene: &Scene) -> (Self, Browser) {
-        let dashboard = Self::start(&mut scene.cmset(&["ui", "web", "--port=0"]));
+    fn of_web(tenant: &Tenant) -> (Self, Browser) {
+        let dashboard = Self::start(&mut tenant.cmset(&["ui", "web", "--port=0"]));
         let browser = Browser::open(&dashboard.url);
         (dashboard, browser)
     }
@@ -52,24 +52,24 @@ impl Drop for Dashboard {
 
 /// Runs the command that the page offers for this verb, as if pasted into a shell in the clone.
 #[track_caller]
-fn run_offered(scene: &Scene, browser: &Browser, verb: &str) {
-    scene.paste(&browser.mentions(".commands code", &[&format!("cmset {verb} ")]));
+fn run_offered(tenant: &Tenant, browser: &Browser, verb: &str) {
+    tenant.paste(&browser.mentions(".commands code", &[&format!("cmset {verb} ")]));
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn push_shows_without_a_reload_and_markup_in_it_stays_text() {
-    let scene = Scene::new();
-    let first = scene.start_web(2, json!({}));
-    let (dashboard, browser) = Dashboard::of_web(&scene);
+    let tenant = Tenant::new();
+    let first = tenant.start_web(2, json!({}));
+    let (dashboard, browser) = Dashboard::of_web(&tenant);
     browser.mentions(GROUPS, &[&first[..7], "2 pods", "stable"]);
     browser.script("window.sameLoad = true");
 
     let subject = "<script>window.ran = 1</script> Greet";
     let (path, content) = ("<img src=x onerror=window.ran=2>", "</td><script>window.ran = 3</script>");
-    scene.repo.write(&format!("web/{path}"), format!("{content}\nadmin\u{202e}resu\n"));
-    scene.repo.git(&["config", "author.name", "Test &amp; \"Test\" too"]);
-    let second = scene.repo.push_all(subject);
+    tenant.repo.write(&format!("web/{path}"), format!("{content}\nadmin\u{202e}resu\n"));
+    tenant.repo.git(&["config", "author.name", "Test &amp; \"Test\" too"]);
+    let second = tenant.repo.push_all(subject);
     browser.mentions(".timeline li:first-child", &[&second[..7], "Stable", subject, "Test &amp; \"Test\" too"]);
     browser.shows(GROUPS, &[&format!("{second:.7} 2 pods {subject} target stable")]);
     browser.shows(".diff summary code", &[path]);
@@ -87,14 +87,14 @@ fn push_shows_without_a_reload_and_markup_in_it_stays_text() {
 #[test]
 #[ignore = "needs a cluster"]
 fn page_tells_who_runs_what_and_its_commands_promote_and_undo() {
-    let scene = Scene::new();
-    let first = scene.start_web(3, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
-    let (_dashboard, browser) = Dashboard::of_web(&scene);
-    let second = scene.repo.greet("two");
+    let tenant = Tenant::new();
+    let first = tenant.start_web(3, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    let (_dashboard, browser) = Dashboard::of_web(&tenant);
+    let second = tenant.repo.greet("two");
     browser.shows(".title .badge", &["‖ Waiting"]);
     browser.mentions(".steps [aria-current]", &["1 pod", "then promotion"]);
     for (commit, role, greeting, count) in [(&second, "target", "two", 1), (&first, "stable", "one", 2)] {
-        let pods = scene.pods("web").into_iter().filter(|pod| pod.answer(LIVE) == greeting);
+        let pods = tenant.pods("web").into_iter().filter(|pod| pod.answer(LIVE) == greeting);
         let names: Vec<_> = pods.map(|pod| pod.name()).collect();
         assert_eq!(names.len(), count);
         let heading = format!("{commit:.7} {count} pod");
@@ -104,17 +104,17 @@ fn page_tells_who_runs_what_and_its_commands_promote_and_undo() {
     browser.shows(ADDED, &["two"]);
     browser.screenshot("step");
 
-    run_offered(&scene, &browser, "promote");
+    run_offered(&tenant, &browser, "promote");
     browser.mentions(GROUPS, &[&second[..7], "3 pods", "stable"]);
-    run_offered(&scene, &browser, "rollback");
-    scene.serves("web", LIVE, &[("one", 3)]);
+    run_offered(&tenant, &browser, "rollback");
+    tenant.serves("web", LIVE, &[("one", 3)]);
     browser.mentions(GROUPS, &[&first[..7], "3 pods"]);
     browser.mentions(".timeline li", &[&second[..7], "Rejected", "a rollback was requested"]);
     browser.shows(".title .badge", &["✕ Failed"]);
     browser.screenshot("rejected");
 
-    scene.repo.git(&["branch", "--set-upstream-to=origin/main"]);
-    run_offered(&scene, &browser, "revert");
+    tenant.repo.git(&["branch", "--set-upstream-to=origin/main"]);
+    run_offered(&tenant, &browser, "revert");
     browser.shows(".title .badge", &["✓ Healthy"]);
     browser.assert_quiet();
 }
@@ -122,15 +122,15 @@ fn page_tells_who_runs_what_and_its_commands_promote_and_undo() {
 #[test]
 #[ignore = "needs a cluster"]
 fn keyboard_alone_finds_a_set_a_pod_and_any_two_revisions() {
-    let scene = Scene::new();
-    scene.start_web(2, json!({}));
-    scene.stable("web", &scene.repo.greet("two"));
-    scene.stable("web", &scene.repo.greet("three"));
-    scene.apply(set("absent", json!({})));
+    let tenant = Tenant::new();
+    tenant.start_web(2, json!({}));
+    tenant.stable("web", &tenant.repo.greet("two"));
+    tenant.stable("web", &tenant.repo.greet("three"));
+    tenant.apply(set("absent", json!({})));
     let dashboard = Dashboard::start(Command::new(CMSET).args(["ui", "--port=0"]));
     let browser = Browser::open(&dashboard.url);
     browser.mentions(".title", &["in all namespaces"]);
-    browser.press(format!("/{}", scene.namespace).chars());
+    browser.press(format!("/{}", tenant.namespace).chars());
     browser.mentions(".sets tbody tr:first-child", &["absent", "Failed", "PathNotFound"]);
     browser.shows(".sets a.row", &["absent", "web"]);
     browser.screenshot("sets");
@@ -148,7 +148,7 @@ fn keyboard_alone_finds_a_set_a_pod_and_any_two_revisions() {
 
     browser.tab_to(".grid");
     browser.press([RIGHT]);
-    browser.mentions(".detail", &[&scene.pods("web")[1].name(), "Ready", "node1"]);
+    browser.mentions(".detail", &[&tenant.pods("web")[1].name(), "Ready", "node1"]);
     browser.screenshot("pod");
 
     let background = || text(&browser.script("return getComputedStyle(document.body).backgroundColor"));
@@ -166,22 +166,22 @@ fn keyboard_alone_finds_a_set_a_pod_and_any_two_revisions() {
 #[test]
 #[ignore = "needs a cluster"]
 fn encrypted_file_is_named_and_never_shown() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let (identity, secret) = (Command::new("age-keygen").succeed(), random_word());
     let recipient = Command::new("age-keygen").arg("-y").input(&identity).succeed();
     let encrypted = Command::new("age").args(["--armor", "--recipient", &recipient]).input(&secret).succeed();
-    scene.repo.write("web/password.age", encrypted + "\n");
-    scene.repo.greet("one");
-    scene.apply(credential("age", json!({"identity": identity})));
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({"decryption": {"secretRef": {"name": "age"}}})));
-    scene.apply(deployment("web", 1, json!({})));
-    scene.serves("web", "/etc/web/password", &[(&secret, 1)]);
+    tenant.repo.write("web/password.age", encrypted + "\n");
+    tenant.repo.greet("one");
+    tenant.apply(credential("age", json!({"identity": identity})));
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({"decryption": {"secretRef": {"name": "age"}}})));
+    tenant.apply(deployment("web", 1, json!({})));
+    tenant.serves("web", "/etc/web/password", &[(&secret, 1)]);
 
-    let (dashboard, browser) = Dashboard::of_web(&scene);
+    let (dashboard, browser) = Dashboard::of_web(&tenant);
     browser.mentions(".diff details", &["password.age", "An encrypted file"]);
-    let revision = text(&scene.status("web")["targetRevision"]);
-    let url = format!("http://127.0.0.1:{}/api/diff/{}/none/{revision}", dashboard.port(), scene.namespace);
+    let revision = text(&tenant.status("web")["targetRevision"]);
+    let url = format!("http://127.0.0.1:{}/api/diff/{}/none/{revision}", dashboard.port(), tenant.namespace);
     let sent = http::get(&url).unwrap();
     assert!(sent.contains("password.age") && !sent.contains(&secret) && !sent.contains("BEGIN AGE"), "{sent}");
 }

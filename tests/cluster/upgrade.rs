@@ -38,18 +38,18 @@ impl Build {
         text(&controller::leader().0["spec"]["containers"][0]["image"])
     }
 
-    fn cmset(&self, scene: &Scene, args: &[&str]) -> String {
-        scene.command(self.programs.join("cmset").to_str().unwrap(), args).succeed()
+    fn cmset(&self, tenant: &Tenant, args: &[&str]) -> String {
+        tenant.command(self.programs.join("cmset").to_str().unwrap(), args).succeed()
     }
 
     /// Every file of every stored revision, by revision and path.
-    fn stored_files(&self, scene: &Scene, revisions: &[String]) -> BTreeMap<(String, String), Value> {
+    fn stored_files(&self, tenant: &Tenant, revisions: &[String]) -> BTreeMap<(String, String), Value> {
         let mut files = BTreeMap::new();
         for revision in revisions {
             let app = APPS.into_iter().find(|app| revision.starts_with(app)).unwrap();
             let cat = |more: &[&str]| -> Value {
                 let args = [&["cat", app, "--revision", revision, "--output=json"], more].concat();
-                serde_json::from_str(&self.cmset(scene, &args)).unwrap()
+                serde_json::from_str(&self.cmset(tenant, &args)).unwrap()
             };
             for path in items(&cat(&[])["files"]).iter().map(|file| text(&file["path"])) {
                 let file = cat(&[&path]);
@@ -60,62 +60,62 @@ impl Build {
     }
 }
 
-fn greet(scene: &Scene, app: &str, greeting: &str) -> String {
-    scene.repo.push(&format!("{app}/greeting"), greeting)
+fn greet(tenant: &Tenant, app: &str, greeting: &str) -> String {
+    tenant.repo.push(&format!("{app}/greeting"), greeting)
 }
 
-fn push_password(scene: &Scene, identity: &str, password: &str) -> String {
+fn push_password(tenant: &Tenant, identity: &str, password: &str) -> String {
     let recipient = Command::new("age-keygen").arg("-y").input(identity).succeed();
     let file = Command::new("age").args(["--armor", "--recipient", &recipient]).input(password).succeed();
-    scene.repo.push("encrypted/password.age", file + "\n")
+    tenant.repo.push("encrypted/password.age", file + "\n")
 }
 
 /// Runs two pods of each app, takes it to its state, and gives the first revision of `encrypted`.
-fn prepare(scene: &Scene, release: &Build, identity: &str) -> String {
-    scene.apply(credential("age", json!({"identity": identity})));
-    push_password(scene, identity, "first");
-    APPS.iter().for_each(|app| scene.repo.write(&format!("{app}/greeting"), "one"));
-    let first = scene.repo.push_all("Greet");
-    scene.apply_repository(json!({}));
+fn prepare(tenant: &Tenant, release: &Build, identity: &str) -> String {
+    tenant.apply(credential("age", json!({"identity": identity})));
+    push_password(tenant, identity, "first");
+    APPS.iter().for_each(|app| tenant.repo.write(&format!("{app}/greeting"), "one"));
+    let first = tenant.repo.push_all("Greet");
+    tenant.apply_repository(json!({}));
     let manual = json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}});
     let decryption = json!({"decryption": {"secretRef": {"name": "age"}}});
     for (app, changes) in APPS.into_iter().zip([manual, json!({}), json!({}), decryption]) {
-        scene.apply_set(set(app, changes));
-        scene.apply(deployment(app, 2, json!({})));
-        scene.apply(service(app));
+        tenant.apply_set(set(app, changes));
+        tenant.apply(deployment(app, 2, json!({})));
+        tenant.apply(service(app));
     }
     let [.., first_encrypted] = APPS.map(|app| {
-        scene.ready_pods(app, 2);
-        scene.stable(app, &first)
+        tenant.ready_pods(app, 2);
+        tenant.stable(app, &first)
     });
 
-    scene.stable("encrypted", &push_password(scene, identity, "second"));
-    scene.stable("pinned", &greet(scene, "pinned", "two"));
-    release.cmset(scene, &["pin", "pinned", &first]);
-    scene.stable("pinned", &first);
-    scene.stable("rejected", &greet(scene, "rejected", "bad"));
-    release.cmset(scene, &["rollback", "rejected"]);
-    scene.rolled_back("rejected");
-    scene.serves("rejected", LIVE, &[("one", 2)]);
-    greet(scene, "stepping", "two");
-    scene.serves("stepping", LIVE, &[("one", 1), ("two", 1)]);
+    tenant.stable("encrypted", &push_password(tenant, identity, "second"));
+    tenant.stable("pinned", &greet(tenant, "pinned", "two"));
+    release.cmset(tenant, &["pin", "pinned", &first]);
+    tenant.stable("pinned", &first);
+    tenant.stable("rejected", &greet(tenant, "rejected", "bad"));
+    release.cmset(tenant, &["rollback", "rejected"]);
+    tenant.rolled_back("rejected");
+    tenant.serves("rejected", LIVE, &[("one", 2)]);
+    greet(tenant, "stepping", "two");
+    tenant.serves("stepping", LIVE, &[("one", 1), ("two", 1)]);
     first_encrypted
 }
 
 #[track_caller]
-fn assert_held(scene: &Scene) {
-    scene.assert_serves("stepping", LIVE, &[("one", 1), ("two", 1)]);
-    scene.assert_serves("pinned", LIVE, &[("one", 2)]);
-    scene.assert_serves("rejected", LIVE, &[("one", 2)]);
+fn assert_held(tenant: &Tenant) {
+    tenant.assert_serves("stepping", LIVE, &[("one", 1), ("two", 1)]);
+    tenant.assert_serves("pinned", LIVE, &[("one", 2)]);
+    tenant.assert_serves("rejected", LIVE, &[("one", 2)]);
 }
 
-fn all_pods(scene: &Scene) -> Vec<Pod> {
-    APPS.iter().flat_map(|app| scene.pods(app)).collect()
+fn all_pods(tenant: &Tenant) -> Vec<Pod> {
+    APPS.iter().flat_map(|app| tenant.pods(app)).collect()
 }
 
 /// Takes a selected pod through the webhook, again and again.
-fn start_admissions(scene: &Scene) -> Repeater<Result<(), String>> {
-    let pods = scene.objects("Pod");
+fn start_admissions(tenant: &Tenant) -> Repeater<Result<(), String>> {
+    let pods = tenant.objects("Pod");
     Repeater::start(100, move || {
         let pod = Pod(pods.dry_run(object("Pod", "probe", template("pinned", json!({}))))?);
         if pod.is_injected() { Ok(()) } else { Err("it got no reloader".into()) }
@@ -126,58 +126,58 @@ fn start_admissions(scene: &Scene) -> Repeater<Result<(), String>> {
 #[ignore = "needs a cluster and the release"]
 fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
     let (release, current) = (Build::released(), Build::current());
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let released_image = release.install();
     let identity = Command::new("age-keygen").succeed();
-    let first_encrypted = prepare(&scene, &release, &identity);
-    let (pods, revisions) = (all_pods(&scene), scene.objects("ConfigRevision").names());
-    let stored = release.stored_files(&scene, &revisions);
+    let first_encrypted = prepare(&tenant, &release, &identity);
+    let (pods, revisions) = (all_pods(&tenant), tenant.objects("ConfigRevision").names());
+    let stored = release.stored_files(&tenant, &revisions);
     assert_eq!((revisions.len(), stored.len()), (8, 10), "{stored:?}");
-    let traffic = APPS.map(|app| Traffic::start(scene.service_url(app, LIVE)));
-    let admissions = start_admissions(&scene);
-    assert_held(&scene);
+    let traffic = APPS.map(|app| Traffic::start(tenant.service_url(app, LIVE)));
+    let admissions = start_admissions(&tenant);
+    assert_held(&tenant);
 
     let image = current.install();
 
     assert_ne!(image, released_image);
-    scene.assert_serves("encrypted", PASSWORD, &[("second", 2)]);
+    tenant.assert_serves("encrypted", PASSWORD, &[("second", 2)]);
     // A push that arrives shows that the new leader is at work. The others must then stay for longer than a trial.
-    scene.stable("encrypted", &push_password(&scene, &identity, "third"));
-    scene.assert_serves("encrypted", PASSWORD, &[("third", 2)]);
-    throughout(5, || assert_held(&scene));
-    scene.rolled_back("rejected");
-    assert_eq!(current.stored_files(&scene, &revisions), stored);
+    tenant.stable("encrypted", &push_password(&tenant, &identity, "third"));
+    tenant.assert_serves("encrypted", PASSWORD, &[("third", 2)]);
+    throughout(5, || assert_held(&tenant));
+    tenant.rolled_back("rejected");
+    assert_eq!(current.stored_files(&tenant, &revisions), stored);
 
     // With git down, only the release's stored revision can supply these files.
-    scene.repo.stop_server();
-    current.cmset(&scene, &["rollback", "encrypted", "--to", &first_encrypted]);
-    scene.serves("encrypted", PASSWORD, &[("first", 2)]);
-    scene.repo.start_server();
+    tenant.repo.stop_server();
+    current.cmset(&tenant, &["rollback", "encrypted", "--to", &first_encrypted]);
+    tenant.serves("encrypted", PASSWORD, &[("first", 2)]);
+    tenant.repo.start_server();
 
-    current.cmset(&scene, &["promote", "stepping"]);
-    scene.serves("stepping", LIVE, &[("two", 2)]);
-    current.cmset(&scene, &["unpin", "pinned"]);
-    scene.serves("pinned", LIVE, &[("two", 2)]);
+    current.cmset(&tenant, &["promote", "stepping"]);
+    tenant.serves("stepping", LIVE, &[("two", 2)]);
+    current.cmset(&tenant, &["unpin", "pinned"]);
+    tenant.serves("pinned", LIVE, &[("two", 2)]);
     for app in ["pinned", "rejected"] {
-        scene.stable(app, &greet(&scene, app, "three"));
-        scene.assert_serves(app, LIVE, &[("three", 2)]);
+        tenant.stable(app, &greet(&tenant, app, "three"));
+        tenant.assert_serves(app, LIVE, &[("three", 2)]);
     }
 
     // The record begins with what the release's status had, and the release's own requests get their user.
     let history: Value =
-        serde_json::from_str(&scene.cmset(&["history", "rejected", "--output=json"]).succeed()).unwrap();
+        serde_json::from_str(&tenant.cmset(&["history", "rejected", "--output=json"]).succeed()).unwrap();
     let outcomes: Vec<_> = items(&history["changes"]).iter().map(|change| text(&change["outcome"])).collect();
     assert_eq!((outcomes.join(" "), &history["actions"]), ("Stable Rejected Stable".into(), &json!([])));
-    release.cmset(&scene, &["pin", "rejected", &scene.repo.git(&["rev-parse", "HEAD"])]);
+    release.cmset(&tenant, &["pin", "rejected", &tenant.repo.git(&["rev-parse", "HEAD"])]);
     eventually_eq("the pin's user", "admin", || {
-        scene.objects("ConfigHistory").get("rejected")["spec"]["actions"][0]["user"].clone()
+        tenant.objects("ConfigHistory").get("rejected")["spec"]["actions"][0]["user"].clone()
     });
-    release.cmset(&scene, &["unpin", "rejected"]);
+    release.cmset(&tenant, &["unpin", "rejected"]);
 
     let answers: [&[&str]; 4] = [&["one", "two"], &["one", "three"], &["one", "three"], &["one"]];
     traffic.into_iter().zip(answers).for_each(|(client, answers)| client.assert_unbroken(answers));
     println!("{} pods were admitted meanwhile", admissions.successes("admissions").len());
-    let after = all_pods(&scene);
+    let after = all_pods(&tenant);
     assert_eq!(identities(&after), identities(&pods));
     for pod in after {
         assert_eq!(pod.all_restarts(), 0, "{pod:?}");
@@ -186,9 +186,9 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
     assert_eq!(controller::replicas().iter().map(Pod::all_restarts).sum::<u64>(), 0);
 
     // A new pod runs the new reloader beside the released ones.
-    scene.scale("rejected", 3);
-    let pods = scene.ready_pods("rejected", 3);
+    tenant.scale("rejected", 3);
+    let pods = tenant.ready_pods("rejected", 3);
     assert_eq!(pods.iter().filter(|pod| pod.0["spec"]["initContainers"][0]["image"] == image).count(), 1);
-    greet(&scene, "rejected", "four");
-    scene.serves("rejected", LIVE, &[("four", 3)]);
+    greet(&tenant, "rejected", "four");
+    tenant.serves("rejected", LIVE, &[("four", 3)]);
 }

@@ -7,35 +7,35 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::support::{Scene, files_below, noise};
+use crate::support::{Sandbox, files_below, noise};
 use crate::worker::Worker;
 
-fn cached(scene: &Scene, ending: &str) -> Vec<PathBuf> {
-    let mut files = files_below(&scene.path(".cache"));
+fn cached(sandbox: &Sandbox, ending: &str) -> Vec<PathBuf> {
+    let mut files = files_below(&sandbox.path(".cache"));
     files.retain(|path| path.to_str().unwrap().ends_with(ending));
     files
 }
 
-fn cache_size(scene: &Scene) -> u64 {
-    cached(scene, "").iter().map(|path| path.metadata().unwrap().len()).sum()
+fn cache_size(sandbox: &Sandbox) -> u64 {
+    cached(sandbox, "").iter().map(|path| path.metadata().unwrap().len()).sum()
 }
 
 #[test]
 fn stale_locks_and_half_written_packs_heal() {
-    let scene = Scene::with_one_file();
-    scene.gives(&[], &[("a", "1")]);
-    let repository = cached(&scene, "/HEAD")[0].parent().unwrap().to_owned();
+    let sandbox = Sandbox::with_one_file();
+    sandbox.gives(&[], &[("a", "1")]);
+    let repository = cached(&sandbox, "/HEAD")[0].parent().unwrap().to_owned();
     for name in ["shallow.lock", "packed-refs.lock", "config.lock", "HEAD.lock", "objects/pack/pack_git2_half"] {
         fs::write(repository.join(name), "").unwrap();
     }
-    scene.commit(&[("a", "2")]);
-    scene.gives(&[], &[("a", "2")]);
-    assert!(cached(&scene, "half").is_empty());
+    sandbox.commit(&[("a", "2")]);
+    sandbox.gives(&[], &[("a", "2")]);
+    assert!(cached(&sandbox, "half").is_empty());
 }
 
 #[test]
 fn damage_to_any_file_of_the_cache_heals_with_or_without_a_new_commit() {
-    let (scene, text) = (Scene::new(), noise(5000, 1));
+    let (sandbox, text) = (Sandbox::new(), noise(5000, 1));
     let damages: [fn(&mut Vec<u8>); 3] = [
         |bytes| bytes.clear(),
         |bytes| bytes.truncate(bytes.len() / 2),
@@ -44,73 +44,73 @@ fn damage_to_any_file_of_the_cache_heals_with_or_without_a_new_commit() {
             bytes[middle] ^= 1;
         },
     ];
-    scene.commit(&[("a", &text)]);
-    scene.gives(&[], &[("a", &text)]);
+    sandbox.commit(&[("a", &text)]);
+    sandbox.gives(&[], &[("a", &text)]);
     let mut text = text;
     for ending in [".pack", ".idx", "/shallow", "/packed-refs", "/config", "/HEAD", "/cmset.json"] {
         for (damage, is_pushed) in damages.iter().flat_map(|damage| [(damage, false), (damage, true)]) {
-            fs::remove_dir_all(scene.path(".cache")).unwrap();
-            scene.gives(&[], &[("a", &text)]);
-            let path = &cached(&scene, ending)[0];
+            fs::remove_dir_all(sandbox.path(".cache")).unwrap();
+            sandbox.gives(&[], &[("a", &text)]);
+            let path = &cached(&sandbox, ending)[0];
             let mut bytes = fs::read(path).unwrap();
             damage(&mut bytes);
             fs::set_permissions(path, Permissions::from_mode(0o644)).unwrap();
             fs::write(path, bytes).unwrap();
             if is_pushed {
                 text.push('+');
-                scene.commit(&[("a", &text)]);
+                sandbox.commit(&[("a", &text)]);
             }
-            scene.gives(&[], &[("a", &text)]);
+            sandbox.gives(&[], &[("a", &text)]);
         }
     }
 }
 
 #[test]
 fn a_fetch_takes_no_history_and_then_only_what_changed() {
-    let (scene, large) = (Scene::new(), noise(200_000, 1));
-    scene.commit(&[("large", &noise(1_000_000, 2))]);
-    scene.commit(&[("large", &large)]);
-    scene.gives(&[], &[("large", &large)]);
-    let first = cache_size(&scene);
+    let (sandbox, large) = (Sandbox::new(), noise(200_000, 1));
+    sandbox.commit(&[("large", &noise(1_000_000, 2))]);
+    sandbox.commit(&[("large", &large)]);
+    sandbox.gives(&[], &[("large", &large)]);
+    let first = cache_size(&sandbox);
     assert!(first < 200_000, "{first}");
-    scene.gives(&[], &[("large", &large)]);
-    assert_eq!(cache_size(&scene), first);
-    scene.commit(&[("a", "1")]);
-    scene.commit(&[("a", "2")]);
-    scene.gives(&[], &[("large", &large), ("a", "2")]);
-    assert!(cache_size(&scene) < first + 10_000);
+    sandbox.gives(&[], &[("large", &large)]);
+    assert_eq!(cache_size(&sandbox), first);
+    sandbox.commit(&[("a", "1")]);
+    sandbox.commit(&[("a", "2")]);
+    sandbox.gives(&[], &[("large", &large), ("a", "2")]);
+    assert!(cache_size(&sandbox) < first + 10_000);
 }
 
 #[test]
 fn old_commits_in_the_cache_do_not_count_against_the_repository_limit() {
-    let scene = Scene::new();
+    let sandbox = Sandbox::new();
     for text in (0..4).map(|seed| noise(400_000, seed)) {
-        scene.commit(&[("a", &text)]);
-        scene.gives(&["--max-repository-size", "500KiB"], &[("a", &text)]);
-        assert!(cache_size(&scene) < 500 << 10);
+        sandbox.commit(&[("a", &text)]);
+        sandbox.gives(&["--max-repository-size", "500KiB"], &[("a", &text)]);
+        assert!(cache_size(&sandbox) < 500 << 10);
     }
 }
 
 #[test]
 #[ignore = "takes minutes: make chaos"]
 fn after_2000_pushes_the_cache_is_no_larger_and_a_fetch_no_slower() {
-    let scene = Scene::new();
+    let sandbox = Sandbox::new();
     let change = |push| {
         format!(
             "commit refs/heads/all\ncommitter Test <test@example.com> {push} +0000\ndata 0\nM 644 inline a\ndata 200\n{}\n",
             noise(200, push)
         )
     };
-    scene.git_with_input(&["fast-import", "--quiet"], (1..=2000).map(change).collect::<String>().as_bytes());
-    let mut worker = Worker::start(&scene);
+    sandbox.git_with_input(&["fast-import", "--quiet"], (1..=2000).map(change).collect::<String>().as_bytes());
+    let mut worker = Worker::start(&sandbox);
     let (mut sizes, mut times) = (Vec::new(), Vec::new());
-    for sha in scene.git(&["rev-list", "--reverse", "all"]).lines() {
-        scene.write("repo/.git/refs/heads/main", format!("{sha}\n"));
+    for sha in sandbox.git(&["rev-list", "--reverse", "all"]).lines() {
+        sandbox.write("repo/.git/refs/heads/main", format!("{sha}\n"));
         let start = Instant::now();
-        worker.fetch(&scene.url, json!([{}])).unwrap();
+        worker.fetch(&sandbox.url, json!([{}])).unwrap();
         times.push(start.elapsed());
         assert_eq!(worker.resolve(json!({})).unwrap(), sha);
-        sizes.push(cache_size(&scene));
+        sizes.push(cache_size(&sandbox));
     }
     // Other work on the machine only ever adds time, so the quick fetches tell the cost.
     let quick = |times: &mut [Duration]| *times.select_nth_unstable(times.len() / 10).1;

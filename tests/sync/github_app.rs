@@ -9,7 +9,7 @@ use ring::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
 use serde_json::{Value, json};
 
 use crate::support::web::{Authority, Request, Web, basic};
-use crate::support::{Scene, eventually, run};
+use crate::support::{Sandbox, eventually, run};
 
 #[derive(Default)]
 struct Host {
@@ -32,13 +32,13 @@ fn is_the_apps(request: &Request, public_key: &[u8]) -> Option<bool> {
 
 #[test]
 fn a_token_is_kept_until_near_its_end_or_its_revocation() {
-    let (mut scene, authority) = (Scene::with_one_file(), Authority::new("Test CA"));
+    let (mut sandbox, authority) = (Sandbox::with_one_file(), Authority::new("Test CA"));
     let script = "cd ..; openssl genrsa -traditional -out app.pem 2048; openssl rsa -in app.pem -RSAPublicKey_out -outform DER -out app.der";
-    run(scene.command("sh").args(["-ec", script])).success();
-    let public_key = std::fs::read(scene.path("app.der")).unwrap();
+    run(sandbox.command("sh").args(["-ec", script])).success();
+    let public_key = std::fs::read(sandbox.path("app.der")).unwrap();
     let host = Arc::new(Mutex::new(Host { minutes: 60, ..Host::default() }));
     let state = host.clone();
-    let web = Web::start(&scene, Some(authority.certify("127.0.0.1")), move |request| {
+    let web = Web::start(&sandbox, Some(authority.certify("127.0.0.1")), move |request| {
         let mut host = state.lock();
         match (request.method.as_str(), request.target.strip_prefix("/api/v3")) {
             (_, None) => (request.header("authorization") != basic(&format!("x-access-token:ghs_{}", host.tokens)))
@@ -55,29 +55,29 @@ fn a_token_is_kept_until_near_its_end_or_its_revocation() {
             _ => Some("404 No".into()),
         }
     });
-    scene.url = format!("{}/repo", web.origin);
-    let (key, ca) = (scene.read("app.pem").replace('\n', "\r\n"), authority.pem());
+    sandbox.url = format!("{}/repo", web.origin);
+    let (key, ca) = (sandbox.read("app.pem").replace('\n', "\r\n"), authority.pem());
     let app = |id, more: (&str, &str)| {
-        scene.credentials(&[("githubAppID", id), ("githubAppPrivateKey", &key), ("ca.crt", &ca), more])
+        sandbox.credentials(&[("githubAppID", id), ("githubAppPrivateKey", &key), ("ca.crt", &ca), more])
     };
-    scene.refuses(&app("41", ("githubAppInstallationID", "7")), &["AuthenticationFailed", "GitHub App", "Bad JWT"]);
-    scene.refuses(&app("42", ("githubAppInstallationID", "8")), &["AuthenticationFailed", "404"]);
+    sandbox.refuses(&app("41", ("githubAppInstallationID", "7")), &["AuthenticationFailed", "GitHub App", "Bad JWT"]);
+    sandbox.refuses(&app("42", ("githubAppInstallationID", "8")), &["AuthenticationFailed", "404"]);
     let elsewhere = app("42", ("githubAppBaseURL", "https://localhost:1"));
-    scene.refuses(
+    sandbox.refuses(
         &[&elsewhere[..], &["--allowed-git-hosts", "127.0.0.1"]].concat(),
         &["localhost", "--allowed-git-hosts"],
     );
 
     let _sync =
-        scene.start(&[&app("42\n", ("githubAppInstallationOwner", "team"))[..], &["--interval", "20ms"]].concat());
+        sandbox.start(&[&app("42\n", ("githubAppInstallationOwner", "team"))[..], &["--interval", "20ms"]].concat());
     let push = |text| {
-        scene.commit(&[("a", text)]);
-        scene.wait_for("out/a", text);
+        sandbox.commit(&[("a", text)]);
+        sandbox.wait_for("out/a", text);
         host.lock().tokens
     };
     assert_eq!([push("2"), push("3")], [1, 1]);
     *host.lock() = Host { tokens: 10, minutes: 4 };
     assert!(push("4") > 10);
     eventually("a token near its end is renewed", || host.lock().tokens > 12);
-    assert!(!scene.read("log").contains("error"), "{}", scene.read("log"));
+    assert!(!sandbox.read("log").contains("error"), "{}", sandbox.read("log"));
 }

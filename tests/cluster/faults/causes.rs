@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::bed::Bed;
+use super::workload::Workload;
 use crate::support::node::{Process, Signal};
 use crate::support::*;
 
@@ -52,20 +52,20 @@ pub fn api_outage(seconds: u32) {
 }
 
 /// Kills a container, and waits until the kubelet has started it again.
-pub fn kill_container(bed: &Bed, pod: &Pod, container: &str) {
-    bed.excuse(pod);
+pub fn kill_container(workload: &Workload, pod: &Pod, container: &str) {
+    workload.excuse(pod);
     Process::of(pod, container).signal(Signal::KILL);
     eventually(&format!("{container} to run again"), || {
-        let now = Pod(bed.scene.objects("Pod").get(&pod.name()));
+        let now = Pod(workload.tenant.objects("Pod").get(&pod.name()));
         let is_back =
             now.restarts(container) > pod.restarts(container) && now.container_status(container)["ready"] == true;
         if is_back { Ok(()) } else { Err(now) }
     });
 }
 
-pub fn damage_checkpoint(bed: &Bed, pod: &Pod) {
+pub fn damage_checkpoint(workload: &Workload, pod: &Pod) {
     node::stop_reloader_and_damage_checkpoint(pod, "web");
-    kill_container(bed, pod, RELOADER);
+    kill_container(workload, pod, RELOADER);
 }
 
 /// Drops every packet of a pod's current stream, both ways, until this is dropped. New connections get through.
@@ -124,7 +124,7 @@ impl Drop for FullVolume {
 }
 
 /// The ConfigMap that holds a small revision.
-pub fn content_of(scene: &Scene, revision: &str) -> Result<Value, String> {
-    let name = text(&scene.objects("ConfigRevision").try_get(revision)?["spec"]["configMaps"][0]);
-    scene.objects("ConfigMap").try_get(&name)
+pub fn content_of(tenant: &Tenant, revision: &str) -> Result<Value, String> {
+    let name = text(&tenant.objects("ConfigRevision").try_get(revision)?["spec"]["configMaps"][0]);
+    tenant.objects("ConfigMap").try_get(&name)
 }

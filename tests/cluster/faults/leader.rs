@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::bed::Bed;
 use super::causes::{RELOADER, kill_container, kill_leader};
+use super::workload::Workload;
 use crate::support::installation::Installation;
 use crate::support::node::Process;
 use crate::support::objects::{AT_START, BUSYBOX, object, set, shell};
@@ -13,22 +13,23 @@ use crate::support::*;
 #[test]
 #[ignore = "needs a cluster"]
 fn leader_killed_in_mid_drain_and_in_mid_restart_leaves_each_pod_restarted_once() {
-    let scene = Scene::alone();
-    let bed = Bed::restarting(&scene, 3, json!({}));
-    let traffic = bed.traffic();
+    let tenant = Tenant::alone();
+    let workload = Workload::restarting(&tenant, 3, json!({}));
+    let traffic = workload.traffic();
     let is_retagged = |pod: &Pod| pod.0["spec"]["containers"][0]["image"] != BUSYBOX;
 
-    bed.push("two");
-    let first = eventually("a pod to be drained", || scene.pods("web").into_iter().find(Pod::is_drained).ok_or("none"));
+    workload.push("two");
+    let first =
+        eventually("a pod to be drained", || tenant.pods("web").into_iter().find(Pod::is_drained).ok_or("none"));
     kill_leader();
     eventually_eq("that another pod's restart has begun", true, || {
-        scene.pods("web").iter().any(|pod| pod.uid() != first.uid() && pod.is_drained() && is_retagged(pod))
+        tenant.pods("web").iter().any(|pod| pod.uid() != first.uid() && pod.is_drained() && is_retagged(pod))
     });
     kill_leader();
 
-    bed.finish();
+    workload.finish();
     traffic.assert_unbroken(&["one", "two"]);
-    assert_eq!(scene.pods("web").iter().map(|pod| pod.restarts("app")).collect::<Vec<_>>(), [1, 1, 1]);
+    assert_eq!(tenant.pods("web").iter().map(|pod| pod.restarts("app")).collect::<Vec<_>>(), [1, 1, 1]);
     controller::leader();
 }
 
@@ -52,14 +53,14 @@ fn watch_leadership() -> Repeater<(Instant, Option<String>)> {
 #[test]
 #[ignore = "needs a cluster"]
 fn upgrade_during_a_scale_up_fails_no_pod_and_passes_the_lease_within_two_seconds() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let installation = Installation::note();
-    let bed = Bed::rereading(&scene, 1);
-    scene.apply_set(set("idle", json!({"source": {"git": {"path": "web"}}})));
-    let ready_since = || scene.condition("idle", "Ready")["lastTransitionTime"].clone();
+    let workload = Workload::rereading(&tenant, 1);
+    tenant.apply_set(set("idle", json!({"source": {"git": {"path": "web"}}})));
+    let ready_since = || tenant.condition("idle", "Ready")["lastTransitionTime"].clone();
     let before = ready_since();
-    let (admissions, leadership) = (bed.admissions(), watch_leadership());
-    let (deployments, mut replicas) = (scene.objects("Deployment"), 1);
+    let (admissions, leadership) = (workload.admissions(), watch_leadership());
+    let (deployments, mut replicas) = (tenant.objects("Deployment"), 1);
     let scaling = Repeater::start(1000, move || {
         replicas = 10.min(replicas + 1);
         deployments.try_patch("web", json!({"spec": {"replicas": replicas}}))
@@ -76,32 +77,32 @@ fn upgrade_during_a_scale_up_fails_no_pod_and_passes_the_lease_within_two_second
     let vacancy = led.windows(2).filter(|it| it[0].1 != it[1].1).map(|it| it[1].0 - it[0].0).max().unwrap();
     assert!(vacancy < Duration::from_secs(2), "nobody led for {vacancy:?}");
     println!("the Lease passed within {vacancy:?}");
-    assert!(!scene.objects("Event").list("").iter().any(|event| event["reason"] == "FailedCreate"));
-    scene.rolled_out("idle", &bed.push("two"));
+    assert!(!tenant.objects("Event").list("").iter().any(|event| event["reason"] == "FailedCreate"));
+    tenant.rolled_out("idle", &workload.push("two"));
     assert_eq!(ready_since(), before, "the new leader took a settled set for unready");
-    bed.finish();
+    workload.finish();
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn with_every_replica_down_reloader_and_app_restart_from_the_checkpoint() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let _installation = Installation::note();
-    let bed = Bed::rereading(&scene, 1);
-    bed.push("two");
-    bed.converge();
+    let workload = Workload::rereading(&tenant, 1);
+    workload.push("two");
+    workload.converge();
     controller::stop();
 
     for container in [RELOADER, "app"] {
-        kill_container(&bed, &scene.ready_pods("web", 1)[0], container);
+        kill_container(&workload, &tenant.ready_pods("web", 1)[0], container);
     }
 
-    scene.ready_pods("web", 1);
-    scene.assert_serves("web", AT_START, &[("two", 1)]);
+    tenant.ready_pods("web", 1);
+    tenant.assert_serves("web", AT_START, &[("two", 1)]);
     let unselected = object("Pod", "other", json!({"spec": {"containers": [shell("other", "true")]}}));
-    scene.objects("Pod").dry_run(unselected).unwrap();
+    tenant.objects("Pod").dry_run(unselected).unwrap();
 
-    bed.push("three");
+    workload.push("three");
     controller::start();
-    bed.finish();
+    workload.finish();
 }

@@ -10,18 +10,18 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use sha2::{Digest, Sha256};
 
-use super::bed::Bed;
+use super::workload::Workload;
 use crate::support::objects::{LIVE, object, set, template};
 use crate::support::*;
 
 /// Pushes still arrive promptly, pods are still admitted, and no replica has crashed.
-fn assert_unaffected(bed: &Bed, controller_restarts: u64) {
-    let admissions = bed.admissions();
+fn assert_unaffected(workload: &Workload, controller_restarts: u64) {
+    let admissions = workload.admissions();
     for _ in 0..3 {
         let word = random_word();
-        bed.push(&word);
+        workload.push(&word);
         let pushed = Instant::now();
-        bed.scene.serves("web", LIVE, &[(&word, 1)]);
+        workload.tenant.serves("web", LIVE, &[(&word, 1)]);
         assert!(pushed.elapsed() < Duration::from_secs(8), "a push took {:?}", pushed.elapsed());
     }
     admissions.successes("pod creations");
@@ -35,9 +35,9 @@ fn restarts() -> u64 {
 #[test]
 #[ignore = "needs a cluster"]
 fn hanging_and_huge_repositories_and_an_unreadable_set_affect_no_other() {
-    let scene = Scene::alone();
-    let bed = Bed::rereading(&scene, 1);
-    let (noisy, controller_restarts) = (scene.neighbour(), restarts());
+    let tenant = Tenant::alone();
+    let workload = Workload::rereading(&tenant, 1);
+    let (noisy, controller_restarts) = (tenant.neighbour(), restarts());
     let follow = |name: &str, url: &str| {
         noisy.apply(object("ConfigRepository", name, json!({"spec": {"url": url, "timeout": "10m"}})));
         noisy.apply(set(name, json!({"source": {"git": {"repository": name}}})));
@@ -55,23 +55,23 @@ fn hanging_and_huge_repositories_and_an_unreadable_set_affect_no_other() {
     let nonsense = json!({"status": {"targetRevision": "not a revision's name"}}).to_string();
     noisy.kubectl(&["patch", "cms/unreadable", "--subresource=status", "--type=merge", "--patch", &nonsense]).succeed();
 
-    assert_unaffected(&bed, controller_restarts);
+    assert_unaffected(&workload, controller_restarts);
     noisy.source_fails("huge", "TooLarge");
 
     // A replica that starts now meets them all in its first list.
     api::objects(controller::NAMESPACE, "Pod").delete(&controller::leader().name());
     controller::leader();
-    assert_unaffected(&bed, restarts());
-    bed.finish();
+    assert_unaffected(&workload, restarts());
+    workload.finish();
 }
 
 /// A stream that speaks the reloader's protocol, but none of its manners.
 struct Rogue(StreamOwned<ClientConnection, TcpStream>);
 
 impl Rogue {
-    fn connect(scene: &Scene, pod: &str) -> Self {
-        scene.apply(object("Pod", pod, template("web", json!({"nodeSelector": {"no": "where"}}))));
-        let ca = text(&scene.objects("ConfigMap").get("cmset-trust")["data"]["ca.crt"]);
+    fn connect(tenant: &Tenant, pod: &str) -> Self {
+        tenant.apply(object("Pod", pod, template("web", json!({"nodeSelector": {"no": "where"}}))));
+        let ca = text(&tenant.objects("ConfigMap").get("cmset-trust")["data"]["ca.crt"]);
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
         #[expect(deprecated, reason = "cmset is built with ring alone")]
@@ -84,7 +84,7 @@ impl Rogue {
         socket.set_write_timeout(Some(Duration::from_secs(30))).unwrap();
 
         let mut rogue = Self(StreamOwned::new(tls, socket));
-        let token = scene.token("cmset.dev", Some(pod));
+        let token = tenant.token("cmset.dev", Some(pod));
         rogue.send(&json!({"type": "hello", "version": 1, "token": token, "sets": {"web": {}}})).unwrap();
         while !rogue.receive().contains(r#""assign""#) {}
         rogue
@@ -107,9 +107,9 @@ impl Rogue {
 #[test]
 #[ignore = "needs a cluster"]
 fn reloader_that_floods_or_never_reads_affects_no_other() {
-    let scene = Scene::alone();
-    let bed = Bed::rereading(&scene, 1);
-    let (noisy, controller_restarts) = (scene.neighbour(), restarts());
+    let tenant = Tenant::alone();
+    let workload = Workload::rereading(&tenant, 1);
+    let (noisy, controller_restarts) = (tenant.neighbour(), restarts());
     let large = "x".repeat(1 << 20);
     let commit = noisy.repo.greet(&large);
     noisy.apply_repository(json!({}));
@@ -133,7 +133,7 @@ fn reloader_that_floods_or_never_reads_affects_no_other() {
         Pod(noisy.objects("Pod").get("loud")).reported("web", "error").is_empty()
     });
 
-    assert_unaffected(&bed, controller_restarts);
+    assert_unaffected(&workload, controller_restarts);
     assert!(flood.finish().into_iter().filter(|sent| *sent).count() > 1000, "that was no flood");
-    bed.finish();
+    workload.finish();
 }

@@ -1,15 +1,15 @@
 //! Stored revisions are deleted, replaced, or restored from a backup.
 
-use super::bed::Bed;
 use super::causes::content_of;
+use super::workload::Workload;
 use crate::support::installation::Installation;
 use crate::support::objects::{AT_START, LIVE, backed_up, deployment, with};
 use crate::support::*;
 
 /// Waits until the revision is stored again, with the bytes that `old` had.
-fn assert_rebuilt(scene: &Scene, revision: &str, old: &Value) {
+fn assert_rebuilt(tenant: &Tenant, revision: &str, old: &Value) {
     eventually("the revision to be rebuilt", || {
-        let now = content_of(scene, revision)?;
+        let now = content_of(tenant, revision)?;
         if now["binaryData"] == old["binaryData"] { Ok(()) } else { Err(now["metadata"].to_string()) }
     });
 }
@@ -17,68 +17,70 @@ fn assert_rebuilt(scene: &Scene, revision: &str, old: &Value) {
 #[test]
 #[ignore = "needs a cluster"]
 fn deleted_revision_or_content_is_rebuilt() {
-    let scene = Scene::new();
-    let bed = Bed::rereading(&scene, 1);
-    let revision = bed.converge();
-    let content = content_of(&scene, &revision).unwrap();
+    let tenant = Tenant::new();
+    let workload = Workload::rereading(&tenant, 1);
+    let revision = workload.converge();
+    let content = content_of(&tenant, &revision).unwrap();
 
     for (kind, name) in [("ConfigMap", text(&content["metadata"]["name"])), ("ConfigRevision", revision.clone())] {
-        scene.objects(kind).delete(&name);
-        assert_rebuilt(&scene, &revision, &content);
+        tenant.objects(kind).delete(&name);
+        assert_rebuilt(&tenant, &revision, &content);
     }
 
-    scene.scale("web", 2);
-    bed.finish();
+    tenant.scale("web", 2);
+    workload.finish();
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn replaced_content_is_never_served_and_is_rebuilt() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let _installation = Installation::note();
-    let bed = Bed::rereading(&scene, 1);
-    let other = content_of(&scene, &bed.converge()).unwrap();
-    bed.push("two");
-    let revision = bed.converge();
-    let content = content_of(&scene, &revision).unwrap();
+    let workload = Workload::rereading(&tenant, 1);
+    let other = content_of(&tenant, &workload.converge()).unwrap();
+    workload.push("two");
+    let revision = workload.converge();
+    let content = content_of(&tenant, &revision).unwrap();
     // The controller must have nothing else to serve from: no memory, and no git.
     controller::stop();
-    scene.repo.stop_server();
+    tenant.repo.stop_server();
 
-    scene.objects("ConfigMap").delete(&text(&content["metadata"]["name"]));
-    scene.apply(with(backed_up(&content), json!({"binaryData": other["binaryData"]})));
+    tenant.objects("ConfigMap").delete(&text(&content["metadata"]["name"]));
+    tenant.apply(with(backed_up(&content), json!({"binaryData": other["binaryData"]})));
     controller::start();
-    scene.scale("web", 2);
+    tenant.scale("web", 2);
 
     eventually("the new pod to report the damage", || {
-        let errors: Vec<_> = scene.pods("web").iter().map(|pod| pod.reported("web", "error")).collect();
+        let errors: Vec<_> = tenant.pods("web").iter().map(|pod| pod.reported("web", "error")).collect();
         if errors.iter().any(|error| error.contains(&revision)) { Ok(()) } else { Err(errors) }
     });
-    let started: Vec<_> = scene.pods("web").iter().filter(|pod| pod.is_ready()).map(|pod| pod.answer(LIVE)).collect();
+    let started: Vec<_> = tenant.pods("web").iter().filter(|pod| pod.is_ready()).map(|pod| pod.answer(LIVE)).collect();
     assert_eq!(started, ["two"]);
 
-    scene.repo.start_server();
-    assert_rebuilt(&scene, &revision, &content);
-    bed.finish();
-    scene.assert_serves("web", AT_START, &[("one", 1), ("two", 1)]);
+    tenant.repo.start_server();
+    assert_rebuilt(&tenant, &revision, &content);
+    workload.finish();
+    tenant.assert_serves("web", AT_START, &[("one", 1), ("two", 1)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn rejected_commit_at_head_stays_rejected_after_a_restore() {
-    let scene = Scene::new();
-    let first = scene.start_web(1, json!({"load": {"strategy": "RestartAppContainers"}}));
-    let good = scene.target("web", &first);
-    scene.change_set("web", json!({"rollout": {"trialPeriod": "1m"}}));
-    let bad = scene.repo.greet("crash");
-    scene.rolled_back("web");
-    eventually_eq("the number of marked revisions", 2, || scene.objects("ConfigRevision").list("cmset.dev/mark").len());
+    let tenant = Tenant::new();
+    let first = tenant.start_web(1, json!({"load": {"strategy": "RestartAppContainers"}}));
+    let good = tenant.target("web", &first);
+    tenant.change_set("web", json!({"rollout": {"trialPeriod": "1m"}}));
+    let bad = tenant.repo.greet("crash");
+    tenant.rolled_back("web");
+    eventually_eq("the number of marked revisions", 2, || {
+        tenant.objects("ConfigRevision").list("cmset.dev/mark").len()
+    });
 
-    let restored = scene.neighbour();
+    let restored = tenant.neighbour();
     for (kind, labels) in
         [("ConfigMap", "cmset.dev/set"), ("ConfigRevision", ""), ("ConfigRepository", ""), ("ConfigMapSet", "")]
     {
-        for object in scene.objects(kind).list(labels) {
+        for object in tenant.objects(kind).list(labels) {
             restored.apply(with(backed_up(&object), json!({"kind": kind})));
         }
     }

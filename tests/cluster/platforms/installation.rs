@@ -8,10 +8,10 @@ use crate::support::*;
 #[test]
 #[ignore = "needs a cluster"]
 fn the_controller_runs_on_the_hosts_network_with_other_ports_an_assigned_uid_and_no_revision_label() {
-    let scene = Scene::alone();
-    scene.start_web(1, json!({}));
+    let tenant = Tenant::alone();
+    tenant.start_web(1, json!({}));
     let has_label =
-        || scene.pods("web").iter().any(|pod| !pod.0["metadata"]["labels"]["revision.cmset.dev/web"].is_null());
+        || tenant.pods("web").iter().any(|pod| !pod.0["metadata"]["labels"]["revision.cmset.dev/web"].is_null());
     eventually_eq("that the pod is labelled", true, has_label);
     let installation = Installation::note();
     let _platform = assign_uids(controller::NAMESPACE);
@@ -24,33 +24,33 @@ fn the_controller_runs_on_the_hosts_network_with_other_ports_an_assigned_uid_and
     installation.upgrade(&["--set", network, "--set", &identity.join(","), "--set", "revisionLabel=false"]).unwrap();
     eventually_eq("the number of replicas", 1, || api::objects(controller::NAMESPACE, "Pod").names().len());
 
-    scene.scale("web", 2);
-    scene.ready_pods("web", 2);
-    let revision = scene.rolled_out("web", &scene.repo.greet("two"));
-    scene.assert_serves("web", LIVE, &[("two", 2)]);
+    tenant.scale("web", 2);
+    tenant.ready_pods("web", 2);
+    let revision = tenant.rolled_out("web", &tenant.repo.greet("two"));
+    tenant.assert_serves("web", LIVE, &[("two", 2)]);
     let counted =
-        format!("cmset_pods{{object_namespace=\"{}\",set=\"web\",revision=\"{revision}\"}} 2", scene.namespace);
+        format!("cmset_pods{{object_namespace=\"{}\",set=\"web\",revision=\"{revision}\"}} 2", tenant.namespace);
     eventually("the pods to be counted", || {
         http::get(&format!("http://{NODE_IP}:18081/metrics"))
             .and_then(|all| all.contains(&counted).then_some(()).ok_or(all))
     });
     assert!(!has_label());
-    let skipped = &scene.admit(json!({})).unwrap()["metadata"]["annotations"]["config.linkerd.io/skip-outbound-ports"];
+    let skipped = &tenant.admit(json!({})).unwrap()["metadata"]["annotations"]["config.linkerd.io/skip-outbound-ports"];
     assert_eq!(skipped, "9444,19444");
 }
 
-fn doctor_finds(scene: &Scene, problem: &str) -> String {
-    eventually(&format!("the doctor to say {problem:?}"), || match scene.cmset(&["doctor"]).attempt() {
+fn doctor_finds(tenant: &Tenant, problem: &str) -> String {
+    eventually(&format!("the doctor to say {problem:?}"), || match tenant.cmset(&["doctor"]).attempt() {
         Err(report) if report.contains(problem) => Ok(report),
         other => Err(other),
     })
 }
 
 /// For a moment after the last replica ends, the Service still leads to its address.
-fn doctor_with_a_stale_endpoint(scene: &Scene) -> String {
+fn doctor_with_a_stale_endpoint(tenant: &Tenant) -> String {
     let slices = api::objects(controller::NAMESPACE, "EndpointSlice");
-    let uid = &api::objects("", "Namespace").get(&scene.namespace)["metadata"]["uid"];
-    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": scene.namespace, "uid": uid});
+    let uid = &api::objects("", "Namespace").get(&tenant.namespace)["metadata"]["uid"];
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": tenant.namespace, "uid": uid});
     let slice = json!({
         "kind": "EndpointSlice",
         "metadata": {"name": "stale", "labels": {"kubernetes.io/service-name": "cmset"}, "ownerReferences": [owner]},
@@ -59,7 +59,7 @@ fn doctor_with_a_stale_endpoint(scene: &Scene) -> String {
         "endpoints": [{"addresses": ["10.200.3.250"]}],
     });
     slices.try_apply(slice).unwrap();
-    let report = doctor_finds(scene, "no route to host");
+    let report = doctor_finds(tenant, "no route to host");
     slices.delete("stale");
     report
 }
@@ -67,29 +67,29 @@ fn doctor_with_a_stale_endpoint(scene: &Scene) -> String {
 #[test]
 #[ignore = "needs a cluster"]
 fn with_no_controller_a_starting_pod_says_why_in_an_event_and_so_does_the_doctor() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let _installation = Installation::note();
-    scene.offer_web(json!({}));
+    tenant.offer_web(json!({}));
     // No scheduler has that name, so the pod starts only when it is bound.
-    scene.apply(object("Pod", "web", template("web", json!({"schedulerName": "test"}))));
+    tenant.apply(object("Pod", "web", template("web", json!({"schedulerName": "test"}))));
     let services = api::objects(controller::NAMESPACE, "Service");
     let select = |name: &str| services.patch("cmset", json!({"spec": {"selector": {"app.kubernetes.io/name": name}}}));
     select("nothing");
-    let report = doctor_finds(&scene, "Service cmset");
+    let report = doctor_finds(&tenant, "Service cmset");
     select("cmset");
     assert_mentions(&report, &["PROBLEM  replicas", "leads to no replica"]);
     controller::stop();
     let binding =
         json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "web"}, "target": {"name": "node1"}});
-    scene.objects("Pod").call("POST", "/web/binding", "application/json", &binding).unwrap();
+    tenant.objects("Pod").call("POST", "/web/binding", "application/json", &binding).unwrap();
 
-    let report = scene.cmset(&["doctor"]).attempt().unwrap_err();
+    let report = tenant.cmset(&["doctor"]).attempt().unwrap_err();
     assert_mentions(&report, &["PROBLEM  replicas", "--replicas=2", "PROBLEM  webhook", "start the controller"]);
-    assert_mentions(&doctor_with_a_stale_endpoint(&scene), &["start the controller"]);
+    assert_mentions(&doctor_with_a_stale_endpoint(&tenant), &["start the controller"]);
     eventually("an event to name the cause", || {
-        let events = scene.kubectl(&["events", "--for=pod/web", "--types=Warning"]).succeed();
+        let events = tenant.kubectl(&["events", "--for=pod/web", "--types=Warning"]).succeed();
         if events.contains("cannot reach the controller") { Ok(()) } else { Err(events) }
     });
     controller::start();
-    scene.serves("web", LIVE, &[("one", 1)]);
+    tenant.serves("web", LIVE, &[("one", 1)]);
 }

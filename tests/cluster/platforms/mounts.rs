@@ -6,14 +6,14 @@ use crate::support::*;
 #[test]
 #[ignore = "needs a cluster"]
 fn folders_and_files_mounted_inside_the_set_outlive_swaps_and_restarts() {
-    let scene = Scene::new();
-    scene.apply(object("Secret", "tls", json!({"stringData": {"key": "secret"}})));
-    scene.repo.write("web/conf.d/site", "first");
-    scene.repo.write("web/key", "a placeholder in git");
-    scene.repo.write("flags/beta", "on");
-    scene.offer_web(json!({}));
+    let tenant = Tenant::new();
+    tenant.apply(object("Secret", "tls", json!({"stringData": {"key": "secret"}})));
+    tenant.repo.write("web/conf.d/site", "first");
+    tenant.repo.write("web/key", "a placeholder in git");
+    tenant.repo.write("flags/beta", "on");
+    tenant.offer_web(json!({}));
     let inside = json!([{"name": "app", "mountPath": "/etc/web/flags"}]);
-    scene.apply_set(set("flags", json!({"selector": {"matchLabels": {"app": "web"}}, "containers": inside})));
+    tenant.apply_set(set("flags", json!({"selector": {"matchLabels": {"app": "web"}}, "containers": inside})));
 
     let mount = |name: &str, path: &str, part: Option<&str>| json!({"name": name, "mountPath": format!("/etc/web/{path}"), "subPath": part});
     let mounts = [
@@ -30,8 +30,8 @@ fn folders_and_files_mounted_inside_the_set_outlive_swaps_and_restarts() {
     let read_only = json!({"volumeMounts": mounts, "securityContext": {"readOnlyRootFilesystem": true}});
     let serving = with(with(app(), shell("app", "trap exit TERM; httpd -f -p 8080 -h / & wait")), read_only);
     let volumes = json!([{"name": "tls", "secret": {"secretName": "tls"}}, {"name": "made"}]);
-    scene.apply(deployment("web", 1, json!({"initContainers": [init], "containers": [serving], "volumes": volumes})));
-    let pod = scene.ready_pods("web", 1).remove(0);
+    tenant.apply(deployment("web", 1, json!({"initContainers": [init], "containers": [serving], "volumes": volumes})));
+    let pod = tenant.ready_pods("web", 1).remove(0);
     let all_is_there = |site: &str| {
         let read = |path: &str| pod.answer(&format!("/etc/web/{path}"));
         assert_eq!(["tls/key", "key", "conf.d/key", "conf.d/more/tls/key", "made"].map(read), ["secret"; 5]);
@@ -41,34 +41,34 @@ fn folders_and_files_mounted_inside_the_set_outlive_swaps_and_restarts() {
 
     // The second swap deletes the folder that the container started with.
     for site in ["second", "third"] {
-        scene.rolled_out("web", &scene.repo.push("web/conf.d/site", site));
+        tenant.rolled_out("web", &tenant.repo.push("web/conf.d/site", site));
         all_is_there(site);
     }
-    assert_mentions(&scene.exec(&pod, "touch /etc/web/new").attempt().unwrap_err(), &["Read-only"]);
+    assert_mentions(&tenant.exec(&pod, "touch /etc/web/new").attempt().unwrap_err(), &["Read-only"]);
 
-    scene.change_set("web", json!({"load": {"strategy": "RestartAppContainers"}}));
-    scene.rolled_out("web", &scene.repo.push("web/conf.d/site", "fourth"));
+    tenant.change_set("web", json!({"load": {"strategy": "RestartAppContainers"}}));
+    tenant.rolled_out("web", &tenant.repo.push("web/conf.d/site", "fourth"));
     all_is_there("fourth");
-    assert_eq!(scene.pods("web")[0].restarts("app"), 1);
+    assert_eq!(tenant.pods("web")[0].restarts("app"), 1);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_sub_path_folder_is_never_empty_between_two_swaps() {
-    let scene = Scene::new();
-    let push = |greeting: &str| scene.repo.push("web/part/greeting", greeting);
+    let tenant = Tenant::new();
+    let push = |greeting: &str| tenant.repo.push("web/part/greeting", greeting);
     push("one");
     let mounts = json!([{"name": "app", "mountPath": "/etc/web", "subPath": "part"}]);
-    scene.offer_web(json!({"containers": mounts, "load": {"strategy": "RestartAppContainers", "drain": "10s"}}));
-    scene.apply(deployment("web", 1, json!({})));
-    scene.ready_pods("web", 1);
+    tenant.offer_web(json!({"containers": mounts, "load": {"strategy": "RestartAppContainers", "drain": "10s"}}));
+    tenant.apply(deployment("web", 1, json!({})));
+    tenant.ready_pods("web", 1);
 
     push("two");
-    eventually_eq("that the pod is drained", true, || scene.pods("web")[0].is_drained());
-    scene.target("web", &push("three"));
+    eventually_eq("that the pod is drained", true, || tenant.pods("web")[0].is_drained());
+    tenant.target("web", &push("three"));
 
     eventually("the last revision", || {
-        let pod = scene.pods("web").remove(0);
+        let pod = tenant.pods("web").remove(0);
         assert_ne!(pod.answer(LIVE), "(404 Not Found)");
         Some(pod.answer(AT_START)).filter(|greeting| greeting == "three").ok_or(pod)
     });
@@ -77,41 +77,41 @@ fn a_sub_path_folder_is_never_empty_between_two_swaps() {
 #[test]
 #[ignore = "needs a cluster"]
 fn going_back_does_not_wait_for_the_restart_of_a_pod_with_a_sub_path() {
-    let scene = Scene::new();
-    let push = |greeting: &str| scene.repo.push("web/part/greeting", greeting);
+    let tenant = Tenant::new();
+    let push = |greeting: &str| tenant.repo.push("web/part/greeting", greeting);
     push("one");
     let mounts = json!([{"name": "app", "mountPath": "/etc/web", "subPath": "part"}]);
     let commit =
-        scene.offer_web(json!({"containers": mounts, "load": {"strategy": "RestartAppContainers", "drain": "1h"}}));
-    scene.apply(deployment("web", 1, json!({})));
-    scene.ready_pods("web", 1);
-    let stable = scene.stable("web", &commit);
+        tenant.offer_web(json!({"containers": mounts, "load": {"strategy": "RestartAppContainers", "drain": "1h"}}));
+    tenant.apply(deployment("web", 1, json!({})));
+    tenant.ready_pods("web", 1);
+    let stable = tenant.stable("web", &commit);
 
-    let bad = scene.target("web", &push("two"));
-    eventually_eq("the pod's revision", bad, || scene.pods("web")[0].reported("web", "active"));
-    scene.cmset(&["rollback", "web"]).succeed();
+    let bad = tenant.target("web", &push("two"));
+    eventually_eq("the pod's revision", bad, || tenant.pods("web")[0].reported("web", "active"));
+    tenant.cmset(&["rollback", "web"]).succeed();
 
-    eventually_eq("the pod's revision", stable, || scene.pods("web")[0].reported("web", "active"));
-    scene.assert_serves("web", LIVE, &[("one", 1)]);
+    eventually_eq("the pod's revision", stable, || tenant.pods("web")[0].reported("web", "active"));
+    tenant.assert_serves("web", LIVE, &[("one", 1)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn an_init_container_reads_the_file_that_the_app_mounts_over() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let mounts = ["init", "app"].map(|name| json!({"name": name, "mountPath": "/etc/web"}));
-    scene.repo.greet("one");
-    scene.apply_repository(json!({}));
-    scene.apply_set(set("web", json!({"containers": mounts})));
+    tenant.repo.greet("one");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(set("web", json!({"containers": mounts})));
     let render = shell("init", &format!("tr a-z A-Z <{LIVE} >/made/greeting"));
     let init = with(render, json!({"volumeMounts": [{"name": "made", "mountPath": "/made"}]}));
     let app = with(app(), json!({"volumeMounts": [{"name": "made", "mountPath": LIVE, "subPath": "greeting"}]}));
 
-    scene.apply(deployment(
+    tenant.apply(deployment(
         "web",
         1,
         json!({"initContainers": [init], "containers": [app], "volumes": [{"name": "made"}]}),
     ));
 
-    scene.serves("web", LIVE, &[("ONE", 1)]);
+    tenant.serves("web", LIVE, &[("ONE", 1)]);
 }

@@ -27,24 +27,24 @@ pub fn assign_uids(namespace: &str) -> (Webhook, Policy) {
 #[test]
 #[ignore = "needs a cluster"]
 fn reloaders_validators_and_pulls_run_under_an_assigned_uid_and_a_limit_range() {
-    let scene = Scene::new();
-    let _platform = assign_uids(&scene.namespace);
+    let tenant = Tenant::new();
+    let _platform = assign_uids(&tenant.namespace);
     let amounts = |cpu: &str, memory: &str| json!({"cpu": cpu, "memory": memory});
     let range = json!({"type": "Container", "min": amounts("20m", "40Mi"), "default": amounts("200m", "64Mi")});
-    scene.apply(object("LimitRange", "range", json!({"spec": {"limits": [range]}})));
-    let class = Class::apply(&scene, json!({"updateStrategy": {"type": "InPlace"}}));
+    tenant.apply(object("LimitRange", "range", json!({"spec": {"limits": [range]}})));
+    let class = Class::apply(&tenant, json!({"updateStrategy": {"type": "InPlace"}}));
     let validate = json!([{"container": "app", "command": ["grep", "-qv", "bad", LIVE]}]);
-    scene.offer_web(json!({"reloaderClassName": scene.namespace, "validate": validate}));
-    scene.apply(deployment("web", 1, json!({})));
-    scene.serves("web", LIVE, &[("one", 1)]);
+    tenant.offer_web(json!({"reloaderClassName": tenant.namespace, "validate": validate}));
+    tenant.apply(deployment("web", 1, json!({})));
+    tenant.serves("web", LIVE, &[("one", 1)]);
 
-    scene.repo.greet("bad");
-    assert_mentions(&scene.source_fails("web", "ValidationFailed"), &["exited with code 1"]);
+    tenant.repo.greet("bad");
+    assert_mentions(&tenant.source_fails("web", "ValidationFailed"), &["exited with code 1"]);
     let registry = Registry::start();
     class.change(json!({"image": registry.push("2", "")}));
     assert_eq!(class.reaches("UpToDate")["updatedReplicas"], 1);
-    scene.rolled_out("web", &scene.repo.greet("two"));
-    scene.assert_serves("web", LIVE, &[("two", 1)]);
+    tenant.rolled_out("web", &tenant.repo.greet("two"));
+    tenant.assert_serves("web", LIVE, &[("two", 1)]);
 }
 
 fn digest_of(image: &str) -> String {
@@ -57,27 +57,27 @@ fn digest_of(image: &str) -> String {
 #[test]
 #[ignore = "needs a cluster"]
 fn images_that_a_policy_rewrites_are_up_to_date_and_restart_in_place() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let installed = text(&controller::leader().0["spec"]["containers"][0]["image"]);
     let digests = [BUSYBOX, &installed].map(|image| (image.to_owned(), digest_of(image)));
-    let _mirror = Webhook::start(&scene.namespace, move |container| {
+    let _mirror = Webhook::start(&tenant.namespace, move |container| {
         let image = text(&container["image"]).replace("origin.test/", "local.test/");
         let digest = digests.iter().find(|(known, _)| *known == image).map(|(_, digest)| format!("@{digest}"));
         container["image"] = (image + &digest.unwrap_or_default()).into();
     });
     let unmirrored = |image: &str| image.replace("local.test/", "origin.test/");
-    let class = Class::apply(&scene, json!({"image": unmirrored(&installed), "updateStrategy": {"type": "InPlace"}}));
+    let class = Class::apply(&tenant, json!({"image": unmirrored(&installed), "updateStrategy": {"type": "InPlace"}}));
     class.reaches("UpToDate");
-    scene.offer_web(json!({"reloaderClassName": scene.namespace, "load": {"strategy": "RestartAppContainers"}}));
-    scene.apply(deployment("web", 1, json!({"containers": [with(app(), json!({"image": unmirrored(BUSYBOX)}))]})));
-    let before = scene.ready_pods("web", 1);
+    tenant.offer_web(json!({"reloaderClassName": tenant.namespace, "load": {"strategy": "RestartAppContainers"}}));
+    tenant.apply(deployment("web", 1, json!({"containers": [with(app(), json!({"image": unmirrored(BUSYBOX)}))]})));
+    let before = tenant.ready_pods("web", 1);
     assert_mentions(&text(&before[0].0["spec"]["initContainers"][0]["image"]), &["local.test/", "@sha256:"]);
 
     for greeting in ["two", "three"] {
-        scene.rolled_out("web", &scene.repo.greet(greeting));
-        scene.assert_serves("web", AT_START, &[(greeting, 1)]);
+        tenant.rolled_out("web", &tenant.repo.greet(greeting));
+        tenant.assert_serves("web", AT_START, &[(greeting, 1)]);
     }
-    let after = scene.pods("web");
+    let after = tenant.pods("web");
     assert_eq!(identities(&after), identities(&before));
     assert_eq!((after[0].restarts("app"), after[0].restarts("cmset-reloader")), (2, 0));
     assert_mentions(&text(&after[0].0["spec"]["containers"][0]["image"]), &["busybox:1-cmset.2@"]);
@@ -87,29 +87,29 @@ fn images_that_a_policy_rewrites_are_up_to_date_and_restart_in_place() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_pod_is_replaced_if_a_policy_undoes_its_restart() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let pinned = format!("local.test/busybox@{}", digest_of(BUSYBOX));
-    let _policy = Webhook::start(&scene.namespace, move |container| {
+    let _policy = Webhook::start(&tenant.namespace, move |container| {
         if container["name"] == "app" {
             container["image"] = pinned.as_str().into();
         }
     });
-    scene.start_web(1, json!({"load": {"strategy": "RestartAppContainers"}}));
+    tenant.start_web(1, json!({"load": {"strategy": "RestartAppContainers"}}));
 
-    scene.repo.greet("two");
-    scene.serves("web", AT_START, &[("two", 1)]);
-    assert_mentions(&scene.kubectl(&["events"]).succeed(), &["a policy turned the new image string back"]);
+    tenant.repo.greet("two");
+    tenant.serves("web", AT_START, &[("two", 1)]);
+    assert_mentions(&tenant.kubectl(&["events"]).succeed(), &["a policy turned the new image string back"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn ports_that_a_namespace_or_a_meshs_installation_skips_stay_skipped() {
     const KEYS: [&str; 2] = ["traffic.sidecar.istio.io/excludeOutboundPorts", "config.linkerd.io/skip-outbound-ports"];
-    let scene = Scene::new();
-    scene.offer_web(json!({}));
+    let tenant = Tenant::new();
+    tenant.offer_web(json!({}));
     let skipped = |expected: [&str; 2]| {
         eventually_eq("the pod's skipped ports", expected, || {
-            let pod = scene.admit(json!({})).unwrap();
+            let pod = tenant.admit(json!({})).unwrap();
             KEYS.map(|key| text(&pod["metadata"]["annotations"][key]))
         });
     };
@@ -118,14 +118,14 @@ fn ports_that_a_namespace_or_a_meshs_installation_skips_stay_skipped() {
         ("linkerd", "linkerd-config", "proxyInit:\n  ignoreOutboundPorts: 4567,4568\n"),
     ];
     for (namespace, name, values) in settings {
-        scene.apply(object("Namespace", namespace, json!({})));
+        tenant.apply(object("Namespace", namespace, json!({})));
         api::objects(namespace, "ConfigMap")
             .try_apply(object("ConfigMap", name, json!({"data": {"values": values}})))
             .unwrap();
     }
     skipped(["5432,9444", "4567,4568,9444"]);
 
-    scene.objects("Namespace").patch(&scene.namespace, json!({"metadata": {"annotations": {KEYS[1]: "3306"}}}));
+    tenant.objects("Namespace").patch(&tenant.namespace, json!({"metadata": {"annotations": {KEYS[1]: "3306"}}}));
     skipped(["5432,9444", "3306,9444"]);
     settings.iter().for_each(|(namespace, name, _)| api::objects(namespace, "ConfigMap").delete(name));
     skipped(["9444", "3306,9444"]);
@@ -134,47 +134,47 @@ fn ports_that_a_namespace_or_a_meshs_installation_skips_stay_skipped() {
 #[test]
 #[ignore = "needs a cluster"]
 fn windows_pods_are_left_alone_and_counted() {
-    let scene = Scene::new();
-    scene.offer_web(json!({}));
+    let tenant = Tenant::new();
+    tenant.offer_web(json!({}));
     let nodes = json!({"kubernetes.io/os": "windows"});
     for (name, os) in [("declared", json!({"name": "windows"})), ("placed", Value::Null)] {
         let pod = object("Pod", name, template("web", json!({"os": os, "nodeSelector": nodes})));
         assert!(
-            !Pod(scene.apply(with(pod, json!({"metadata": {"labels": {"cmset.dev/inject": null}}})))).is_injected()
+            !Pod(tenant.apply(with(pod, json!({"metadata": {"labels": {"cmset.dev/inject": null}}})))).is_injected()
         );
     }
 
-    scene.status_is("web", "notInjectedReplicas", 2);
-    let shown = scene.cmset(&["status", "web"]).succeed();
+    tenant.status_is("web", "notInjectedReplicas", 2);
+    let shown = tenant.cmset(&["status", "web"]).succeed();
     assert_mentions(&shown, &["does not run on Windows: ", "Windows pod; left alone"]);
     assert!(!shown.contains("recreate"), "{shown}");
     let metrics = http::get(&format!("http://{}:8081/metrics", controller::leader().ip())).unwrap();
     assert_mentions(
         &metrics,
-        &[&format!("cmset_pods_not_injected{{object_namespace=\"{}\",set=\"web\"}} 2", scene.namespace)],
+        &[&format!("cmset_pods_not_injected{{object_namespace=\"{}\",set=\"web\"}} 2", tenant.namespace)],
     );
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_pod_that_cannot_reach_the_controller_says_so_in_an_event() {
-    let scene = Scene::new();
-    scene.offer_web(json!({}));
+    let tenant = Tenant::new();
+    tenant.offer_web(json!({}));
     // Sends the reloader to a closed port of its own pod, as if the network refused it.
-    let _network = Webhook::start(&scene.namespace, |container| {
+    let _network = Webhook::start(&tenant.namespace, |container| {
         if let Some(args) = container.get_mut("args").and_then(Value::as_array_mut) {
             args.retain(|arg| !text(arg).starts_with("--controller") && !text(arg).starts_with("--address-file"));
             args.push("--controller=127.0.0.1:1".into());
         }
     });
 
-    let pod = scene.apply(object("Pod", "web", template("web", json!({}))));
+    let pod = tenant.apply(object("Pod", "web", template("web", json!({}))));
 
     assert!(pod["spec"]["initContainers"][0]["startupProbe"].is_null());
     eventually("an event to name the cause", || {
-        let events = scene.kubectl(&["events", "--for=pod/web", "--types=Warning"]).succeed();
+        let events = tenant.kubectl(&["events", "--for=pod/web", "--types=Warning"]).succeed();
         if events.contains("cannot reach the controller at 127.0.0.1:1") { Ok(()) } else { Err(events) }
     });
-    let report = scene.cmset(&["doctor", "web"]).attempt().unwrap_err();
+    let report = tenant.cmset(&["doctor", "web"]).attempt().unwrap_err();
     assert_mentions(&report, &["PROBLEM  pods", "web waits for its reloader", "9444"]);
 }

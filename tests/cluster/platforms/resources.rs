@@ -27,9 +27,9 @@ fn reloader(pod: &Value) -> &Value {
 
 /// Waits until the controller has seen the latest rule, by what it gives the reloader.
 #[track_caller]
-fn fitted(scene: &Scene, spec: &Value, pointer: &str, expected: &str) -> Value {
+fn fitted(tenant: &Tenant, spec: &Value, pointer: &str, expected: &str) -> Value {
     eventually(&format!("the reloader's {pointer} to be {expected}"), || {
-        let pod = scene.admit(spec.clone())?;
+        let pod = tenant.admit(spec.clone())?;
         if reloader(&pod).pointer(pointer).is_some_and(|it| it == expected) {
             Ok(pod)
         } else {
@@ -39,8 +39,8 @@ fn fitted(scene: &Scene, spec: &Value, pointer: &str, expected: &str) -> Value {
 }
 
 #[track_caller]
-fn refusal(scene: &Scene, spec: &Value) -> String {
-    eventually("cmset's refusal", || match scene.admit(spec.clone()) {
+fn refusal(tenant: &Tenant, spec: &Value) -> String {
+    eventually("cmset's refusal", || match tenant.admit(spec.clone()) {
         Err(refusal) if refusal.contains("cmset's reloader") => Ok(refusal),
         other => Err(other.map(|pod| reloader(&pod).clone())),
     })
@@ -49,11 +49,11 @@ fn refusal(scene: &Scene, spec: &Value) -> String {
 #[test]
 #[ignore = "needs a cluster"]
 fn pods_are_admitted_under_their_own_limits_and_each_kind_of_limit_range() {
-    let scene = Scene::new();
-    scene.offer_web(json!({}));
+    let tenant = Tenant::new();
+    tenant.offer_web(json!({}));
     let requesting = with(app(), json!({"resources": {"requests": {"cpu": "50m", "memory": "64Mi"}}}));
-    fitted(&scene, &with(pod_level(), json!({"containers": [requesting]})), "/requests/memory", "0");
-    let range = |item: Value| scene.apply(object("LimitRange", "range", json!({"spec": {"limits": [item]}})));
+    fitted(&tenant, &with(pod_level(), json!({"containers": [requesting]})), "/requests/memory", "0");
+    let range = |item: Value| tenant.apply(object("LimitRange", "range", json!({"spec": {"limits": [item]}})));
 
     for (item, pointer, expected) in [
         (json!({"type": "Container", "min": {"cpu": "10m", "memory": "32Mi"}}), "/requests/memory", "32Mi"),
@@ -67,74 +67,74 @@ fn pods_are_admitted_under_their_own_limits_and_each_kind_of_limit_range() {
         (json!({"type": "Pod", "maxLimitRequestRatio": {"cpu": "2500m", "memory": "3"}}), "/requests/cpu", "20m"),
     ] {
         range(item.clone());
-        fitted(&scene, &burstable(), pointer, expected);
-        let admitted = |spec| scene.admit(spec).unwrap_or_else(|refusal| panic!("under {item}: {refusal}"));
+        fitted(&tenant, &burstable(), pointer, expected);
+        let admitted = |spec| tenant.admit(spec).unwrap_or_else(|refusal| panic!("under {item}: {refusal}"));
         assert_eq!(admitted(guaranteed())["status"]["qosClass"], "Guaranteed");
         assert!(Pod(admitted(pod_level())).is_injected());
     }
 
     range(json!({"type": "Pod", "max": {"memory": "130Mi"}}));
-    assert_mentions(&refusal(&scene, &burstable()), &["LimitRange \"range\"", "Pod max memory: 130Mi", "raise"]);
+    assert_mentions(&refusal(&tenant, &burstable()), &["LimitRange \"range\"", "Pod max memory: 130Mi", "raise"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn replicas_share_a_quota_and_a_full_one_is_named() {
-    let scene = Scene::new();
-    scene.offer_web(json!({}));
+    let tenant = Tenant::new();
+    tenant.offer_web(json!({}));
     // Room for two apps, their modest reloaders, and a third app alone.
     let hard = json!({"limits.cpu": "1", "limits.memory": "504Mi", "requests.memory": "1Gi"});
-    scene.apply(object("ResourceQuota", "team", json!({"spec": {"hard": hard}})));
-    fitted(&scene, &burstable(), "/limits/memory", "60Mi");
+    tenant.apply(object("ResourceQuota", "team", json!({"spec": {"hard": hard}})));
+    fitted(&tenant, &burstable(), "/limits/memory", "60Mi");
 
-    scene.apply(deployment("web", 2, burstable()));
-    scene.serves("web", LIVE, &[("one", 2)]);
-    assert_mentions(&refusal(&scene, &burstable()), &["ResourceQuota \"team\"", "limits.memory", "raise the quota"]);
+    tenant.apply(deployment("web", 2, burstable()));
+    tenant.serves("web", LIVE, &[("one", 2)]);
+    assert_mentions(&refusal(&tenant, &burstable()), &["ResourceQuota \"team\"", "limits.memory", "raise the quota"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn the_most_wasteful_revisions_within_max_size_arrive_and_a_larger_one_is_refused() {
-    let scene = Scene::new();
-    scene.start_web(1, json!({"source": {"maxSize": "8 MiB"}}));
+    let tenant = Tenant::new();
+    tenant.start_web(1, json!({"source": {"maxSize": "8 MiB"}}));
 
     // Each file takes two pages. A long trial keeps the first such revision beside the others.
     let push = |greeting: &str, files: usize| {
         for file in 0..files {
-            scene.repo.write(&format!("web/{}/{file}", file % 16), format!("{:4097}", format!("{greeting} {file}")));
+            tenant.repo.write(&format!("web/{}/{file}", file % 16), format!("{:4097}", format!("{greeting} {file}")));
         }
-        scene.repo.greet(greeting)
+        tenant.repo.greet(greeting)
     };
-    scene.stable("web", &push("two", 2040));
-    scene.change_set("web", json!({"rollout": {"trialPeriod": "1h"}}));
+    tenant.stable("web", &push("two", 2040));
+    tenant.change_set("web", json!({"rollout": {"trialPeriod": "1h"}}));
     for greeting in ["three", "four"] {
-        scene.rolled_out("web", &push(greeting, 2040));
+        tenant.rolled_out("web", &push(greeting, 2040));
     }
-    assert_eq!(scene.pods("web")[0].all_restarts(), 0);
+    assert_eq!(tenant.pods("web")[0].all_restarts(), 0);
 
     push("five", 2050);
-    assert_mentions(&scene.source_fails("web", "TooLarge"), &["source.maxSize is 8 MiB", "raise it"]);
-    scene.assert_serves("web", LIVE, &[("four", 1)]);
+    assert_mentions(&tenant.source_fails("web", "TooLarge"), &["source.maxSize is 8 MiB", "raise it"]);
+    tenant.assert_serves("web", LIVE, &[("four", 1)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_revision_beyond_a_running_reloaders_memory_is_reported_and_arrives_after_a_resize() {
-    let scene = Scene::new();
-    let class = Class::apply(&scene, json!({}));
-    scene.start_web(1, json!({"source": {"maxSize": "16Ki"}, "reloaderClassName": scene.namespace}));
-    assert_eq!(reloader(&scene.admit(guaranteed()).unwrap())["requests"]["memory"], "32Mi");
+    let tenant = Tenant::new();
+    let class = Class::apply(&tenant, json!({}));
+    tenant.start_web(1, json!({"source": {"maxSize": "16Ki"}, "reloaderClassName": tenant.namespace}));
+    assert_eq!(reloader(&tenant.admit(guaranteed()).unwrap())["requests"]["memory"], "32Mi");
 
-    scene.change_set("web", json!({"source": {"maxSize": "16Mi"}}));
-    scene.repo.write("web/large", "x".repeat(15 << 20));
-    let commit = scene.repo.greet("two");
+    tenant.change_set("web", json!({"source": {"maxSize": "16Mi"}}));
+    tenant.repo.write("web/large", "x".repeat(15 << 20));
+    let commit = tenant.repo.greet("two");
     eventually("the pod to say why", || {
-        let error = scene.pods("web")[0].reported("web", "error");
+        let error = tenant.pods("web")[0].reported("web", "error");
         if error.contains("the reloader's limit is 32Mi") { Ok(()) } else { Err(error) }
     });
-    scene.assert_serves("web", LIVE, &[("one", 1)]);
+    tenant.assert_serves("web", LIVE, &[("one", 1)]);
 
     class.change(json!({"updateStrategy": {"type": "InPlace"}}));
-    scene.rolled_out("web", &commit);
-    assert_eq!(scene.pods("web")[0].all_restarts(), 0);
+    tenant.rolled_out("web", &commit);
+    assert_eq!(tenant.pods("web")[0].all_restarts(), 0);
 }

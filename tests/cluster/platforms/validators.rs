@@ -6,58 +6,58 @@ use crate::support::*;
 
 const IS_VALIDATOR: &str = "object.metadata.name.startsWith('cmset-check-')";
 
-fn start(scene: &Scene, spec_changes: Value) {
-    scene.offer_web(json!({"validate": [{"container": "app", "command": ["true"]}]}));
-    scene.apply(deployment("web", 1, spec_changes));
-    scene.ready_pods("web", 1);
+fn start(tenant: &Tenant, spec_changes: Value) {
+    tenant.offer_web(json!({"validate": [{"container": "app", "command": ["true"]}]}));
+    tenant.apply(deployment("web", 1, spec_changes));
+    tenant.ready_pods("web", 1);
 }
 
 #[track_caller]
-fn assert_blameless(scene: &Scene, commit: &str, words: &[&str]) {
-    let message = scene.source_fails("web", "ValidatorNotRun");
+fn assert_blameless(tenant: &Tenant, commit: &str, words: &[&str]) {
+    let message = tenant.source_fails("web", "ValidatorNotRun");
     assert_mentions(&message, words);
     assert!(!message.contains(&commit[..7]), "{message}");
-    assert_eq!(scene.condition("web", "Stalled")["status"], "False");
-    scene.assert_serves("web", LIVE, &[("one", 1)]);
+    assert_eq!(tenant.condition("web", "Stalled")["status"], "False");
+    tenant.assert_serves("web", LIVE, &[("one", 1)]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn one_that_is_not_admitted_is_reported_and_runs_once_it_is() {
-    let scene = Scene::new();
-    start(&scene, json!({}));
-    let policy = Policy::enforce(&scene.namespace, &format!("!{IS_VALIDATOR}"));
+    let tenant = Tenant::new();
+    start(&tenant, json!({}));
+    let policy = Policy::enforce(&tenant.namespace, &format!("!{IS_VALIDATOR}"));
 
-    let commit = scene.repo.greet("two");
-    assert_blameless(&scene, &commit, &["was not admitted", "the platform forbids it"]);
+    let commit = tenant.repo.greet("two");
+    assert_blameless(&tenant, &commit, &["was not admitted", "the platform forbids it"]);
     drop(policy);
-    scene.rolled_out("web", &commit);
+    tenant.rolled_out("web", &commit);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn one_keeps_its_originals_node_affinity_and_says_when_no_node_fits() {
-    let scene = Scene::new();
+    let tenant = Tenant::new();
     let label = format!("example.com/{:.8}", random_word());
     let term = json!({"matchExpressions": [{"key": label, "operator": "Exists"}]});
     let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
-    scene.kubectl(&["label", "node", "node1", &format!("{label}=yes")]).succeed();
-    start(&scene, json!({"affinity": {"nodeAffinity": required}}));
-    scene.kubectl(&["label", "node", "node1", &format!("{label}-")]).succeed();
+    tenant.kubectl(&["label", "node", "node1", &format!("{label}=yes")]).succeed();
+    start(&tenant, json!({"affinity": {"nodeAffinity": required}}));
+    tenant.kubectl(&["label", "node", "node1", &format!("{label}-")]).succeed();
 
-    assert_blameless(&scene, &scene.repo.greet("two"), &["cannot be scheduled", "affinity"]);
+    assert_blameless(&tenant, &tenant.repo.greet("two"), &["cannot be scheduled", "affinity"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn one_whose_image_cannot_be_pulled_says_so() {
-    let scene = Scene::new();
-    start(&scene, json!({}));
-    let _mirror = Webhook::start(&scene.namespace, |container| {
+    let tenant = Tenant::new();
+    start(&tenant, json!({}));
+    let _mirror = Webhook::start(&tenant.namespace, |container| {
         if container["command"] == json!(["true"]) {
             json_patch::merge(container, &json!({"image": "local.test/absent:1", "imagePullPolicy": "Never"}));
         }
     });
 
-    assert_blameless(&scene, &scene.repo.greet("two"), &["cannot pull an image", "local.test/absent:1"]);
+    assert_blameless(&tenant, &tenant.repo.greet("two"), &["cannot pull an image", "local.test/absent:1"]);
 }

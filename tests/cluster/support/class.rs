@@ -2,13 +2,13 @@
 
 use super::*;
 
-/// A class of the scene's own, named as its namespace.
-pub struct Class<'a>(&'a Scene);
+/// A class of the tenant's own, named as its namespace.
+pub struct Class<'a>(&'a Tenant);
 
 impl<'a> Class<'a> {
-    pub fn apply(scene: &'a Scene, spec: Value) -> Self {
-        scene.apply(objects::object("ReloaderClass", &scene.namespace, json!({"spec": spec})));
-        Self(scene)
+    pub fn apply(tenant: &'a Tenant, spec: Value) -> Self {
+        tenant.apply(objects::object("ReloaderClass", &tenant.namespace, json!({"spec": spec})));
+        Self(tenant)
     }
 
     pub fn change(&self, spec: Value) {

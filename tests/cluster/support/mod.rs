@@ -16,8 +16,8 @@ mod process;
 pub mod registry;
 mod repeater;
 mod repo;
-mod scene;
 mod sets;
+mod tenant;
 pub mod user;
 mod wait;
 
@@ -26,8 +26,8 @@ use std::path::PathBuf;
 pub use pod::{Pod, identities};
 pub use process::{Background, Run};
 pub use repeater::Repeater;
-pub use scene::Scene;
 pub use serde_json::{Value, json};
+pub use tenant::Tenant;
 pub use wait::{eventually, eventually_eq, throughout};
 
 /// The address at which pods reach a server that a test starts.

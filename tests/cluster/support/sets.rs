@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Scene, eventually, eventually_eq, items, text};
+use super::{Tenant, eventually, eventually_eq, items, text};
 
-impl Scene {
+impl Tenant {
     /// Applies a set and waits until it is Ready. A workload made earlier would wait out its owner's back-off.
     #[track_caller]
     pub fn apply_set(&self, set: Value) {

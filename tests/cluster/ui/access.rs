@@ -21,16 +21,16 @@ fn ui(kubeconfig: &NamedTempFile) -> Command {
 #[test]
 #[ignore = "needs a cluster"]
 fn rights_in_one_namespace_are_enough_and_a_missing_one_is_named() {
-    let scene = Scene::new();
-    let commit = scene.start_web(1, json!({}));
-    scene.stable("web", &scene.repo.greet("two"));
-    let config = kubeconfig(&scene);
-    assert_mentions(&ui(&config).attempt().unwrap_err(), &["you lack a permission", &scene.namespace, "-n"]);
+    let tenant = Tenant::new();
+    let commit = tenant.start_web(1, json!({}));
+    tenant.stable("web", &tenant.repo.greet("two"));
+    let config = kubeconfig(&tenant);
+    assert_mentions(&ui(&config).attempt().unwrap_err(), &["you lack a permission", &tenant.namespace, "-n"]);
 
-    grant(&scene, "cmset-view", "cms");
+    grant(&tenant, "cmset-view", "cms");
     let dashboard = Dashboard::start(&mut ui(&config));
     let browser = Browser::open(&dashboard.url);
-    browser.mentions(".title", &["in namespace", &scene.namespace]);
+    browser.mentions(".title", &["in namespace", &tenant.namespace]);
     browser.press([DOWN, ENTER]);
     browser.mentions(".timeline", &[&commit[..7]]);
     browser.mentions(".pods", &["you lack a permission", "pods"]);
@@ -38,12 +38,12 @@ fn rights_in_one_namespace_are_enough_and_a_missing_one_is_named() {
     browser.mentions(".commands code", &["cmset rollback", &format!("--kubeconfig {}", config.path().display())]);
     browser.screenshot("forbidden");
 
-    scene.kubectl(&["delete", "rolebinding", "cmset-view"]).succeed();
+    tenant.kubectl(&["delete", "rolebinding", "cmset-view"]).succeed();
     browser.mentions("#trouble", &["You lack a permission", "the last that was known"]);
     browser.shows("#connection", &["Not live"]);
     browser.screenshot("lost");
-    grant(&scene, "view", "pods");
-    browser.mentions(".group", &["1 pod", &scene.pods("web")[0].name()]);
+    grant(&tenant, "view", "pods");
+    browser.mentions(".group", &["1 pod", &tenant.pods("web")[0].name()]);
     browser.shows("#trouble", &[]);
     browser.shows(super::ADDED, &["two"]);
 }
@@ -51,30 +51,30 @@ fn rights_in_one_namespace_are_enough_and_a_missing_one_is_named() {
 #[test]
 #[ignore = "needs a cluster"]
 fn page_says_when_its_set_or_its_server_is_gone_and_recovers() {
-    let scene = Scene::new();
-    scene.apply(set("web", json!({})));
-    let (dashboard, browser) = Dashboard::of_web(&scene);
+    let tenant = Tenant::new();
+    tenant.apply(set("web", json!({})));
+    let (dashboard, browser) = Dashboard::of_web(&tenant);
     browser.mentions(".state", &["RepositoryNotFound"]);
     browser.screenshot("new");
 
-    scene.objects("ConfigMapSet").delete("web");
+    tenant.objects("ConfigMapSet").delete("web");
     browser.mentions("#trouble", &["There is no ConfigMapSet web"]);
-    scene.apply(set("web", json!({})));
+    tenant.apply(set("web", json!({})));
     browser.shows("#connection", &["Live"]);
 
     let port = dashboard.port().to_string();
     drop(dashboard);
     browser.mentions("#trouble", &["cmset ui", "is lost"]);
-    let _again = Dashboard::start(&mut scene.cmset(&["ui", "--port", &port]));
+    let _again = Dashboard::start(&mut tenant.cmset(&["ui", "--port", &port]));
     browser.shows("#connection", &["Live"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn it_does_not_start_without_its_cluster_its_set_or_its_port() {
-    let scene = Scene::new();
-    let complaint = |args: &[&str]| scene.cmset(args).attempt().unwrap_err();
-    assert_mentions(&complaint(&["ui", "web", "--port=0"]), &["there is no ConfigMapSet web", &scene.namespace]);
+    let tenant = Tenant::new();
+    let complaint = |args: &[&str]| tenant.cmset(args).attempt().unwrap_err();
+    assert_mentions(&complaint(&["ui", "web", "--port=0"]), &["there is no ConfigMapSet web", &tenant.namespace]);
     assert_mentions(&complaint(&["ui", "--context=none"]), &["no cluster to talk to"]);
 
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -82,7 +82,7 @@ fn it_does_not_start_without_its_cluster_its_set_or_its_port() {
     assert_mentions(&complaint(&["ui", "--port", &address.port().to_string()]), &["cannot listen", "--port"]);
 
     // It accepts connections and says nothing, like a cluster behind a broken tunnel.
-    let config = kubeconfig(&scene);
+    let config = kubeconfig(&tenant);
     let mut content: Value = serde_json::from_slice(&std::fs::read(&config).unwrap()).unwrap();
     content["clusters"][0]["cluster"]["server"] = format!("https://{address}").into();
     std::fs::write(&config, content.to_string()).unwrap();
@@ -92,8 +92,8 @@ fn it_does_not_start_without_its_cluster_its_set_or_its_port() {
 #[test]
 #[ignore = "needs a cluster"]
 fn it_answers_only_reads_on_loopback_by_a_loopback_name() {
-    let scene = Scene::new();
-    let dashboard = Dashboard::start(&mut scene.cmset(&["ui", "--port=0"]));
+    let tenant = Tenant::new();
+    let dashboard = Dashboard::start(&mut tenant.cmset(&["ui", "--port=0"]));
     let port = dashboard.port();
     let ask = |request: &str, headers: &str| {
         let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();

@@ -6,25 +6,25 @@ use crate::support::installation::Installation;
 #[test]
 #[ignore = "needs a cluster"]
 fn history_has_actions_refusals_and_links_and_nothing_is_cut_off_on_a_phone() {
-    let scene = Scene::new();
-    scene.repo.write("web/a.json", "1");
-    scene.start_web(1, json!({"validate": [{"files": "*.json"}]}));
-    scene.stable("web", &scene.repo.greet("two"));
-    let (_dashboard, browser) = Dashboard::of_web(&scene);
+    let tenant = Tenant::new();
+    tenant.repo.write("web/a.json", "1");
+    tenant.start_web(1, json!({"validate": [{"files": "*.json"}]}));
+    tenant.stable("web", &tenant.repo.greet("two"));
+    let (_dashboard, browser) = Dashboard::of_web(&tenant);
     browser.shows(ADDED, &["two"]);
     let address = text(&browser.script("return location.href"));
-    scene.stable("web", &scene.repo.greet("three"));
+    tenant.stable("web", &tenant.repo.greet("three"));
     browser.shows(ADDED, &["three"]);
-    scene.cmset(&["rollback", "web", "--reason", "<b>errors</b>"]).succeed();
+    tenant.cmset(&["rollback", "web", "--reason", "<b>errors</b>"]).succeed();
     browser.mentions(".timeline li:first-child", &["rollback", "<b>errors</b>"]);
-    scene.cmset(&["retry", "web"]).succeed();
+    tenant.cmset(&["retry", "web"]).succeed();
 
-    let refused = scene.repo.push("web/a.json", "{");
+    let refused = tenant.repo.push("web/a.json", "{");
     browser.mentions(".timeline li:first-child", &[&refused[..7], "Refused", "a.json"]);
     browser
-        .shows(".commands code", &[&format!("cmset revert web -n {} --commit {refused:.7} --push", scene.namespace)]);
-    let (url, _) = scene.repo.over_https();
-    scene.apply_repository(json!({"url": url}));
+        .shows(".commands code", &[&format!("cmset revert web -n {} --commit {refused:.7} --push", tenant.namespace)]);
+    let (url, _) = tenant.repo.over_https();
+    tenant.apply_repository(json!({"url": url}));
     eventually_eq("the commit's link", json!(format!("{}/commit/{refused}", url.trim_end_matches(".git"))), || {
         browser.script("return document.querySelector('.timeline a.host')?.href")
     });
@@ -48,18 +48,18 @@ fn history_has_actions_refusals_and_links_and_nothing_is_cut_off_on_a_phone() {
 #[test]
 #[ignore = "needs a cluster"]
 fn pods_show_their_version_with_equal_files_and_after_a_rejection_and_a_dead_controller_shows() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let _installation = Installation::note();
-    scene.start_web(3, json!({}));
-    scene.repo.push_branch("next", "README", "the same files");
-    scene.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 1}]}));
-    let (_dashboard, browser) = Dashboard::of_web(&scene);
+    tenant.start_web(3, json!({}));
+    tenant.repo.push_branch("next", "README", "the same files");
+    tenant.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 1}]}));
+    let (_dashboard, browser) = Dashboard::of_web(&tenant);
     browser.shows(".versions", &["(1 of next, 2 of main)"]);
 
-    scene.change_set("web", json!({"rollout": {"trialPeriod": "10m"}}));
-    scene.repo.push_branch("next", "web/greeting", "next");
+    tenant.change_set("web", json!({"rollout": {"trialPeriod": "10m"}}));
+    tenant.repo.push_branch("next", "web/greeting", "next");
     browser.mentions(GROUPS, &["1 pod (1 of next)"]);
-    scene.cmset(&["rollback", "web", "--version=next"]).succeed();
+    tenant.cmset(&["rollback", "web", "--version=next"]).succeed();
     browser.shows(".versions", &["(1 of next, 2 of main)"]);
     browser.screenshot("versions");
 

@@ -30,16 +30,16 @@ fn for_pods(count: usize, write: impl Fn(&str) + Sync) {
 #[ignore = "needs a cluster"]
 fn many_pods_are_all_shown_and_can_be_searched_while_they_change() {
     let count = std::env::var("CMSET_TEST_PODS").map_or(200, |count| count.parse().unwrap());
-    let scene = Scene::new();
-    let pods = scene.objects("Pod");
+    let tenant = Tenant::new();
+    let pods = tenant.objects("Pod");
     let mut pod = with(template("web", json!({"schedulerName": "none"})), reporting(OLD, OLD, None));
     pod["metadata"]["labels"] = json!({"app": "web"});
     for_pods(count, |name| drop(pods.try_apply(object("Pod", name, pod.clone())).unwrap()));
     let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
     for_pods(count - 2, |name| pods.patch(&format!("{name}/status"), ready.clone()));
-    scene.apply(set("web", json!({})));
+    tenant.apply(set("web", json!({})));
 
-    let (_dashboard, browser) = Dashboard::of_web(&scene);
+    let (_dashboard, browser) = Dashboard::of_web(&tenant);
     let cells_are = |digits: &str, expected: usize| {
         let cells = format!("return document.querySelectorAll('.grid[aria-label*=\"{digits}\"] > *').length");
         eventually_eq(&format!("the pods on {digits}"), expected, || browser.script(&cells));

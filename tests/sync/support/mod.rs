@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub const CMSET: &str = env!("CARGO_BIN_EXE_cmset");
 
-pub struct Scene {
+pub struct Sandbox {
     root: tempfile::TempDir,
     pub url: String,
 }
@@ -25,7 +25,7 @@ pub struct Outcome {
     pub stderr: String,
 }
 
-impl Scene {
+impl Sandbox {
     /// An empty repository, served over `git://`.
     pub fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
@@ -35,24 +35,24 @@ impl Scene {
             daemon.args(["daemon", "--inetd", "--export-all", "--log-destination=none"]);
             hand_over(client, daemon.arg(format!("--base-path={}", home.display())));
         });
-        let scene = Self { root, url: format!("git://127.0.0.1:{port}/repo") };
-        fs::create_dir(scene.path("repo")).unwrap();
-        scene.git(&["init", "--quiet", "--initial-branch=main"]);
-        scene
+        let sandbox = Self { root, url: format!("git://127.0.0.1:{port}/repo") };
+        fs::create_dir(sandbox.path("repo")).unwrap();
+        sandbox.git(&["init", "--quiet", "--initial-branch=main"]);
+        sandbox
     }
 
     /// With one commit, in which `a` is `1`.
     pub fn with_one_file() -> Self {
-        let scene = Self::new();
-        scene.commit(&[("a", "1")]);
-        scene
+        let sandbox = Self::new();
+        sandbox.commit(&[("a", "1")]);
+        sandbox
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
         self.root.path().join(relative)
     }
 
-    /// Runs in the repository, with the scene as its home and nothing of the user's.
+    /// Runs in the repository, with the sandbox as its home and nothing of the user's.
     pub fn command(&self, program: &str) -> Command {
         let mut command = isolated(program, self.root.path());
         command.current_dir(self.path("repo"));
@@ -71,7 +71,7 @@ impl Scene {
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
-    /// Writes a file, by its path in the scene.
+    /// Writes a file, by its path in the sandbox.
     pub fn write(&self, path: &str, bytes: impl AsRef<[u8]>) {
         fs::write(self.make_way(path), bytes).unwrap();
     }

@@ -14,9 +14,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::{Scene, isolated, listen};
+use super::{Sandbox, isolated, listen};
 
-/// A file in the scene.
+/// A file in the sandbox.
 const VERSION_0: &str = "version-0";
 
 #[derive(Clone)]
@@ -89,12 +89,12 @@ pub fn requiring(authorization: String) -> impl Fn(&Request) -> Option<String> {
     }
 }
 
-/// A scene whose URL is served over TLS, and the CA's certificate.
-pub fn over_tls(gate: impl Fn(&Request) -> Option<String> + Send + Sync + 'static) -> (Scene, Web, String) {
-    let (mut scene, authority) = (Scene::with_one_file(), Authority::new("Test CA"));
-    let web = Web::start(&scene, Some(authority.certify("127.0.0.1")), gate);
-    scene.url = format!("{}/repo", web.origin);
-    (scene, web, authority.pem())
+/// A sandbox whose URL is served over TLS, and the CA's certificate.
+pub fn over_tls(gate: impl Fn(&Request) -> Option<String> + Send + Sync + 'static) -> (Sandbox, Web, String) {
+    let (mut sandbox, authority) = (Sandbox::with_one_file(), Authority::new("Test CA"));
+    let web = Web::start(&sandbox, Some(authority.certify("127.0.0.1")), gate);
+    sandbox.url = format!("{}/repo", web.origin);
+    (sandbox, web, authority.pem())
 }
 
 pub fn tls(certificate: &rcgen::Certificate, key: KeyPair) -> Arc<ServerConfig> {
@@ -115,11 +115,11 @@ fn serving(certificate: CertificateDer<'static>, key: PrivateKeyDer<'static>) ->
 impl Web {
     /// `gate` may answer in git's place, with a status, any headers after it, and any body after an empty line.
     pub fn start(
-        scene: &Scene,
+        sandbox: &Sandbox,
         tls: Option<Arc<ServerConfig>>,
         gate: impl Fn(&Request) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        let (root, requests) = (scene.path(""), Arc::new(Mutex::new(Vec::new())));
+        let (root, requests) = (sandbox.path(""), Arc::new(Mutex::new(Vec::new())));
         let (scheme, log) = (if tls.is_some() { "https" } else { "http" }, requests.clone());
         let sent = Arc::new(AtomicUsize::new(0));
         let count = sent.clone();
@@ -143,17 +143,20 @@ impl Web {
         Self { origin: format!("{scheme}://127.0.0.1:{port}"), requests, sent }
     }
 
-    /// Serves the scene's repository over plain HTTP from now on.
-    pub fn for_scene(scene: &mut Scene, gate: impl Fn(&Request) -> Option<String> + Send + Sync + 'static) -> Self {
-        let web = Self::start(scene, None, gate);
-        scene.url = format!("{}/repo", web.origin);
+    /// Serves the sandbox's repository over plain HTTP from now on.
+    pub fn for_sandbox(
+        sandbox: &mut Sandbox,
+        gate: impl Fn(&Request) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let web = Self::start(sandbox, None, gate);
+        sandbox.url = format!("{}/repo", web.origin);
         web
     }
 
     /// The same, as a server that knows only the oldest protocol.
-    pub fn of_version_0(scene: &mut Scene) -> Self {
-        scene.write(VERSION_0, "");
-        Self::for_scene(scene, |_| None)
+    pub fn of_version_0(sandbox: &mut Sandbox) -> Self {
+        sandbox.write(VERSION_0, "");
+        Self::for_sandbox(sandbox, |_| None)
     }
 
     /// The bytes of the answers' bodies, since this was last asked.

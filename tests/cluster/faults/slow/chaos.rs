@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::team::{self, Event};
-use crate::faults::bed::Bed;
 use crate::faults::causes::{self, BlackHole, FrozenLeader, FullVolume, RELOADER};
+use crate::faults::workload::Workload;
 use crate::support::installation::Installation;
 use crate::support::objects::reloading_app;
 use crate::support::*;
@@ -54,25 +54,25 @@ const FAULTS: [Fault; 14] = [
 /// The shortest overlap that kubelets keep up with, so that a rotation runs its course under later faults.
 const SETTINGS: [&str; 2] = ["--set", "extraArgs={--ca-overlap=2m}"];
 
-fn cause(fault: Fault, bed: &Bed, installation: &Installation, rng: &mut Rng) {
-    let scene = bed.scene;
+fn cause(fault: Fault, workload: &Workload, installation: &Installation, rng: &mut Rng) {
+    let tenant = workload.tenant;
     let seconds = rng.u32(3..18);
     let a_while = || sleep(Duration::from_secs(seconds.into()));
     // The kubelet's back-off would soon outlast the run if one reloader were killed every time.
-    let victim = || scene.pods("web").into_iter().min_by_key(|pod| pod.restarts(RELOADER)).unwrap();
-    let target = || text(&scene.status("web")["targetRevision"]);
+    let victim = || tenant.pods("web").into_iter().min_by_key(|pod| pod.restarts(RELOADER)).unwrap();
+    let target = || text(&tenant.status("web")["targetRevision"]);
     match fault {
-        Fault::Team(event) => team::cause(event, bed, PODS, &a_while),
+        Fault::Team(event) => team::cause(event, workload, PODS, &a_while),
         Fault::KillLeader => causes::kill_leader(),
         Fault::FreezeLeader => drop(FrozenLeader::start().successor()),
         Fault::UpgradeWhileScaling => {
-            let admissions = bed.admissions();
-            scene.scale("web", PODS + 2);
+            let admissions = workload.admissions();
+            tenant.scale("web", PODS + 2);
             let change = format!("podAnnotations.upgrade=n{}", rng.u32(..));
             installation.upgrade(&[&SETTINGS[..], &["--set", &change]].concat()).unwrap();
             controller::leader();
             admissions.successes("pod creations");
-            scene.scale("web", PODS);
+            tenant.scale("web", PODS);
         }
         Fault::StopEveryReplica => {
             controller::stop();
@@ -88,23 +88,23 @@ fn cause(fault: Fault, bed: &Bed, installation: &Installation, rng: &mut Rng) {
         }
         Fault::ApiOutage => causes::api_outage(seconds),
         Fault::GitOutage => {
-            scene.repo.stop_server();
+            tenant.repo.stop_server();
             a_while();
-            scene.repo.start_server();
+            tenant.repo.start_server();
         }
         Fault::BlackHole => BlackHole::start(&victim()).wait_for_reconnection(),
-        Fault::KillReloader => causes::kill_container(bed, &victim(), RELOADER),
-        Fault::DamageCheckpoint => causes::damage_checkpoint(bed, &victim()),
+        Fault::KillReloader => causes::kill_container(workload, &victim(), RELOADER),
+        Fault::DamageCheckpoint => causes::damage_checkpoint(workload, &victim()),
         Fault::FillVolume => {
             let pod = victim();
             let _full =
                 FullVolume::start(if rng.bool() { node::state_volume(&pod) } else { node::mount_volume(&pod, "web") });
             a_while();
         }
-        Fault::DeleteRevision => scene.objects("ConfigRevision").delete(&target()),
+        Fault::DeleteRevision => tenant.objects("ConfigRevision").delete(&target()),
         Fault::DeleteContent => {
-            let content = causes::content_of(scene, &target()).unwrap();
-            scene.objects("ConfigMap").delete(&text(&content["metadata"]["name"]));
+            let content = causes::content_of(tenant, &target()).unwrap();
+            tenant.objects("ConfigMap").delete(&text(&content["metadata"]["name"]));
         }
     }
 }
@@ -120,14 +120,14 @@ fn random_faults_fail_no_request_and_always_end_in_convergence() {
     let length = Duration::from_secs(60 * setting("CMSET_CHAOS_MINUTES").unwrap_or(20));
     println!("CMSET_CHAOS_SEED={seed}");
     let mut rng = Rng::with_seed(seed);
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let installation = Installation::note();
     installation.upgrade(&SETTINGS).unwrap();
     controller::leader();
     // As any app must that is scaled down under traffic.
     let app = json!({"command": reloading_app()["command"], "lifecycle": {"preStop": {"sleep": {"seconds": 2}}}});
-    team::add_second_set(&scene);
-    let bed = Bed::restarting(&scene, PODS, app);
+    team::add_second_set(&tenant);
+    let workload = Workload::restarting(&tenant, PODS, app);
 
     let (started, mut deck) = (Instant::now(), Vec::new());
     while started.elapsed() < length {
@@ -135,30 +135,30 @@ fn random_faults_fail_no_request_and_always_end_in_convergence() {
             deck = FAULTS.into_iter().chain(team::EVENTS.map(Fault::Team)).collect();
             rng.shuffle(&mut deck);
         }
-        let (fault, traffic) = (deck.pop().unwrap(), bed.traffic());
+        let (fault, traffic) = (deck.pop().unwrap(), workload.traffic());
         let (lead, pace) = (Duration::from_millis(rng.u64(1500..8000)), Duration::from_millis(rng.u64(4000..10_000)));
         std::thread::scope(|threads| {
             let (_pushing, done) = mpsc::channel::<()>();
-            let bed = &bed;
+            let workload = &workload;
             threads.spawn(move || {
-                bed.push(&random_word());
+                workload.push(&random_word());
                 while done.recv_timeout(pace) == Err(RecvTimeoutError::Timeout) {
-                    bed.push(&random_word());
+                    workload.push(&random_word());
                 }
             });
             sleep(lead);
             println!("{} {fault:?}", jiff::Timestamp::now());
-            cause(fault, bed, &installation, &mut rng);
+            cause(fault, workload, &installation, &mut rng);
         });
         let ended = Instant::now();
         if let Fault::Team(event) = fault {
-            team::follow_up(event, &bed);
+            team::follow_up(event, &workload);
         }
-        bed.converge();
+        workload.converge();
         controller::leader();
-        bed.end_excuses();
+        workload.end_excuses();
         traffic.assert_unbroken(&[]);
         println!("  converged {:.1?} after it", ended.elapsed());
     }
-    bed.finish();
+    workload.finish();
 }

@@ -5,8 +5,8 @@ mod team;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::bed::Bed;
 use super::causes::{FrozenLeader, RELOADER, api_outage};
+use super::workload::Workload;
 use crate::support::installation::Installation;
 use crate::support::objects::LIVE;
 use crate::support::*;
@@ -14,48 +14,48 @@ use crate::support::*;
 #[test]
 #[ignore = "needs a cluster, and is slow"]
 fn leader_frozen_past_its_lease_assigns_nothing_when_it_resumes() {
-    let scene = Scene::alone();
-    let bed = Bed::rereading(&scene, 4);
-    scene.change_set("web", json!({"rollout": {"steps": [{"pods": 1, "pause": "8s"}]}}));
-    bed.push("two");
-    scene.serves("web", LIVE, &[("one", 3), ("two", 1)]);
+    let tenant = Tenant::alone();
+    let workload = Workload::rereading(&tenant, 4);
+    tenant.change_set("web", json!({"rollout": {"steps": [{"pods": 1, "pause": "8s"}]}}));
+    workload.push("two");
+    tenant.serves("web", LIVE, &[("one", 3), ("two", 1)]);
 
     // It wakes with the pause run out and pods still connected, and has yet to hear that the rollout is paused.
     let frozen = FrozenLeader::start();
-    scene.change_set("web", json!({"rollout": {"paused": true}}));
+    tenant.change_set("web", json!({"rollout": {"paused": true}}));
     let (old, successor) = (frozen.pod.name(), frozen.successor());
     drop(frozen);
 
     eventually_eq("that it has stepped down", true, || {
         controller::kubectl(&["logs", &old, "--since=20s"]).succeed().contains("no longer leading")
     });
-    throughout(5, || scene.assert_serves("web", LIVE, &[("one", 3), ("two", 1)]));
+    throughout(5, || tenant.assert_serves("web", LIVE, &[("one", 3), ("two", 1)]));
     assert_eq!(controller::lease_holder().unwrap(), successor);
-    scene.change_set("web", json!({"rollout": {"paused": false}}));
-    bed.finish();
+    tenant.change_set("web", json!({"rollout": {"paused": false}}));
+    workload.finish();
 }
 
 #[test]
 #[ignore = "needs a cluster, and is slow"]
 fn after_the_api_server_restarts_pods_reconnect_with_no_stampede() {
     const PODS: usize = 10;
-    let scene = Scene::alone();
-    let bed = Bed::restarting(&scene, PODS, json!({}));
-    let traffic = bed.traffic();
+    let tenant = Tenant::alone();
+    let workload = Workload::restarting(&tenant, PODS, json!({}));
+    let traffic = workload.traffic();
 
     // Longer than the Lease, so that every stream ends.
     api_outage(16);
-    bed.push("two");
+    workload.push("two");
 
-    bed.finish();
+    workload.finish();
     traffic.assert_unbroken(&["one", "two"]);
     let metrics = controller::kubectl(&["get", "--raw=/metrics"]).succeed();
     let counters =
         metrics.lines().filter(|it| it.starts_with("apiserver_request_total") && it.contains("tokenreviews"));
     let reviews: usize = counters.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum();
     assert!((PODS..=3 * PODS).contains(&reviews), "{PODS} pods caused {reviews} token reviews");
-    for pod in scene.pods("web") {
-        let log = scene.kubectl(&["logs", &pod.name(), "--container", RELOADER]).succeed();
+    for pod in tenant.pods("web") {
+        let log = tenant.kubectl(&["logs", &pod.name(), "--container", RELOADER]).succeed();
         assert!(log.matches("WARN").count() <= 15, "{pod:?} did not back off: {log}");
         assert_eq!((pod.restarts(RELOADER), pod.restarts("app")), (0, 1));
     }
@@ -69,13 +69,13 @@ fn signing_root() -> String {
 #[test]
 #[ignore = "needs a cluster, and is slow"]
 fn while_certificates_rotate_pods_are_admitted_carry_on_and_then_reconnect() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let installation = Installation::note();
     installation.upgrade(&["--set", "extraArgs={--ca-overlap=5s}"]).unwrap();
     controller::leader();
-    let bed = Bed::rereading(&scene, 2);
-    let (old, admissions) = (signing_root(), bed.admissions());
-    let trusted = || text(&scene.objects("ConfigMap").get("cmset-trust")["data"]["ca.crt"]);
+    let workload = Workload::rereading(&tenant, 2);
+    let (old, admissions) = (signing_root(), workload.admissions());
+    let trusted = || text(&tenant.objects("ConfigMap").get("cmset-trust")["data"]["ca.crt"]);
 
     controller::kubectl(&["annotate", "secret/cmset-ca", "cmset.dev/rotate=now"]).succeed();
 
@@ -83,32 +83,32 @@ fn while_certificates_rotate_pods_are_admitted_carry_on_and_then_reconnect() {
     eventually_eq("that the old root is trusted", false, || trusted().contains(&old));
     assert_eq!(trusted(), signing_root());
     admissions.successes("pod creations");
-    bed.push("two");
-    bed.converge();
+    workload.push("two");
+    workload.converge();
 
     // New streams, which only the new root can vouch for.
     api::objects(controller::NAMESPACE, "Pod").delete(&controller::leader().name());
     controller::leader();
-    bed.push("three");
-    bed.finish();
-    assert_eq!(scene.pods("web").iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    workload.push("three");
+    workload.finish();
+    assert_eq!(tenant.pods("web").iter().map(Pod::all_restarts).sum::<u64>(), 0);
 }
 
 #[test]
 #[ignore = "needs a cluster, and is slow"]
 fn pods_reconnect_after_a_reinstall_with_a_new_ca() {
-    let scene = Scene::alone();
+    let tenant = Tenant::alone();
     let installation = Installation::note();
-    let bed = Bed::rereading(&scene, 2);
-    let (old, traffic) = (signing_root(), bed.traffic());
+    let workload = Workload::rereading(&tenant, 2);
+    let (old, traffic) = (signing_root(), workload.traffic());
 
     installation.uninstall();
     api::objects(controller::NAMESPACE, "Secret").delete("cmset-ca");
-    bed.push("two");
+    workload.push("two");
     installation.upgrade(&[]).unwrap();
 
-    bed.finish();
+    workload.finish();
     assert_ne!(signing_root(), old);
     traffic.assert_unbroken(&["one", "two"]);
-    assert_eq!(scene.pods("web").iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(tenant.pods("web").iter().map(Pod::all_restarts).sum::<u64>(), 0);
 }

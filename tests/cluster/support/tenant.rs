@@ -20,14 +20,14 @@ const IMAGES: [(&str, &str); 3] = [
     ("prom/prometheus:v3.5.0", "local.test/prometheus:1"),
 ];
 
-pub struct Scene {
+pub struct Tenant {
     pub namespace: String,
     pub repo: Repo,
     _shared: Option<RwLockReadGuard<'static, ()>>,
     _exclusive: Option<RwLockWriteGuard<'static, ()>>,
 }
 
-impl Scene {
+impl Tenant {
     /// Runs beside other tests.
     pub fn new() -> Self {
         Self::open(Some(CLUSTER.read()), None)
@@ -48,9 +48,9 @@ impl Scene {
         let test = thread.name().and_then(|name| name.rsplit("::").next()).unwrap_or("test").replace('_', "-");
         let namespace = format!("{test:.30}-{:.6}", random_word());
         api::objects("", "Namespace").try_apply(object("Namespace", &namespace, json!({}))).unwrap();
-        let scene = Self { namespace, repo: Repo::new(), _shared: shared, _exclusive: exclusive };
-        eventually("the default service account", || scene.objects("ServiceAccount").try_get("default"));
-        scene
+        let tenant = Self { namespace, repo: Repo::new(), _shared: shared, _exclusive: exclusive };
+        eventually("the default service account", || tenant.objects("ServiceAccount").try_get("default"));
+        tenant
     }
 
     pub fn objects(&self, kind: &str) -> Objects {
@@ -242,7 +242,7 @@ fn counted(answers: &[(&str, usize)]) -> BTreeMap<String, usize> {
     answers.iter().map(|&(answer, count)| (answer.to_owned(), count)).collect()
 }
 
-impl Drop for Scene {
+impl Drop for Tenant {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.print_evidence();

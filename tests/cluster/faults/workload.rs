@@ -13,8 +13,8 @@ use crate::support::*;
 /// Each commit writes the same word to both, so a mix shows.
 const TWINS: [&str; 2] = ["greeting", "z/twin"];
 
-pub struct Bed<'a> {
-    pub scene: &'a Scene,
+pub struct Workload<'a> {
+    pub tenant: &'a Tenant,
     /// Where the app shows what it has loaded.
     loaded: &'static str,
     latest: Mutex<(String, String)>,
@@ -22,55 +22,55 @@ pub struct Bed<'a> {
     watch: Repeater<Result<(), String>>,
 }
 
-impl<'a> Bed<'a> {
+impl<'a> Workload<'a> {
     /// The app rereads its files.
-    pub fn rereading(scene: &'a Scene, replicas: usize) -> Self {
-        Self::start(scene, replicas, LIVE, json!({"strategy": "None"}), app())
+    pub fn rereading(tenant: &'a Tenant, replicas: usize) -> Self {
+        Self::start(tenant, replicas, LIVE, json!({"strategy": "None"}), app())
     }
 
     /// The app is drained and restarted in place.
-    pub fn restarting(scene: &'a Scene, replicas: usize, app_changes: Value) -> Self {
+    pub fn restarting(tenant: &'a Tenant, replicas: usize, app_changes: Value) -> Self {
         let load = json!({"strategy": "RestartAppContainers", "drain": "2s"});
-        Self::start(scene, replicas, AT_START, load, with(app(), app_changes))
+        Self::start(tenant, replicas, AT_START, load, with(app(), app_changes))
     }
 
-    fn start(scene: &'a Scene, replicas: usize, loaded: &'static str, load: Value, app: Value) -> Self {
+    fn start(tenant: &'a Tenant, replicas: usize, loaded: &'static str, load: Value, app: Value) -> Self {
         let excused = Arc::default();
-        let mut watcher = Watcher::new(scene, Arc::clone(&excused));
+        let mut watcher = Watcher::new(tenant, Arc::clone(&excused));
         let watch =
             Repeater::start(100, move || watcher.look().map_err(|it| format!("{}: {it}", jiff::Timestamp::now())));
-        let bed = Self { scene, loaded, latest: Mutex::default(), excused, watch };
-        bed.push("one");
-        scene.apply_repository(json!({}));
-        scene.apply_set(set("web", json!({"load": load, "rollout": {"maxUnavailable": 1}})));
-        scene.apply(service("web"));
-        scene.apply(deployment("web", replicas, json!({"containers": [app]})));
-        bed.converge();
-        bed
+        let workload = Self { tenant, loaded, latest: Mutex::default(), excused, watch };
+        workload.push("one");
+        tenant.apply_repository(json!({}));
+        tenant.apply_set(set("web", json!({"load": load, "rollout": {"maxUnavailable": 1}})));
+        tenant.apply(service("web"));
+        tenant.apply(deployment("web", replicas, json!({"containers": [app]})));
+        workload.converge();
+        workload
     }
 
     pub fn push(&self, word: &str) -> String {
         let mut latest = self.latest.lock();
-        TWINS.iter().for_each(|file| self.scene.repo.write(&format!("web/{file}"), word));
-        *latest = (word.to_owned(), self.scene.repo.push_all(word));
+        TWINS.iter().for_each(|file| self.tenant.repo.write(&format!("web/{file}"), word));
+        *latest = (word.to_owned(), self.tenant.repo.push_all(word));
         latest.1.clone()
     }
 
     /// The same for the second set's file, in a commit that changes both sets.
     pub fn push_with_flag(&self, word: &str) {
         let latest = self.latest.lock();
-        self.scene.repo.write("flags/flag", word);
+        self.tenant.repo.write("flags/flag", word);
         drop(latest);
         self.push(word);
     }
 
     pub fn traffic(&self) -> http::Traffic {
-        http::Traffic::start(self.scene.service_url("web", self.loaded))
+        http::Traffic::start(self.tenant.service_url("web", self.loaded))
     }
 
     /// Steady attempts to create a selected pod, each of which must be injected.
     pub fn admissions(&self) -> Repeater<Result<(), String>> {
-        let pods = self.scene.objects("Pod");
+        let pods = self.tenant.objects("Pod");
         Repeater::start(100, move || {
             let admitted = pods.dry_run(object("Pod", "probe", template("web", json!({}))));
             let pod = Pod(admitted.map_err(|error| format!("{}: {error}", jiff::Timestamp::now()))?);
@@ -87,10 +87,10 @@ impl<'a> Bed<'a> {
     #[track_caller]
     pub fn converge(&self) -> String {
         let (word, commit) = self.latest.lock().clone();
-        let replicas = self.scene.objects("Deployment").get("web")["spec"]["replicas"].as_u64().unwrap() as usize;
-        self.scene.serves("web", self.loaded, &[(&word, replicas)]);
-        let revision = self.scene.stable("web", &commit);
-        assert!(!self.scene.ready_pods("web", replicas).iter().any(Pod::is_drained));
+        let replicas = self.tenant.objects("Deployment").get("web")["spec"]["replicas"].as_u64().unwrap() as usize;
+        self.tenant.serves("web", self.loaded, &[(&word, replicas)]);
+        let revision = self.tenant.stable("web", &commit);
+        assert!(!self.tenant.ready_pods("web", replicas).iter().any(Pod::is_drained));
         revision
     }
 
@@ -113,8 +113,8 @@ struct Watcher {
 }
 
 impl Watcher {
-    fn new(scene: &Scene, excused: Arc<Mutex<BTreeSet<String>>>) -> Self {
-        Self { api: scene.objects("Pod"), pods: BTreeMap::new(), excused }
+    fn new(tenant: &Tenant, excused: Arc<Mutex<BTreeSet<String>>>) -> Self {
+        Self { api: tenant.objects("Pod"), pods: BTreeMap::new(), excused }
     }
 
     fn look(&mut self) -> Result<(), String> {
