@@ -1,8 +1,10 @@
 //! Accepting connections, within bounds.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context as _;
 use axum::Router;
 use axum::extract::State;
 use axum::http::header::{CONNECTION, HeaderValue};
@@ -12,13 +14,15 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+/// All the reloaders of a replica return at once. One that the kernel drops waits out a timeout and its back-off.
+const BACKLOG: u32 = 2048;
 const MAX_CONNECTIONS: usize = 1024;
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// It also ends idle connections. The API server's client keeps one for 90 s, and must be the one to close it, or
@@ -27,6 +31,20 @@ const WEBHOOK_HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(3);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// On every address of the family of `own`.
+pub fn listen(own: IpAddr, port: u16) -> anyhow::Result<TcpListener> {
+    let bind = || {
+        let (socket, any) = match own {
+            IpAddr::V4(_) => (TcpSocket::new_v4()?, IpAddr::from(Ipv4Addr::UNSPECIFIED)),
+            IpAddr::V6(_) => (TcpSocket::new_v6()?, IpAddr::from(Ipv6Addr::UNSPECIFIED)),
+        };
+        socket.set_reuseaddr(true)?;
+        socket.bind(SocketAddr::new(any, port))?;
+        socket.listen(BACKLOG)
+    };
+    bind().with_context(|| format!("cannot listen on port {port}; choose another in the chart's `ports`"))
+}
 
 /// The next connection, once one of the `slots` is free.
 pub async fn accept(listener: &TcpListener, slots: &Arc<Semaphore>) -> (TcpStream, OwnedSemaphorePermit) {
@@ -57,7 +75,7 @@ impl Closing {
     }
 }
 
-async fn say_farewell(State(closing): State<CancellationToken>, mut response: Response) -> Response {
+async fn close_when_ending(State(closing): State<CancellationToken>, mut response: Response) -> Response {
     if closing.is_cancelled() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
@@ -66,7 +84,7 @@ async fn say_farewell(State(closing): State<CancellationToken>, mut response: Re
 
 pub async fn serve(listener: TcpListener, routes: Router, tls: Option<TlsAcceptor>, closing: Closing) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let routes = routes.layer(map_response_with_state(closing.begun.clone(), say_farewell));
+    let routes = routes.layer(map_response_with_state(closing.begun.clone(), close_when_ending));
     loop {
         let (socket, slot) = accept(&listener, &slots).await;
         let (routes, tls) = (routes.clone(), tls.clone());

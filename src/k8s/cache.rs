@@ -16,36 +16,17 @@ use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
+use super::key::Key;
+use super::notify::Notifier;
+
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 pub type Guarded<K> = DeserializeGuard<K>;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-
-    pub fn of(metadata: &ObjectMeta) -> Self {
-        Self::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
-    }
-
-    /// Another object of the same namespace.
-    pub fn sibling(&self, name: &str) -> Self {
-        Self::new(&self.namespace, name)
-    }
-}
-
-impl std::fmt::Display for Key {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{}/{}", self.namespace, self.name)
-    }
+/// A watch of one object.
+pub fn named(name: &str) -> Config {
+    Config::default().fields(&format!("metadata.name={name}"))
 }
 
 struct Entry<V> {
@@ -131,11 +112,18 @@ pub struct Cache<V> {
     entries: RwLock<BTreeMap<Key, Entry<V>>>,
     state: watch::Sender<State>,
     followers: Mutex<Vec<Weak<Changes>>>,
+    /// By object. Every listener is also woken when the objects have been listed.
+    pub changed: Notifier,
 }
 
 impl<V> Default for Cache<V> {
     fn default() -> Self {
-        Self { entries: RwLock::default(), state: watch::Sender::new(State::Empty), followers: Mutex::default() }
+        Self {
+            entries: RwLock::default(),
+            state: watch::Sender::new(State::Empty),
+            followers: Mutex::default(),
+            changed: Notifier::default(),
+        }
     }
 }
 
@@ -242,6 +230,7 @@ impl<V> Cache<V> {
         };
         let announce = |key: &Key, before: Option<&V>| {
             changed(key, before, self.get(key).as_deref());
+            self.changed.notify(key);
             self.followers
                 .lock()
                 .retain(|follower| follower.upgrade().map(|changes| changes.add(key.clone())).is_some());
@@ -259,6 +248,7 @@ impl<V> Cache<V> {
                     keys.iter().for_each(|key| announce(key, before.remove(key).as_ref().map(|entry| &*entry.value)));
                     before.iter().for_each(|(key, entry)| announce(key, Some(&entry.value)));
                     self.state.send_modify(|state| *state = state.after_list());
+                    self.changed.notify_all();
                 }
                 Ok(Event::Apply(object)) => {
                     pause = FIRST_PAUSE;
@@ -280,6 +270,14 @@ impl<V> Cache<V> {
                 }
             }
         }
+    }
+
+    /// As a watch would.
+    #[cfg(test)]
+    pub fn insert<K: Resource + Into<V>>(&self, object: K) {
+        let key = Key::of(object.meta());
+        self.entries.write().insert(key.clone(), Entry::new(object));
+        self.changed.notify(&key);
     }
 
     /// Returns the value before.

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{DeleteParams, ObjectMeta, PostParams};
+use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 
 use crate::api::{CommitId, ConfigMapSet, ConfigRevision, ConfigRevisionSpec, Digest, RevisionName, keys};
-use crate::k8s::{WithTimeout, has_code};
+use crate::k8s::{Object, WithTimeout, delete, has_code};
 use crate::revision::{Files, Limits, Manifest, archive};
 
 /// Below the 1 MiB that a ConfigMap holds.
@@ -140,19 +140,7 @@ impl Store {
         })
         .await
     }
-
-    pub async fn delete_record(&self, namespace: &str, name: &str) -> Result<(), kube::Error> {
-        delete(&self.apis(namespace).0, name).await
-    }
-
-    pub async fn delete_chunk(&self, namespace: &str, name: &str) -> Result<(), kube::Error> {
-        delete(&self.apis(namespace).1, name).await
-    }
 }
-
-pub trait Object: Resource + Clone + std::fmt::Debug + serde::Serialize + serde::de::DeserializeOwned {}
-
-impl<K: Resource + Clone + std::fmt::Debug + serde::Serialize + serde::de::DeserializeOwned> Object for K {}
 
 /// Creates an immutable object, or keeps the one that is there if it will do.
 async fn put<K: Object>(api: &Api<K>, object: &K, will_do: impl Fn(&K) -> bool) -> Result<K, kube::Error> {
@@ -167,13 +155,5 @@ async fn put<K: Object>(api: &Api<K>, object: &K, will_do: impl Fn(&K) -> bool) 
             api.create(&params, object).with_timeout().await
         }
         created => created,
-    }
-}
-
-/// An object that is gone already is no error.
-pub async fn delete<K: Object>(api: &Api<K>, name: &str) -> Result<(), kube::Error> {
-    match api.delete(name, &DeleteParams::default()).with_timeout().await {
-        Err(error) if !has_code(&error, 404) => Err(error),
-        _ => Ok(()),
     }
 }

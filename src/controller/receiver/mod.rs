@@ -13,53 +13,85 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use http_body_util::BodyExt;
 use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
 use serde_json::json;
 
 use self::signature::Verifier;
-use super::context::Context;
-use super::lease::Leadership;
+use super::delivery::Owners;
+use super::index::{Credentials, Repositories};
+use super::metrics::Metrics;
 use crate::api::{ConfigRepository, keys};
 use crate::k8s::{Changes, Key, WithTimeout, has_code};
 use crate::revision::format_size;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// The pause after a follower's write, which turns a burst into a few.
+/// The pause after a hook is passed on, which turns a burst into a few.
 const BREATHER: Duration = Duration::from_millis(250);
 const TOKEN_KEY: &str = "token";
 
-#[derive(Clone)]
-struct Hooks {
-    context: Arc<Context>,
-    /// The repositories that the leader must be told of.
-    pushed: Arc<Changes>,
+pub struct Receiver {
+    pub client: Client,
+    pub repositories: Arc<Repositories>,
+    pub credentials: Arc<Credentials>,
+    pub owners: Owners,
+    pub metrics: Arc<Metrics>,
+    pub max_hook_size: u64,
+    /// The repositories whose push another replica must be told of.
+    pub to_relay: Changes,
 }
 
-/// The future passes hooks on to the leader.
-pub fn routes(context: Arc<Context>) -> (Router, impl Future<Output = ()>) {
-    let hooks = Hooks { context, pushed: Arc::default() };
-    (Router::new().route("/hooks/{namespace}/{name}", post(receive)).with_state(hooks.clone()), relay(hooks))
+impl Receiver {
+    pub fn routes(self: Arc<Self>) -> Router {
+        Router::new().route("/hooks/{namespace}/{name}", post(receive)).with_state(self)
+    }
+
+    fn token(&self, key: &Key) -> Result<Vec<u8>, String> {
+        let repository = self.repositories.get(key).ok_or("no such ConfigRepository")?;
+        let hook = repository.spec.push_hook.as_ref().ok_or("it has no pushHook")?;
+        let secret = self.credentials.get(&key.sibling(&hook.secret_ref.name))?;
+        let token = secret.values.get(TOKEN_KEY).map(|token| token.trim_ascii()).filter(|token| !token.is_empty());
+        Ok(token.ok_or("its Secret has no token")?.to_vec())
+    }
+
+    /// Passes hooks on by an annotation, which every replica watches.
+    pub async fn relay(self: Arc<Self>) {
+        loop {
+            for key in self.to_relay.take().await {
+                let patch = Patch::Merge(
+                    json!({"metadata": {"annotations": {keys::SYNC_REQUESTED_AT: jiff::Timestamp::now()}}}),
+                );
+                let api = Api::<ConfigRepository>::namespaced(self.client.clone(), &key.namespace);
+                match api.patch(&key.name, &PatchParams::default(), &patch).with_timeout().await {
+                    Err(error) if !has_code(&error, 404) => {
+                        tracing::warn!(%error, "cannot pass on a push hook for {key}; polling will find the push")
+                    }
+                    _ => {}
+                }
+            }
+            tokio::time::sleep(BREATHER).await;
+        }
+    }
 }
 
 async fn receive(
-    State(hooks): State<Hooks>,
+    State(receiver): State<Arc<Receiver>>,
     Path((namespace, name)): Path<(String, String)>,
     headers: HeaderMap,
     body: Body,
 ) -> (StatusCode, String) {
-    let context = &hooks.context;
     let key = Key { namespace, name };
     // A hook for nothing is checked against a random secret, so that neither its answer nor its time tells.
     let decoy = fastrand::u128(..).to_le_bytes().to_vec();
-    let token = token(context, &key);
+    let token = receiver.token(&key);
     let mut verifier = Verifier::new(token.as_ref().unwrap_or(&decoy), &headers);
-    let limit = context.settings.max_hook_size;
+    let limit = receiver.max_hook_size;
     if let Err(refusal) =
         tokio::time::timeout(BODY_TIMEOUT, read(body, limit, &mut verifier)).await.unwrap_or_else(|_| Err(late()))
     {
         return refusal;
     }
     let is_accepted = verifier.is_authentic() & token.is_ok();
-    context.metrics.hooked(is_accepted);
+    receiver.metrics.hooked(is_accepted);
     if !is_accepted {
         tracing::debug!(
             "refused a push hook for {:?}: {}",
@@ -69,23 +101,16 @@ async fn receive(
         let message = "refused: check the URL, the ConfigRepository's pushHook, and that its labelled Secret has this hook's secret as `token`\n";
         return (StatusCode::UNAUTHORIZED, message.into());
     }
-    match &*context.leadership.borrow() {
-        Leadership::Mine(term) if term.is_current() => term.fetch_now(&key),
-        _ => hooks.pushed.add(key),
+    if receiver.owners.leads() {
+        receiver.repositories.announce_push(&key);
+    } else {
+        receiver.to_relay.add(key);
     }
     (StatusCode::OK, "fetching\n".into())
 }
 
 fn late() -> (StatusCode, String) {
     (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time\n".into())
-}
-
-fn token(context: &Context, key: &Key) -> Result<Vec<u8>, String> {
-    let repository = context.repositories.get(key).ok_or("no such ConfigRepository")?;
-    let hook = repository.spec.push_hook.as_ref().ok_or("it has no pushHook")?;
-    let secret = context.credential(&key.sibling(&hook.secret_ref.name))?;
-    let token = secret.values.get(TOKEN_KEY).map(|token| token.trim_ascii()).filter(|token| !token.is_empty());
-    Ok(token.ok_or("its Secret has no token")?.to_vec())
 }
 
 /// The body is hashed as it arrives and never kept, so large ones cost no memory.
@@ -106,21 +131,4 @@ async fn read(mut body: Body, limit: u64, verifier: &mut Verifier) -> Result<(),
         verifier.update(&bytes);
     }
     Ok(())
-}
-
-async fn relay(hooks: Hooks) {
-    loop {
-        for key in hooks.pushed.take().await {
-            let patch =
-                Patch::Merge(json!({"metadata": {"annotations": {keys::SYNC_REQUESTED_AT: jiff::Timestamp::now()}}}));
-            let api = hooks.context.api::<ConfigRepository>(&key.namespace);
-            match api.patch(&key.name, &PatchParams::default(), &patch).with_timeout().await {
-                Err(error) if !has_code(&error, 404) => {
-                    tracing::warn!(%error, "cannot pass on a push hook for {key}; polling will find the push")
-                }
-                _ => {}
-            }
-        }
-        tokio::time::sleep(BREATHER).await;
-    }
 }

@@ -1,0 +1,147 @@
+//! The conversation with one authenticated reloader.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use bytes::{Bytes, BytesMut};
+use futures::future::{BoxFuture, FutureExt, OptionFuture};
+use futures::{SinkExt, StreamExt};
+use jiff::Timestamp;
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
+use tokio_rustls::server::TlsStream;
+use tokio_util::codec::Framed;
+
+use super::contents::Contents;
+use super::session::{Readable, Session};
+use super::table::Waiting;
+use crate::controller::metrics::Metrics;
+use crate::k8s::hold_permit_at_most;
+use crate::protocol::{
+    Codec, Frame, HEARTBEAT, MAX_SETS, PIECE_FILES, Part, Request, SILENCE, ToController, ToReloader,
+};
+
+/// A reloader has one request open for each set, and may have given up on an earlier one.
+const MAX_QUEUED: usize = 2 * MAX_SETS;
+/// The pieces of content in memory at once.
+const MAX_TRANSFERS: usize = 128;
+
+/// A reloader that does not read releases its permit after this, and holds up nobody.
+const PERMIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A reloader that floods is read at 20 reports or 1,000 other frames a second, after a burst of a few seconds' worth.
+const REPORT_COST: Duration = Duration::from_millis(50);
+const FRAME_COST: Duration = Duration::from_millis(1);
+const BURST: Duration = Duration::from_secs(3);
+
+/// The time by which everything that was read is paid for.
+struct Pace(Instant);
+
+impl Pace {
+    async fn admit(&mut self, cost: Duration) {
+        self.0 = self.0.max(Instant::now()) + cost;
+        let debt = self.0.saturating_duration_since(Instant::now() + BURST);
+        if !debt.is_zero() {
+            sleep(debt).await;
+        }
+    }
+}
+
+type Answer<'a> = BoxFuture<'a, (Frame<ToReloader>, Option<SemaphorePermit<'a>>)>;
+
+pub type Socket = Framed<TlsStream<TcpStream>, Codec<ToController>>;
+
+pub async fn send(stream: &mut Socket, frame: Frame<ToReloader>) -> anyhow::Result<()> {
+    timeout(SILENCE, stream.send(frame)).await.context("the reloader does not read")??;
+    // Or each stream would keep room for the largest piece that it ever sent.
+    *stream.write_buffer_mut() = BytesMut::new();
+    Ok(())
+}
+
+/// What all conversations share.
+pub struct Connections {
+    contents: Arc<Contents>,
+    metrics: Arc<Metrics>,
+    transfers: Semaphore,
+}
+
+impl Connections {
+    pub fn new(contents: Arc<Contents>, metrics: Arc<Metrics>) -> Self {
+        Self { contents, metrics, transfers: Semaphore::new(MAX_TRANSFERS) }
+    }
+
+    pub async fn converse(&self, stream: &mut Socket, mut session: Session) -> anyhow::Result<()> {
+        let _counted = self.metrics.open_stream();
+        let mut heartbeat = interval_at(Instant::now() + HEARTBEAT.mul_f64(fastrand::f64()), HEARTBEAT);
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut heard = Instant::now();
+        let mut pace = Pace(Instant::now());
+        let mut queued: VecDeque<(u32, Request)> = VecDeque::new();
+        let mut answer: Option<Answer<'_>> = None;
+        loop {
+            // Desired states go before any content.
+            for (set, desired) in session.untold().context("the pod is gone, or another stream or replica has it")? {
+                let message = match desired {
+                    Ok(desired) => ToReloader::Assign { set, desired: Box::new(Arc::unwrap_or_clone(desired)) },
+                    Err(Waiting(reason)) => ToReloader::Wait { set, reason },
+                };
+                send(stream, Frame::Message(message)).await?;
+            }
+            if answer.is_none() {
+                answer = queued.pop_front().map(|(id, request)| self.answer(id, session.authorize(&request), request));
+            }
+            tokio::select! {
+                () = session.news.wait() => {}
+                _ = heartbeat.tick() => send(stream, Frame::Message(ToReloader::Ping)).await?,
+                () = sleep_until(heard + SILENCE) => bail!("the reloader is silent"),
+                Some((frame, permit)) = OptionFuture::from(answer.as_mut()) => {
+                    answer = None;
+                    hold_permit_at_most(permit, PERMIT_TIMEOUT, send(stream, frame)).await?;
+                }
+                frame = stream.next() => {
+                    let Some(frame) = frame else { return Ok(()) };
+                    heard = Instant::now();
+                    let is_report = matches!(frame, Ok(Frame::Message(ToController::Report { .. })));
+                    pace.admit(if is_report { REPORT_COST } else { FRAME_COST }).await;
+                    match frame? {
+                        Frame::Message(ToController::Report { set, set_report }) => {
+                            if let Some(since) = session.record(&set, *set_report) {
+                                self.metrics.arrived(Timestamp::now().duration_since(since));
+                            }
+                        }
+                        Frame::Message(ToController::Fetch { id, request }) => {
+                            let is_modest = !matches!(&request.part, Part::Files { hashes, .. } if hashes.len() > PIECE_FILES);
+                            ensure!(is_modest && queued.len() < MAX_QUEUED, "the reloader asks for too much at once");
+                            queued.push_back((id, request));
+                        }
+                        _ => {}
+                    }
+                }
+            }
+        }
+    }
+
+    /// The permit is held until the piece is written, which bounds the pieces in memory.
+    fn answer(&self, id: u32, readable: Option<Readable>, request: Request) -> Answer<'_> {
+        async move {
+            let permit = self.transfers.acquire().await.ok();
+            match self.read(readable, &request).await {
+                Ok(bytes) => (Frame::Piece { id, bytes }, permit),
+                Err(message) => (Frame::Message(ToReloader::Unavailable { id, message }), permit),
+            }
+        }
+        .boxed()
+    }
+
+    async fn read(&self, readable: Option<Readable>, request: &Request) -> Result<Bytes, String> {
+        let content = match readable.ok_or("it is not assigned to this pod")? {
+            Readable::Candidate(content) => content,
+            Readable::StoredFor(set) => self.contents.get(&set, &request.revision, request.decrypted).await?,
+        };
+        let piece = content.piece(&request.part)?;
+        self.metrics.sent_bytes.inc_by(piece.len() as u64);
+        Ok(piece)
+    }
+}

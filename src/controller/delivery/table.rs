@@ -1,0 +1,206 @@
+//! What each reloader last reported, and what it is to be told.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::activity::Activity;
+use super::contents::Content;
+use crate::api::RevisionName;
+use crate::controller::index::{PodInfo, Pods};
+use crate::k8s::{Fence, Key, Notifier, Registry};
+use crate::protocol::{DesiredState, MAX_ERROR_CHARS, SetReport};
+use crate::revision::one_line;
+
+/// Why a pod gets no desired state yet.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting(pub String);
+
+pub type Desired = Result<Arc<DesiredState>, Waiting>;
+
+/// What a validator's pod is given.
+pub struct Candidate {
+    pub revision: RevisionName,
+    pub content: Arc<Content>,
+}
+
+/// An open stream.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stream {
+    number: u64,
+    pub since: Timestamp,
+}
+
+/// What is known of one reloader about one set.
+#[derive(Clone)]
+pub struct PodReport {
+    pub set_report: SetReport,
+    /// Absent once the stream has ended.
+    pub stream: Option<Stream>,
+    /// The last that was sent on that stream.
+    pub desired: Option<Desired>,
+}
+
+pub struct SessionTable {
+    pub pods: Arc<Pods>,
+    /// By the validator's pod.
+    pub candidates: Registry<Candidate>,
+    /// By pod: its reloader reported, connected or left.
+    pub pod_reported: Notifier,
+    /// The same by set.
+    pub(super) set_reported: Notifier,
+    /// By pod: it has a new desired state.
+    pub(super) desired_changed: Notifier,
+    pub(super) fence: Arc<Fence>,
+    activity: Arc<Activity>,
+    /// By the pod's uid, and then by set. An entry outlives its stream, so a silent pod is known by its last report.
+    entries: Mutex<HashMap<String, BTreeMap<String, PodReport>>>,
+}
+
+impl SessionTable {
+    pub fn new(pods: Arc<Pods>, fence: Arc<Fence>, activity: Arc<Activity>) -> Arc<Self> {
+        Arc::new(Self {
+            pods,
+            candidates: Registry::default(),
+            pod_reported: Notifier::default(),
+            set_reported: Notifier::default(),
+            desired_changed: Notifier::default(),
+            fence,
+            activity,
+            entries: Mutex::default(),
+        })
+    }
+
+    pub fn is_connected(&self, pod: &PodInfo) -> bool {
+        self.entries.lock().get(&pod.uid).is_some_and(|sets| sets.values().any(|it| it.stream.is_some()))
+    }
+
+    /// By set; `None` if the reloader has not been heard from.
+    pub fn reports_of(&self, pod: &PodInfo) -> Option<BTreeMap<String, SetReport>> {
+        let entries = self.entries.lock();
+        Some(entries.get(&pod.uid)?.iter().map(|(set, it)| (set.clone(), it.set_report.clone())).collect())
+    }
+
+    pub(super) fn report(&self, pod: &PodInfo, set: &str) -> Option<PodReport> {
+        self.entries.lock().get(&pod.uid)?.get(set).cloned()
+    }
+
+    /// Returns whether it is news. Nothing is sent on a stream other than the given one.
+    pub(super) fn send(&self, pod: &PodInfo, set: &str, stream: Stream, desired: Desired) -> bool {
+        let mut entries = self.entries.lock();
+        let known = entries.get_mut(&pod.uid).and_then(|sets| sets.get_mut(set));
+        match known {
+            Some(known) if known.stream == Some(stream) && known.desired.as_ref() != Some(&desired) => {
+                known.desired = Some(desired);
+                self.activity.note();
+                self.desired_changed.notify(&pod.key);
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Forgets a pod's reloader when it is dropped.
+pub struct SessionGuard<'a> {
+    table: &'a SessionTable,
+    uid: Option<String>,
+}
+
+impl<'a> SessionGuard<'a> {
+    pub fn new(table: &'a SessionTable, pod: &Key) -> Self {
+        Self { table, uid: table.pods.uid(pod) }
+    }
+}
+
+impl Drop for SessionGuard<'_> {
+    fn drop(&mut self) {
+        if let Some(uid) = &self.uid {
+            self.table.entries.lock().remove(uid);
+        }
+    }
+}
+
+/// A stream's handle on its pod's entry in the table. A new stream of the pod takes the entry over.
+pub struct SessionHandle {
+    table: Arc<SessionTable>,
+    pod: Key,
+    uid: String,
+    stream: Stream,
+    sets: Vec<String>,
+}
+
+/// What a pod says goes into statuses and annotations, so it is bounded, and names only its own set's revisions.
+fn sanitized(set: &str, mut set_report: SetReport) -> SetReport {
+    let report = &mut set_report.report;
+    report.error = report.error.as_deref().map(|error| one_line(error, MAX_ERROR_CHARS));
+    report.assigned.take_if(|assigned| assigned.revision.set() != set);
+    if let Some(assigned) = &mut report.assigned {
+        assigned.prefetch.take_if(|revision| revision.set() != set);
+        assigned.version.take_if(|version| version.len() > 63);
+    }
+    for revision in [&mut report.active, &mut report.last_known_good] {
+        revision.take_if(|revision| revision.set() != set);
+    }
+    set_report
+}
+
+impl SessionHandle {
+    pub fn take(table: Arc<SessionTable>, pod: &PodInfo, set_reports: &BTreeMap<String, SetReport>) -> Self {
+        let stream = Stream { number: fastrand::u64(..), since: Timestamp::now() };
+        let entry = set_reports.iter().map(|(set, set_report)| {
+            let set_report = sanitized(set, set_report.clone());
+            (set.clone(), PodReport { set_report, stream: Some(stream), desired: None })
+        });
+        table.entries.lock().insert(pod.uid.clone(), entry.collect());
+        // An earlier stream of the pod then ends.
+        table.desired_changed.notify(&pod.key);
+        let sets = set_reports.keys().cloned().collect();
+        let handle = Self { table, pod: pod.key.clone(), uid: pod.uid.clone(), stream, sets };
+        handle.announce(&handle.sets);
+        handle
+    }
+
+    fn with_entry<T>(&self, act: impl FnOnce(&mut BTreeMap<String, PodReport>) -> T) -> Option<T> {
+        let mut entries = self.table.entries.lock();
+        entries.get_mut(&self.uid).filter(|sets| sets.values().all(|it| it.stream == Some(self.stream))).map(act)
+    }
+
+    fn announce(&self, sets: &[String]) {
+        self.table.pod_reported.notify(&self.pod);
+        sets.iter().for_each(|set| self.table.set_reported.notify(&self.pod.sibling(set)));
+    }
+
+    /// Returns the revision that the pod has swapped to, if it has.
+    pub fn record(&self, set: &str, set_report: SetReport) -> Option<RevisionName> {
+        let set_report = sanitized(set, set_report);
+        let before =
+            self.with_entry(|sets| Some(std::mem::replace(&mut sets.get_mut(set)?.set_report, set_report.clone())))??;
+        if before == set_report {
+            return None;
+        }
+        self.table.activity.note();
+        self.announce(&[set.to_owned()]);
+        set_report.report.active.filter(|active| before.report.active.is_some_and(|before| before != *active))
+    }
+
+    /// By set; `None` once another stream has the entry, or the Lease is lost.
+    pub fn desired(&self) -> Option<BTreeMap<String, Desired>> {
+        if !self.table.fence.is_held() {
+            return None;
+        }
+        self.with_entry(|sets| sets.iter().filter_map(|(set, it)| Some((set.clone(), it.desired.clone()?))).collect())
+    }
+}
+
+impl Drop for SessionHandle {
+    fn drop(&mut self) {
+        self.with_entry(|sets| sets.values_mut().for_each(|it| it.stream = None));
+        if self.table.pods.uid(&self.pod).as_ref() != Some(&self.uid) {
+            self.table.entries.lock().remove(&self.uid);
+        }
+        self.announce(&self.sets);
+    }
+}

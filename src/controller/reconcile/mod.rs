@@ -1,0 +1,21 @@
+//! The reconcilers, one for each kind of work. They keep nothing that a successor needs: it starts from the sets'
+//! status and the reloaders' reports.
+
+mod budgets;
+mod class;
+mod coverage;
+mod history;
+mod manager;
+mod marks;
+mod pod;
+mod pod_writer;
+mod repository;
+mod resolved;
+mod set;
+mod snapshot;
+mod source;
+mod timing;
+mod webhook_config;
+
+pub use manager::{Limiters, Manager};
+pub use repository::clear_repository_cache;

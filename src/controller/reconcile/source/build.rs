@@ -1,0 +1,232 @@
+//! Makes one revision: read, decrypt, validate, and only then store.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::blame::{NeedsHistory, Tip};
+use super::failure::{Failure, SOON};
+use super::stored::Stored;
+use super::validators::Validators;
+use crate::api::{
+    Change, CommitId, ConfigMapSet, ConfigRevision, RevisionName, SourceError, SourceReason, Validator, keys,
+};
+use crate::controller::delivery::{Candidate, Content, Contents};
+use crate::controller::index::{Credentials, Revisions};
+use crate::controller::metrics::Metrics;
+use crate::controller::settings::Settings;
+use crate::git::{Built, ReadSet, Worker};
+use crate::k8s::{FairSemaphore, Key, Permit, WithTimeout, error_message, is_over_quota};
+use crate::revision::{Files, Manifest, check_max_size, decrypt, fingerprint, format_size, validate};
+use crate::store::{Packed, Store};
+
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    Commit(Tip<'a>),
+    Files(&'a Files),
+}
+
+#[derive(Clone)]
+pub struct Made {
+    pub revision: RevisionName,
+    /// Absent if there is no commit, or none could be named.
+    pub change: Option<Change>,
+    /// Absent if the next commit must be built whatever it changes.
+    pub read_set: Option<ReadSet>,
+}
+
+fn internal(error: impl std::fmt::Display) -> SourceError {
+    SourceReason::StorageFailed.because(format!("cannot store the revision: {error}"))
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, SourceError> + Send + 'static,
+) -> Result<T, SourceError> {
+    tokio::task::spawn_blocking(work).await.map_err(internal)?
+}
+
+struct Prepared {
+    /// The revision as it is stored.
+    packed: Packed,
+    /// As pods receive it.
+    content: Arc<Content>,
+    change: Option<Change>,
+    read_set: Option<ReadSet>,
+    permit: Permit,
+}
+
+pub struct Builder {
+    pub client: Client,
+    pub settings: Arc<Settings>,
+    pub revisions: Arc<Revisions>,
+    pub credentials: Arc<Credentials>,
+    pub contents: Arc<Contents>,
+    pub validators: Validators,
+    pub builds: Arc<FairSemaphore>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Builder {
+    pub async fn build(
+        &self,
+        set: &ConfigMapSet,
+        origin: Origin<'_>,
+        stored: &mut Stored<'_>,
+    ) -> Result<Made, Failure> {
+        let mut made = self.make(set, origin, stored).await;
+        if let (Err(failure), Origin::Commit(tip)) = (&mut made, origin) {
+            tip.blame(set, &mut failure.error).await;
+            // A full quota may pass, and no commit is the cause of it.
+            let is_the_commits = failure.is_verdict || failure.retry_after.is_none();
+            failure.error.culprit.iter_mut().for_each(|culprit| culprit.is_new &= is_the_commits);
+        }
+        made
+    }
+
+    async fn make(&self, set: &ConfigMapSet, origin: Origin<'_>, stored: &mut Stored<'_>) -> Result<Made, Failure> {
+        self.metrics.builds.inc();
+        let Prepared { packed, content, change, read_set, permit } = self.prepare(set, origin).await?;
+        let revision = RevisionName::new(&set.name_any(), &packed.digest);
+        let key = Key::of(&set.metadata).sibling(revision.as_str());
+
+        let commands: Vec<&Validator> =
+            set.spec.validate.iter().filter(|validator| validator.command.is_some()).collect();
+        let seal = fingerprint(&commands);
+        let record = self.revisions.records.get(&key);
+        let is_sealed = record.as_ref().is_some_and(|record| record.annotations().get(keys::VALIDATED) == Some(&seal));
+        let candidate = Arc::new(Candidate { revision: revision.clone(), content: content.clone() });
+        let must_run = !commands.is_empty() && !is_sealed;
+        // The permit also bounds the revisions that wait to be stored, but a command may take minutes.
+        let _permit = (!must_run).then_some(permit);
+        let passed = must_run && self.validators.run(set, &commands, &candidate).await?;
+
+        if record.is_none() || !stored.is_intact(&revision).await {
+            let commit = match origin {
+                Origin::Commit(tip) => change.as_ref().map_or(Some(tip.commit), |it| it.commit.as_ref()).cloned(),
+                Origin::Files(_) => None,
+            };
+            self.check_room(&key, &packed)?;
+            self.save(set, &packed, commit).await?;
+        }
+        if passed {
+            self.seal(&key, &seal).await;
+        }
+        self.contents.insert(set, &revision, content);
+        // Commands that were skipped for want of a pod get their chance with the next commit.
+        Ok(Made { revision, change, read_set: read_set.filter(|_| !must_run || passed) })
+    }
+
+    async fn save(&self, set: &ConfigMapSet, packed: &Packed, commit: Option<CommitId>) -> Result<(), Failure> {
+        let saved = Store::new(self.client.clone(), self.settings.limits).save(set, packed, commit).await;
+        saved.map(drop).map_err(|error| {
+            let reason = if is_over_quota(&error) { SourceReason::TooLarge } else { SourceReason::StorageFailed };
+            Failure::transient(SourceError { reason, ..internal(error_message(&error)) }, SOON)
+        })
+    }
+
+    /// Notes the commands that a revision has passed. If this fails, they only run once more.
+    async fn seal(&self, revision: &Key, commands: &str) {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {keys::VALIDATED: commands}}}));
+        let api = Api::<ConfigRevision>::namespaced(self.client.clone(), &revision.namespace);
+        drop(api.patch(&revision.name, &PatchParams::default(), &patch).with_timeout().await);
+    }
+
+    async fn prepare(&self, set: &ConfigMapSet, origin: Origin<'_>) -> Result<Prepared, Failure> {
+        let limits = self.settings.limits;
+        let (validators, namespace) = (set.spec.validate.clone(), set.namespace().unwrap_or_default());
+        // The worker comes first: a repository that hangs must not hold a permit that others need.
+        let (mut worker, (permit, built, change)) = match origin {
+            Origin::Commit(tip) => {
+                let _place = tip.repository.build_queue.lock().await;
+                let mut worker = tip.repository.worker.lock().await;
+                let read = self.read_commit(set, tip, &mut worker).await?;
+                (Some(worker), read)
+            }
+            Origin::Files(files) if files.is_empty() && !set.spec.source.allow_empty => {
+                return Err(SourceReason::EmptySource
+                    .because("the ConfigMap is empty; set source.allowEmpty if that is meant")
+                    .into());
+            }
+            Origin::Files(files) => {
+                limits.check(files)?;
+                let built = Built { files: files.clone(), schemas: Files::new(), read_set: None };
+                (None, (self.builds.take(&namespace).await, built, None))
+            }
+        };
+        let (identities, committed) = (self.credentials.identities(set)?, built.files.clone());
+        let plain = off_thread(move || {
+            identities.map(|identities| decrypt::files(&committed, &identities, &limits)).transpose()
+        })
+        .await?;
+        let (delivered, secret_paths) = match &plain {
+            Some(plain) => (plain.files.clone(), plain.secret_paths.clone()),
+            None => (built.files.clone(), BTreeSet::new()),
+        };
+        check_max_size(&set.spec.source, &delivered)?;
+        match &mut worker {
+            _ if validators.iter().all(|validator| validator.files.is_none()) => {}
+            // A schema can take any time and overflow any stack, so it runs in the worker's process.
+            Some(worker) => worker.validate(&validators, &delivered, &built.schemas, &secret_paths).await?,
+            None => off_thread(move || validate::files(&validators, &delivered, &Files::new(), &secret_paths)).await?,
+        }
+        drop(worker);
+        let packed = off_thread(move || {
+            let manifest = Manifest::of(&built.files);
+            let packed = Packed::new(&built.files, &manifest).map_err(internal)?;
+            let content = match plain {
+                Some(plain) => Content::new(packed.digest.clone(), &plain.files, Manifest::of(&plain.files)),
+                None => Content::new(packed.digest.clone(), &built.files, manifest),
+            };
+            Ok(Prepared {
+                packed,
+                content: Arc::new(content.map_err(internal)?),
+                change,
+                read_set: built.read_set,
+                permit,
+            })
+        });
+        Ok(packed.await?)
+    }
+
+    /// It releases its permit while it waits for the git host.
+    async fn read_commit(
+        &self,
+        set: &ConfigMapSet,
+        tip: Tip<'_>,
+        worker: &mut Worker,
+    ) -> Result<(Permit, Built, Option<Change>), Failure> {
+        let (namespace, recipe) = (set.namespace().unwrap_or_default(), tip.recipe(set));
+        let permit = self.builds.take(&namespace).await;
+        let needs = match worker.build(tip.commit, &recipe).await? {
+            Ok(built) => match tip.change_at_hand(set, worker).await {
+                Ok(change) => return Ok((permit, built, change)),
+                Err(NeedsHistory) => None,
+            },
+            Err(needs) => Some(needs),
+        };
+        drop(permit);
+        if let Some(needs) = needs {
+            let downloaded = tip.repository.download(worker, tip.commit, &recipe, &needs).await;
+            downloaded.map_err(|error| Failure { is_download: true, ..error.into() })?;
+        }
+        let change = tip.change(set, worker).await;
+        let permit = self.builds.take(&namespace).await;
+        Ok((permit, worker.build_downloaded(tip.commit, &recipe).await?, change))
+    }
+
+    fn check_room(&self, revision: &Key, packed: &Packed) -> Result<(), Failure> {
+        let limit = self.settings.max_namespace_size;
+        if self.revisions.stored_beside(revision) + packed.archive.len() as u128 <= limit.into() {
+            return Ok(());
+        }
+        let message = format!(
+            "the revisions of namespace {} would pass the limit of {} (--max-namespace-size); lower revisionHistoryLimit on its sets",
+            revision.namespace,
+            format_size(limit)
+        );
+        Err(Failure::transient(SourceReason::TooLarge.because(message), SOON * 2))
+    }
+}
