@@ -4,6 +4,7 @@
 
 mod change;
 mod class;
+mod condition;
 mod crds;
 mod duration;
 mod history;
@@ -24,6 +25,7 @@ mod status;
 
 pub use change::*;
 pub use class::*;
+pub use condition::*;
 pub use crds::crds;
 pub use duration::Duration;
 pub use history::*;

@@ -1,12 +1,66 @@
-//! Why a source gives no revision.
+//! The reasons of conditions and events, and why a source gives no revision.
+
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::Change;
 
-/// The reason of a false `SourceReady` condition, and of its event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum SourceReason {
+/// Defines `SourceReason`. A variant is spelled in objects as it is here.
+macro_rules! source_reasons {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// The reason of a false `SourceReady` condition, and of its event.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum SourceReason {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl SourceReason {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$name => stringify!($name),)*
+                }
+            }
+
+            fn parse(text: &str) -> Option<Self> {
+                [$(Self::$name),*].into_iter().find(|reason| reason.as_str() == text)
+            }
+        }
+    };
+}
+
+/// Defines `Reason`. A variant is spelled in objects as it is here.
+macro_rules! reasons {
+    ($($name:ident,)*) => {
+        /// The reason of a condition or an event.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub enum Reason {
+            $($name,)*
+            Source(SourceReason),
+            /// One that another release wrote. Its text is kept, so that it can be shown and written back.
+            Other(String),
+        }
+
+        impl Reason {
+            pub fn as_str(&self) -> &str {
+                match self {
+                    $(Self::$name => stringify!($name),)*
+                    Self::Source(reason) => reason.as_str(),
+                    Self::Other(text) => text,
+                }
+            }
+
+            pub fn parse(text: &str) -> Self {
+                match text {
+                    $(stringify!($name) => Self::$name,)*
+                    _ => SourceReason::parse(text).map_or_else(|| Self::Other(text.into()), Self::Source),
+                }
+            }
+        }
+    };
+}
+
+source_reasons! {
     RepositoryNotFound,
     FetchFailed,
     AuthenticationFailed,
@@ -26,9 +80,92 @@ pub enum SourceReason {
     StorageFailed,
 }
 
-impl std::fmt::Display for SourceReason {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Debug::fmt(self, out)
+reasons! {
+    // A set's source.
+    Resolving,
+    Resolved,
+    Suspended,
+    // A set that is Ready.
+    RolledOut,
+    OnTrial,
+    NoPodsSelected,
+    NoPodsInjected,
+    // A set that is waiting.
+    InjectionPending,
+    Progressing,
+    StepPause,
+    AwaitingPromotion,
+    Paused,
+    PodsWaiting,
+    PodsNotReady,
+    PodsNotReporting,
+    // A set that is stalled.
+    PodsRefused,
+    RolledBack,
+    RolloutHalted,
+    FailingAfterChange,
+    ProgressDeadlineExceeded,
+    // A set's events.
+    NewTarget,
+    StepPassed,
+    Stable,
+    Promoted,
+    Rejected,
+    Retrying,
+    RequestIgnored,
+    HistoryNotWritten,
+    // A repository, which may also be `Suspended` or `Retrying`.
+    Fetched,
+    UnknownKey,
+    // A reloader class.
+    Pulling,
+    Upgrading,
+    OnRecreate,
+    UpToDate,
+    PullFailed,
+    UpgradeFailed,
+    // A pod's events.
+    Restarting,
+    RestartSkipped,
+    Replacing,
+    EvictionBlocked,
+    NoFiles,
+    ReloaderError,
+    // A pod's readiness gate.
+    InService,
+    Draining,
+    // What the CLI and the dashboard show in place of a status.
+    NotObserved,
+    Unreadable,
+}
+
+impl From<SourceReason> for Reason {
+    fn from(reason: SourceReason) -> Self {
+        Self::Source(reason)
+    }
+}
+
+impl AsRef<str> for Reason {
+    fn as_ref(&self) -> &str {
+        self.as_str()
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.as_str())
+    }
+}
+
+impl AsRef<str> for SourceReason {
+    fn as_ref(&self) -> &str {
+        self.as_str()
+    }
+}
+
+impl fmt::Display for SourceReason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.as_str())
     }
 }
 
@@ -53,7 +190,7 @@ pub struct Culprit {
 /// Why a server must be left alone for a while.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pause {
-    /// It refused one.
+    /// It refused a login.
     Login,
     RetryAfter(std::time::Duration),
 }
@@ -61,5 +198,22 @@ pub enum Pause {
 impl SourceReason {
     pub fn because(self, message: impl Into<String>) -> SourceError {
         SourceError { reason: self, message: message.into(), pause: None, culprit: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reason_is_written_as_it_was_read_even_if_unknown() {
+        for (text, reason) in [
+            ("RolledBack", Reason::RolledBack),
+            ("FetchFailed", Reason::Source(SourceReason::FetchFailed)),
+            ("FromALaterRelease", Reason::Other("FromALaterRelease".into())),
+        ] {
+            assert_eq!(reason.to_string(), text);
+            assert_eq!(Reason::parse(text), reason);
+        }
     }
 }

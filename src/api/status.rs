@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, CommitId, HistoryEntry, Outcome, Refusal, RevisionName};
+use super::{Change, CommitId, ConditionExt, ConditionType, HistoryEntry, Outcome, Reason, Refusal, RevisionName};
 
 /// What the source gives, and how far it has spread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -94,8 +94,23 @@ pub struct ConfigMapSetStatus {
 }
 
 impl ConfigMapSetStatus {
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.type_ == kind)
+    pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
+        kind.find(&self.conditions)
+    }
+
+    /// Whether the condition is there, and `True`.
+    pub fn is_true(&self, kind: ConditionType) -> bool {
+        self.condition(kind).is_some_and(Condition::is_true)
+    }
+
+    /// Whether the condition is there, and `False`.
+    pub fn is_false(&self, kind: ConditionType) -> bool {
+        self.condition(kind).is_some_and(Condition::is_false)
+    }
+
+    /// Whether `SourceReady` says that the set's ConfigRepository is suspended.
+    pub fn is_suspended(&self) -> bool {
+        self.condition(ConditionType::SourceReady).is_some_and(|source| source.reason() == Reason::Suspended)
     }
 
     /// The main version, with an empty name and the counts of the whole set, and then the others.

@@ -5,7 +5,10 @@ use serde_json::json;
 
 use super::cluster::Remote;
 use super::flags::ChangeArgs;
-use crate::api::{ConfigMapSet, ConfigMapSetStatus, SourceReason, is_commit_prefix, keys};
+use crate::api::{
+    ConditionExt, ConditionStatus, ConditionType, ConfigMapSet, ConfigMapSetStatus, Reason, SourceReason,
+    is_commit_prefix, keys,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +49,9 @@ async fn set_pin(remote: &Remote, args: &ChangeArgs, sha: Option<&str>) -> anyho
     let patched = if changed { remote.merge(patch).await? } else { before };
     let answered = |set: &ConfigMapSet| {
         let status = set.status.as_ref()?;
-        let source = status.condition("SourceReady").filter(|source| source.status != "Unknown")?;
+        let source = status
+            .condition(ConditionType::SourceReady)
+            .filter(|source| source.status() != ConditionStatus::Unknown)?;
         (source.observed_generation >= patched.metadata.generation)
             .then(|| (status.clone(), source.clone(), set.clone()))
     };
@@ -61,9 +66,9 @@ async fn set_pin(remote: &Remote, args: &ChangeArgs, sha: Option<&str>) -> anyho
     }
     // With git down, a commit that is in the history can still be pinned.
     let reached = sha.is_some_and(|sha| status.commit.as_ref().is_some_and(|commit| commit.matches(sha)));
-    if source.status != "True"
-        && !(reached && ["Suspended", &SourceReason::FetchFailed.to_string()].contains(&source.reason.as_str()))
-    {
+    let is_unreachable = matches!(source.reason(), Reason::Suspended | Reason::Source(SourceReason::FetchFailed));
+    let is_resolved = source.is_true() || (reached && is_unreachable);
+    if !is_resolved {
         let undo = sha.map(|_| format!(", and `cmset unpin {name} -n {namespace}` clears the pin")).unwrap_or_default();
         bail!(
             "{state}, but its source fails with {}: {}\nIts pods keep their files{undo}",

@@ -4,7 +4,11 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::undo::undo;
-use crate::api::{ConfigMapSet, VersionStatus};
+use crate::api::SourceReason::{
+    AuthenticationFailed, DecryptionFailed, EmptySource, InvalidContent, PathNotFound, RepositoryNotFound, TooLarge,
+    ValidationFailed, ValidatorNotRun, VerificationFailed,
+};
+use crate::api::{ConditionExt, ConditionType, ConfigMapSet, Reason, VersionStatus};
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Advice {
@@ -33,8 +37,7 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
     let pinned = set.spec.source.git.as_ref().is_some_and(|git| git.reference.commit.is_some());
     let main_rejected = status.all_versions().first().is_some_and(rejected);
 
-    let source = status.condition("SourceReady");
-    let suspended = set.spec.source.git.as_ref().filter(|_| source.is_some_and(|source| source.reason == "Suspended"));
+    let suspended = set.spec.source.git.as_ref().filter(|_| status.is_suspended());
     let resume = suspended.map(|git| {
         let patch = r#"'{"spec":{"suspend":false}}'"#;
         ("to fetch commits again", format!("kubectl patch cmrepo {} {place} --type merge -p {patch}", git.repository))
@@ -49,54 +52,58 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
     });
     let cure_in_git = resume.clone().or(revert);
 
-    let (purpose, command) = match status.condition("Ready").map_or("", |ready| &ready.reason) {
+    let (purpose, command) = match status.condition(ConditionType::Ready).map(ConditionExt::reason) {
         _ if controller_is_down => ("to see why the controller is down", format!("cmset doctor {place}")),
         _ if Some(status.observed_generation) != set.metadata.generation => (
             "to see whether the controller runs",
             format!("kubectl get pods -A -l app.kubernetes.io/name=cmset{context}"),
         ),
-        "RolledBack" if main_rejected && pinned => ("to leave the rejected commit", cmset("unpin")),
-        "RolledBack" if let Some(cure) = cure_in_git.clone().filter(|_| main_rejected) => cure,
-        "PathNotFound" | "EmptySource" | "InvalidContent" | "ValidationFailed" | "TooLarge"
+        Some(Reason::RolledBack) if main_rejected && pinned => ("to leave the rejected commit", cmset("unpin")),
+        Some(Reason::RolledBack) if let Some(cure) = cure_in_git.clone().filter(|_| main_rejected) => cure,
+        Some(Reason::Source(PathNotFound | EmptySource | InvalidContent | ValidationFailed | TooLarge))
             if let Some(cure) = cure_in_git.clone().filter(|_| status.refusal().is_some()) =>
         {
             cure
         }
-        "FailingAfterChange" => {
+        Some(Reason::FailingAfterChange) => {
             let failing = |it: &VersionStatus| it.progress.failing_since.is_some();
             let previous = status.all_versions().into_iter().find(failing).and_then(|it| it.progress.previous_revision);
             let to = previous.map(|previous| format!(" --to {previous}")).unwrap_or_default();
             ("to go back to the revision before", for_version("rollback", &failing) + &to)
         }
-        "PodsRefused" => ("to see each refusal", format!("kubectl get events {place} --field-selector type=Warning")),
-        "RolledBack" => ("to try again once the cause is gone", for_version("retry", &rejected)),
-        "RolloutHalted" => ("to take its pods back", for_version("rollback", &rejected)),
-        "AwaitingPromotion" => ("to pass this step", for_version("promote", &manual)),
-        "Paused" => {
+        Some(Reason::PodsRefused) => {
+            ("to see each refusal", format!("kubectl get events {place} --field-selector type=Warning"))
+        }
+        Some(Reason::RolledBack) => ("to try again once the cause is gone", for_version("retry", &rejected)),
+        Some(Reason::RolloutHalted) => ("to take its pods back", for_version("rollback", &rejected)),
+        Some(Reason::AwaitingPromotion) => ("to pass this step", for_version("promote", &manual)),
+        Some(Reason::Paused) => {
             let patch = r#"'{"spec":{"rollout":{"paused":false}}}'"#;
             ("to resume", format!("kubectl patch cms {name} {place} --type merge -p {patch}"))
         }
-        "Progressing" | "StepPause" | "Resolving" | "InjectionPending" => {
+        Some(Reason::Progressing | Reason::StepPause | Reason::Resolving | Reason::InjectionPending) => {
             ("to follow it", format!("{} --watch", cmset("status")))
         }
-        "PodsNotReady" | "PodsNotReporting" | "PodsWaiting" | "ProgressDeadlineExceeded" | "NoPodsInjected" => (
+        Some(
+            Reason::PodsNotReady
+            | Reason::PodsNotReporting
+            | Reason::PodsWaiting
+            | Reason::ProgressDeadlineExceeded
+            | Reason::NoPodsInjected,
+        ) => (
             "to look at the pods",
             format!("kubectl get pods {place} -o wide -l {}", shell_word(&set.spec.selector.to_string())),
         ),
         _ if let Some(resume) = resume => resume,
-        "RolledOut" | "OnTrial"
-            if status.history.len() > 1 && status.condition("SourceReady").is_some_and(|it| it.status == "True") =>
+        Some(Reason::RolledOut | Reason::OnTrial)
+            if status.history.len() > 1 && status.is_true(ConditionType::SourceReady) =>
         {
             ("to see the last change", cmset("diff"))
         }
-        _ if status.condition("SourceReady").is_some_and(|source| source.status == "True") => {
-            ("to see its commits", cmset("history"))
-        }
-        "AuthenticationFailed"
-        | "VerificationFailed"
-        | "DecryptionFailed"
-        | "RepositoryNotFound"
-        | "ValidatorNotRun" => ("to see what is in the way", cmset("doctor")),
+        _ if status.is_true(ConditionType::SourceReady) => ("to see its commits", cmset("history")),
+        Some(Reason::Source(
+            AuthenticationFailed | VerificationFailed | DecryptionFailed | RepositoryNotFound | ValidatorNotRun,
+        )) => ("to see what is in the way", cmset("doctor")),
         _ => ("to see its events", format!("kubectl describe cms {name} {place}")),
     };
     Advice { purpose, command }
@@ -105,9 +112,9 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
 /// Whether a commit on the set's branch would reach it.
 pub fn can_push_undo(set: &ConfigMapSet) -> bool {
     let reference = set.spec.source.git.as_ref().map(|git| &git.reference);
-    let source = set.status.as_ref().and_then(|status| status.condition("SourceReady"));
+    let source = set.status.as_ref().and_then(|status| status.condition(ConditionType::SourceReady));
     reference.is_some_and(|reference| reference.commit.is_none() && reference.followed_branch().is_some())
-        && source.is_some_and(|source| source.reason != "Suspended")
+        && source.is_some_and(|source| source.reason() != Reason::Suspended)
 }
 
 pub fn shell_word(text: &str) -> String {

@@ -8,14 +8,9 @@ use super::model::{Input, Notice};
 use super::moves::Moves;
 use super::summary::Finding;
 use super::text::{MAX_MESSAGE, clip};
-use crate::api::{ConfigMapSetStatus, RefusedPods, SourceReason};
+use crate::api::ConditionStatus::{self, False, True, Unknown};
+use crate::api::{ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RefusedPods, SourceReason};
 
-const TRUE: &str = "True";
-const FALSE: &str = "False";
-const UNKNOWN: &str = "Unknown";
-const INJECTION_PENDING: &str = "InjectionPending";
-const PODS_REFUSED: &str = "PodsRefused";
-const SUSPENDED: &str = "Suspended";
 /// Only another commit or spec cures these. The other faults of a source are waited out.
 const LASTING: [SourceReason; 6] = [
     SourceReason::PathNotFound,
@@ -31,23 +26,25 @@ pub fn update(context: &PlanContext, moves: &Moves, status: &mut ConfigMapSetSta
     let input = context.input;
     let generation = status.observed_generation;
     let (source_state, source) = source(input, status);
-    if source_state == TRUE {
+    if source_state == True {
         status.resolved_generation = Some(generation);
     }
     // A git host's outage is not the app's, but it cures nothing either.
-    let is_unreachable = [SUSPENDED, &SourceReason::FetchFailed.to_string()].contains(&source.reason.as_str());
+    let is_unreachable = matches!(source.reason, Reason::Suspended | Reason::Source(SourceReason::FetchFailed));
     let outage = is_unreachable && status.resolved_generation == Some(generation);
 
     let mut obstacles = Vec::new();
     if let Some(RefusedPods { workload, message, .. }) = &status.refused_pods {
-        obstacles.push(Finding::stall(PODS_REFUSED, format!("the webhook refuses {workload}: {message}")));
+        obstacles.push(Finding::stall(Reason::PodsRefused, format!("the webhook refuses {workload}: {message}")));
     }
     if outage {
-        obstacles.extend(status.refused.first().map(|refusal| finding(&refusal.reason, refusal.message.clone())));
-    } else if source_state != TRUE {
+        obstacles.extend(
+            status.refused.first().map(|refusal| finding(Reason::parse(&refusal.reason), refusal.message.clone())),
+        );
+    } else if source_state != True {
         obstacles.push(source.clone());
     }
-    obstacles.extend(input.injection_pending.map(|why| Finding::new(INJECTION_PENDING, why)));
+    obstacles.extend(input.injection_pending.map(|why| Finding::new(Reason::InjectionPending, why)));
     obstacles.extend(context.obstacles(moves));
     let stall = obstacles.iter().find(|finding| finding.stalled);
     let headline = obstacles.first().cloned().unwrap_or_else(|| context.all_well());
@@ -55,44 +52,44 @@ pub fn update(context: &PlanContext, moves: &Moves, status: &mut ConfigMapSetSta
     let hints = if status.refused_pods.is_some() { String::new() } else { context.hints() };
     let message = clip(&headline.message, MAX_MESSAGE.saturating_sub(hints.len())) + &hints;
     let ready = Finding { message, ..headline.clone() };
-    let quiet = Finding::new(&headline.reason, "");
+    let quiet = Finding::new(headline.reason, "");
 
-    let condition = |kind: &str, state: &str, finding: &Finding| Condition {
-        type_: kind.into(),
-        status: state.into(),
-        reason: finding.reason.clone(),
+    let condition = |kind: ConditionType, state: ConditionStatus, finding: &Finding| Condition {
+        type_: kind.to_string(),
+        status: state.to_string(),
+        reason: finding.reason.to_string(),
         message: clip(&finding.message, MAX_MESSAGE),
         observed_generation: Some(generation),
-        last_transition_time: match status.condition(kind).filter(|before| before.status == state) {
+        last_transition_time: match status.condition(kind).filter(|before| before.status() == state) {
             Some(before) => before.last_transition_time.clone(),
             None => Time(whole_seconds(input.now)),
         },
     };
-    let abnormal = |kind: &str, finding: Option<&Finding>| match finding {
-        Some(finding) => condition(kind, TRUE, finding),
-        None => condition(kind, FALSE, &quiet),
+    let abnormal = |kind: ConditionType, finding: Option<&Finding>| match finding {
+        Some(finding) => condition(kind, True, finding),
+        None => condition(kind, False, &quiet),
     };
-    let source_ready = condition("SourceReady", source_state, &source);
-    let stalled = abnormal("Stalled", stall);
+    let source_ready = condition(ConditionType::SourceReady, source_state, &source);
+    let stalled = abnormal(ConditionType::Stalled, stall);
 
     let mut notices = Vec::new();
-    let mut announce = |warning: bool, now: &Condition| {
+    let mut announce = |warning: bool, kind: ConditionType, now: &Condition| {
         let same = |before: &Condition| (&before.reason, &before.status) == (&now.reason, &now.status);
-        if !status.condition(&now.type_).is_some_and(same) {
-            notices.push(Notice { warning, reason: now.reason.clone(), message: now.message.clone() });
+        if !status.condition(kind).is_some_and(same) {
+            notices.push(Notice { warning, reason: now.reason(), message: now.message.clone() });
         }
     };
-    let was_failing = status.condition("SourceReady").is_some_and(|before| before.status == FALSE);
-    if source_state == FALSE || (source_state == TRUE && was_failing) {
-        announce(source_state == FALSE, &source_ready);
+    let was_failing = status.is_false(ConditionType::SourceReady);
+    if source_state == False || (source_state == True && was_failing) {
+        announce(source_state == False, ConditionType::SourceReady, &source_ready);
     }
     if stall.is_some_and(|stall| stall.reason != source.reason) {
-        announce(true, &stalled);
+        announce(true, ConditionType::Stalled, &stalled);
     }
     status.conditions = vec![
-        condition("Ready", if obstacles.is_empty() { TRUE } else { FALSE }, &ready),
+        condition(ConditionType::Ready, obstacles.is_empty().into(), &ready),
         source_ready,
-        abnormal("Reconciling", obstacles.first().filter(|_| stall.is_none())),
+        abnormal(ConditionType::Reconciling, obstacles.first().filter(|_| stall.is_none())),
         stalled,
     ];
     notices
@@ -100,15 +97,17 @@ pub fn update(context: &PlanContext, moves: &Moves, status: &mut ConfigMapSetSta
 
 /// Whether the status proves that the set's new pods were being injected. A fault of the source would hide that.
 pub fn shows_injection(status: &ConfigMapSetStatus) -> bool {
-    let conditions = status.condition("Ready").zip(status.condition("SourceReady"));
-    conditions.is_some_and(|(ready, source)| ready.reason != INJECTION_PENDING && ready.reason != source.reason)
+    let conditions = status.condition(ConditionType::Ready).zip(status.condition(ConditionType::SourceReady));
+    conditions
+        .is_some_and(|(ready, source)| ready.reason() != Reason::InjectionPending && ready.reason != source.reason)
 }
 
-fn finding(reason: &str, message: String) -> Finding {
-    Finding { stalled: LASTING.iter().any(|lasting| lasting.to_string() == reason), ..Finding::new(reason, message) }
+fn finding(reason: Reason, message: String) -> Finding {
+    let stalled = matches!(&reason, Reason::Source(fault) if LASTING.contains(fault));
+    Finding { stalled, ..Finding::new(reason, message) }
 }
 
-fn source(input: &Input, status: &ConfigMapSetStatus) -> (&'static str, Finding) {
+fn source(input: &Input, status: &ConfigMapSetStatus) -> (ConditionStatus, Finding) {
     let versions = input.set.spec.versions.iter();
     let mut refs = vec![(String::new(), input.sources.main.as_ref())];
     refs.extend(versions.map(|it| (format!("version {}: ", it.name), input.sources.versions.get(&it.name))));
@@ -116,23 +115,24 @@ fn source(input: &Input, status: &ConfigMapSetStatus) -> (&'static str, Finding)
     let errors = refs.iter().filter_map(|(label, resolution)| Some((label, (*resolution)?.as_ref().err()?)));
     if let Some((label, error)) = errors.min_by_key(|(_, error)| error.reason == SourceReason::FetchFailed) {
         let is_suspended = input.suspended && error.reason == SourceReason::FetchFailed;
-        let reason = if is_suspended { SUSPENDED.into() } else { error.reason.to_string() };
-        return (FALSE, finding(&reason, format!("{label}{error}")));
+        let reason = if is_suspended { Reason::Suspended } else { error.reason.into() };
+        return (False, finding(reason, format!("{label}{error}")));
     }
     if input.suspended && refs.iter().all(|(_, resolution)| resolution.is_some()) {
         return (
-            TRUE,
-            Finding::new(SUSPENDED, "its ConfigRepository is suspended, and it keeps the commit that it has"),
+            True,
+            Finding::new(Reason::Suspended, "its ConfigRepository is suspended, and it keeps the commit that it has"),
         );
     }
     if refs.iter().all(|(_, resolution)| resolution.is_some()) {
-        return (TRUE, Finding::new("Resolved", "the source gives a revision"));
+        return (True, Finding::new(Reason::Resolved, "the source gives a revision"));
     }
     // A new leader, or a new commit that is being checked, changes nothing that is known about this spec.
-    let before =
-        status.condition("SourceReady").filter(|it| it.observed_generation == Some(status.observed_generation));
-    match before.and_then(|before| Some((before, [TRUE, FALSE].into_iter().find(|state| before.status == *state)?))) {
-        Some((before, state)) => (state, finding(&before.reason, before.message.clone())),
-        None => (UNKNOWN, Finding::new("Resolving", "the source is being fetched and checked")),
+    let before = status
+        .condition(ConditionType::SourceReady)
+        .filter(|it| it.observed_generation == Some(status.observed_generation));
+    match before.filter(|before| before.status() != Unknown) {
+        Some(before) => (before.status(), finding(before.reason(), before.message.clone())),
+        None => (Unknown, Finding::new(Reason::Resolving, "the source is being fetched and checked")),
     }
 }

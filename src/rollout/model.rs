@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::api::{Change, CommitId, ConfigMapSet, ConfigMapSetStatus, Labels, RevisionName, SourceError};
+use crate::api::{Change, CommitId, ConfigMapSet, ConfigMapSetStatus, Labels, Reason, RevisionName, SourceError};
 use crate::protocol::{Assignment, Report};
 
 pub struct Input<'a> {
@@ -140,7 +140,6 @@ pub enum Replacement {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
     pub warning: bool,
-    /// One CamelCase word.
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
 }

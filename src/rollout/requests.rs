@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use super::model::Input;
 use super::state::{MAIN, RolloutState};
 use super::text::{MAX_MESSAGE, clip, count};
-use crate::api::{Action, ConfigMapSetStatus, Outcome, Request, RequestResult, RevisionName, Strategy, keys};
+use crate::api::{Action, ConfigMapSetStatus, Outcome, Reason, Request, RequestResult, RevisionName, Strategy, keys};
 
 const EARLIER_REQUESTS: usize = 16;
 const REQUESTED: &str = "a rollback was requested";
@@ -30,7 +30,7 @@ pub fn handle(input: &Input, state: &mut RolloutState, status: &mut ConfigMapSet
     };
     let (accepted, reason, message) = match result {
         Ok((reason, message)) => (true, reason, message),
-        Err(message) => (false, "RequestIgnored", message),
+        Err(message) => (false, Reason::RequestIgnored, message),
     };
     state.notify(!accepted, reason, &message);
     if let Some(earlier) = status.last_handled_request.replace(nonce) {
@@ -41,18 +41,20 @@ pub fn handle(input: &Input, state: &mut RolloutState, status: &mut ConfigMapSet
         Some(RequestResult { accepted, message: clip(&message, MAX_MESSAGE), at: Some(input.now) });
 }
 
-fn act(input: &Input, state: &mut RolloutState, request: &Request) -> Result<(&'static str, String), String> {
+fn act(input: &Input, state: &mut RolloutState, request: &Request) -> Result<(Reason, String), String> {
     let revision = &request.revision;
     let versions = state.aiming_at(revision);
     match (request.action, versions.first()) {
         (Action::Retry, _) if state.lift(revision) => {
             state.settle();
-            Ok(("Retrying", format!("{revision} is no longer rejected")))
+            Ok((Reason::Retrying, format!("{revision} is no longer rejected")))
         }
         (Action::Retry, _) => Err(format!("{revision} is not rejected, so there is nothing to retry")),
         (_, None) => Err(format!("{revision} is no longer a target; look at the set's status and ask again")),
-        (Action::Promote, _) => promote(input, state, request, &versions).map(|message| ("Promoted", message)),
-        (Action::Rollback, Some(&index)) => roll_back(input, state, request, index).map(|said| ("Rejected", said)),
+        (Action::Promote, _) => promote(input, state, request, &versions).map(|message| (Reason::Promoted, message)),
+        (Action::Rollback, Some(&index)) => {
+            roll_back(input, state, request, index).map(|said| (Reason::Rejected, said))
+        }
     }
 }
 

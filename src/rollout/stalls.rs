@@ -8,7 +8,7 @@ use super::state::MAIN;
 use super::summary::{Finding, MAX_DETAIL};
 use super::text::{clip, content, named};
 use super::{late_crashes, suspects};
-use crate::api::{Outcome, Rejection};
+use crate::api::{Outcome, Reason, Rejection};
 
 impl PlanContext<'_> {
     pub fn rejection(&self, index: usize, moves: &Moves) -> Option<Finding> {
@@ -25,12 +25,12 @@ impl PlanContext<'_> {
         };
         let (reason, fate) = match way_back {
             Some(stable) if goes_back => {
-                ("RolledBack", format!("its pods go back to {stable}{}", self.held_up(index, moves)))
+                (Reason::RolledBack, format!("its pods go back to {stable}{}", self.held_up(index, moves)))
             }
-            None => ("RolledBack", "its pods stay on it, as there is no stable revision".into()),
+            None => (Reason::RolledBack, "its pods stay on it, as there is no stable revision".into()),
             Some(_) => {
                 let command = self.command("rollback", index);
-                ("RolloutHalted", format!("autoRollback is false, so its pods stay on it until {command}"))
+                (Reason::RolloutHalted, format!("autoRollback is false, so its pods stay on it until {command}"))
             }
         };
         let (what, cause, retry) = (version.describe(), &rejection.cause, self.command("retry", index));
@@ -95,6 +95,6 @@ impl PlanContext<'_> {
         let message = format!(
             "{who} began to crash by {since}, soon after {what} passed its trial{how}. If it is the cause, {undo} undoes it"
         );
-        Some(Finding::stall("FailingAfterChange", message))
+        Some(Finding::stall(Reason::FailingAfterChange, message))
     }
 }

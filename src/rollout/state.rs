@@ -7,7 +7,7 @@ use super::overtaken;
 use super::text::{self, MAX_MESSAGE, clip};
 use super::version_state::VersionState;
 use crate::api::{
-    Change, ConfigMapSet, ConfigMapSetSpec, ConfigMapSetStatus, HistoryEntry, Outcome, Rejection, RevisionName,
+    Change, ConfigMapSet, ConfigMapSetSpec, ConfigMapSetStatus, HistoryEntry, Outcome, Reason, Rejection, RevisionName,
     Suspect, Times, VersionStatus,
 };
 
@@ -109,7 +109,7 @@ impl RolloutState {
         let message = format!("{} is the target", version.describe());
         self.begin(index);
         self.versions[index].progress.overtaken = overtaken;
-        self.notify(false, "NewTarget", &message);
+        self.notify(false, Reason::NewTarget, &message);
         if index == MAIN {
             if let Some(last) = self.history.first_mut().filter(|last| last.outcome == Outcome::Progressing) {
                 last.outcome = Outcome::Superseded;
@@ -127,7 +127,7 @@ impl RolloutState {
         }
         if pin.is_some() && self.lift(&candidate.revision) {
             let message = format!("{} is pinned, so it is tried again", self.versions[index].describe());
-            self.notify(false, "Retrying", &message);
+            self.notify(false, Reason::Retrying, &message);
         }
         self.versions[index].progress.pin = pin;
     }
@@ -149,7 +149,7 @@ impl RolloutState {
             false => version.named(text::content(entry.map(|entry| &entry.change), &revision)),
         };
         version.make_stable(Some(revision), Some(self.now));
-        self.notify(false, "Stable", &format!("{what} passed its trial"));
+        self.notify(false, Reason::Stable, &format!("{what} passed its trial"));
         self.settle();
     }
 
@@ -237,8 +237,8 @@ impl RolloutState {
         self.versions[index].stable.as_ref().or(self.versions[MAIN].stable.as_ref())
     }
 
-    pub fn notify(&mut self, warning: bool, reason: &str, message: &str) {
-        self.notices.push(Notice { warning, reason: reason.into(), message: clip(message, MAX_MESSAGE) });
+    pub fn notify(&mut self, warning: bool, reason: Reason, message: &str) {
+        self.notices.push(Notice { warning, reason, message: clip(message, MAX_MESSAGE) });
     }
 
     /// Writes what it remembers into `status`, leaving the counts at zero.

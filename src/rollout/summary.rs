@@ -9,25 +9,25 @@ use super::moves::Moves;
 use super::placement::{PlacedPod, Role};
 use super::state::MAIN;
 use super::text::{clip, count, named, pods};
-use crate::api::{ConfigMapSetStatus, Duration, RevisionName, Strategy};
+use crate::api::{ConfigMapSetStatus, Duration, Reason, RevisionName, Strategy};
 
 pub const MAX_DETAIL: usize = 512;
 
 /// A condition's reason and message.
 #[derive(Clone)]
 pub struct Finding {
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
     /// It will not pass unless someone acts.
     pub stalled: bool,
 }
 
 impl Finding {
-    pub fn new(reason: &str, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into(), stalled: false }
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), stalled: false }
     }
 
-    pub fn stall(reason: &str, message: String) -> Self {
+    pub fn stall(reason: Reason, message: String) -> Self {
         Self { stalled: true, ..Self::new(reason, message) }
     }
 }
@@ -85,7 +85,8 @@ impl PlanContext<'_> {
         found.extend(versions.clone().filter_map(|index| self.overdue(index)));
         let held = || self.counted().filter_map(|placed| Some((placed.name(), moves.waiting.get(placed.name())?)));
         if let (Some(names), Some((_, reason))) = (named(held().map(|(name, _)| name)), held().next()) {
-            found.push(Finding::new("PodsWaiting", format!("{names} cannot start: {}", clip(reason, MAX_DETAIL))));
+            found
+                .push(Finding::new(Reason::PodsWaiting, format!("{names} cannot start: {}", clip(reason, MAX_DETAIL))));
         }
         found.extend(versions.filter_map(|index| self.step(index)));
         found.extend(self.pod_trouble());
@@ -104,7 +105,7 @@ impl PlanContext<'_> {
         self.health.clock.elapsed(timeout, since).then(|| {
             let (what, deadline) = (version.describe(), rollout.progress_deadline);
             let message = format!("{what} has made no progress for {deadline}; {}", self.awaited());
-            Finding::stall("ProgressDeadlineExceeded", message)
+            Finding::stall(Reason::ProgressDeadlineExceeded, message)
         })
     }
 
@@ -122,14 +123,14 @@ impl PlanContext<'_> {
         }
         let reached = version.step.and_then(|step| rollout.steps.get(step)).zip(version.progress.reached_at);
         let (reason, wait) = match reached.map(|(step, at)| (step, step.pause.unwrap_or_default(), at)) {
-            _ if rollout.paused => ("Paused", "spec.rollout.paused is true".into()),
+            _ if rollout.paused => (Reason::Paused, "spec.rollout.paused is true".into()),
             Some((step, ..)) if step.manual => {
-                ("AwaitingPromotion", format!("waiting for {}", self.command("promote", index)))
+                (Reason::AwaitingPromotion, format!("waiting for {}", self.command("promote", index)))
             }
             Some((_, pause, at)) if !self.health.clock.elapsed(pause, at) => {
-                ("StepPause", format!("pausing until {}", whole_seconds(after(pause, at))))
+                (Reason::StepPause, format!("pausing until {}", whole_seconds(after(pause, at))))
             }
-            _ => ("Progressing", self.awaited()),
+            _ => (Reason::Progressing, self.awaited()),
         };
         Some(Finding::new(reason, format!("{state}; {wait}")))
     }
@@ -177,12 +178,12 @@ impl PlanContext<'_> {
         });
         let (reason, message) = match misplaced {
             Some(names) if self.input.set.spec.rollout.paused && self.unloaded().is_none() => {
-                ("Paused", format!("{names} to change; spec.rollout.paused is true"))
+                (Reason::Paused, format!("{names} to change; spec.rollout.paused is true"))
             }
-            Some(names) => ("Progressing", format!("{names} to change; {}", self.awaited())),
-            None if self.unloaded().is_some() || self.placement.leaving > 0 => ("Progressing", self.awaited()),
-            None if self.silent().is_some() => ("PodsNotReporting", self.awaited()),
-            None => ("PodsNotReady", format!("waiting for {}", self.unready()?)),
+            Some(names) => (Reason::Progressing, format!("{names} to change; {}", self.awaited())),
+            None if self.unloaded().is_some() || self.placement.leaving > 0 => (Reason::Progressing, self.awaited()),
+            None if self.silent().is_some() => (Reason::PodsNotReporting, self.awaited()),
+            None => (Reason::PodsNotReady, format!("waiting for {}", self.unready()?)),
         };
         Some(Finding::new(reason, message))
     }
@@ -194,7 +195,7 @@ impl PlanContext<'_> {
         let updated = self.counted().filter(|placed| self.is_updated(placed)).count();
         if total == 0 {
             let selects_none = self.input.not_injected.is_empty() && self.input.windows.is_empty();
-            let reason = if selects_none { "NoPodsSelected" } else { "NoPodsInjected" };
+            let reason = if selects_none { Reason::NoPodsSelected } else { Reason::NoPodsInjected };
             return Finding::new(reason, format!("{} is ready for new pods", main.describe()));
         }
         let mut message = format!("{} is the target; {updated} of {} up to date", main.describe(), pods(total));
@@ -203,7 +204,7 @@ impl PlanContext<'_> {
             message += &format!("; {names} will keep an earlier revision until replaced");
         }
         let on_trial = self.trial_counts.iter().any(|counts| counts.given > 0);
-        Finding::new(if on_trial { "OnTrial" } else { "RolledOut" }, message)
+        Finding::new(if on_trial { Reason::OnTrial } else { Reason::RolledOut }, message)
     }
 
     /// Advice on pods that only their owner can put right.

@@ -4,7 +4,7 @@ use super::clock::after;
 use super::model::Input;
 use super::placement::PlacedPod;
 use super::state::RolloutState;
-use crate::api::{ConfigMapSetStatus, Duration, Outcome, RevisionName, Suspect, VersionStatus};
+use crate::api::{ConfigMapSetStatus, Duration, Outcome, Reason, RevisionName, Suspect, VersionStatus};
 
 /// A rejected revision may still be in a pod for about this long.
 const LEAVING: Duration = Duration::from_secs(30);
@@ -107,7 +107,7 @@ pub fn try_again(input: &Input, state: &mut RolloutState) -> bool {
             let what = state.versions[index].describe();
             state.notify(
                 false,
-                "Retrying",
+                Reason::Retrying,
                 &format!("{what} is tried once more, since set {set} may have caused its failure"),
             );
         }

@@ -8,6 +8,7 @@ use super::state::RolloutState;
 use super::text::{count, pods};
 use super::trial_counts::{TrialCounts, off_stable, unheard};
 use super::{late_crashes, overtaken, suspects};
+use crate::api::Reason;
 
 /// Whether any target was rejected or moved on.
 pub fn judge(input: &Input, state: &mut RolloutState, placement: &Placement, health: Health) -> bool {
@@ -81,7 +82,7 @@ fn advance(index: usize, state: &mut RolloutState, placement: &Placement, health
         Some((number, step)) if health.clock.elapsed(step.pause.unwrap_or_default(), reached_at) => {
             version.enter_step(number + 1, steps, now);
             let message = format!("{} passed step {} of {steps}", version.describe(), number + 1);
-            state.notify(false, "StepPassed", &message);
+            state.notify(false, Reason::StepPassed, &message);
         }
         None if health.clock.elapsed(rollout.trial_period, reached_at) => {
             version.target.clone().into_iter().for_each(|target| state.pass(index, target));

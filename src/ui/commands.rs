@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::summary::Change;
-use crate::api::{ConfigMapSet, ConfigMapSetStatus, RevisionName};
+use crate::api::{ConditionType, ConfigMapSet, ConfigMapSetStatus, RevisionName};
 use crate::rollout::{Advice, advise, can_push_undo, shell_word, undo};
 
 #[derive(Serialize)]
@@ -22,7 +22,7 @@ pub fn suggest(set: &ConfigMapSet, status: &ConfigMapSetStatus, is_down: bool, f
     let mut commands = Vec::from_iter((!on_the_page).then(|| Command { purpose: purpose.into(), line: command }));
 
     // With the source broken the target is the last good commit, and undoing it cures nothing.
-    let source_works = status.condition("SourceReady").is_some_and(|source| source.status == "True");
+    let source_works = status.is_true(ConditionType::SourceReady);
     if let Some(back) = way_back(status).filter(|_| source_works && !is_down) {
         let commit = Change::to(back, status).commit;
         let known = status.history.iter().any(|entry| entry.revision == *back);

@@ -8,8 +8,8 @@ use super::commands::{self, Command};
 use super::summary::{Change, Summary};
 use super::watch::Items;
 use crate::api::{
-    Amount, CommitId, ConfigHistorySpec, ConfigMapSet, ConfigMapSetStatus, ConfigRevision, HistoryEntry, Outcome,
-    RecordedAction, RecordedChange, RevisionName, Step,
+    Amount, CommitId, ConditionExt, ConditionType, ConfigHistorySpec, ConfigMapSet, ConfigMapSetStatus, ConfigRevision,
+    HistoryEntry, Outcome, RecordedAction, RecordedChange, RevisionName, Step,
 };
 use crate::git::commit_page;
 use crate::history::up_to_date;
@@ -100,7 +100,8 @@ impl Detail {
         let record = up_to_date(around.history.ok().flatten().cloned().unwrap_or_default(), set, Timestamp::now());
         let (summary, status) =
             (Summary::of(set).unless_down(around.controller_is_down), set.status.clone().unwrap_or_default());
-        let source = status.condition("SourceReady").filter(|it| it.status == "False" && it.reason != summary.reason);
+        let source =
+            status.condition(ConditionType::SourceReady).filter(|it| it.is_false() && it.reason != summary.reason);
         let entry = |entry: &HistoryEntry| {
             let rejection = status.rejection(&entry.revision).filter(|_| entry.outcome == Outcome::Rejected);
             Entry { entry: entry.clone(), cause: rejection.map(|rejection| rejection.cause.clone()) }

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use kube::core::error_boundary::InvalidObject;
 use serde::Serialize;
 
-use crate::api::{CommitId, ConfigMapSet, ConfigMapSetStatus, RevisionName};
+use crate::api::{CommitId, ConditionExt, ConditionType, ConfigMapSet, ConfigMapSetStatus, Reason, RevisionName};
 use crate::liveness::{DOWN_REASON, down_message};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -61,10 +61,16 @@ impl Summary {
     pub fn of(set: &ConfigMapSet) -> Self {
         let status = set.status.clone().unwrap_or_default();
         let observed = Some(status.observed_generation) == set.metadata.generation;
-        let stalled = status.condition("Stalled").filter(|stalled| stalled.status == "True");
-        let (health, reason, message) = match stalled.or(status.condition("Ready")).filter(|_| observed) {
-            Some(headline) => (health(&status, &headline.reason), headline.reason.as_str(), headline.message.as_str()),
-            None => (Health::Unknown, "NotObserved", "the controller has not seen this spec yet; is it running?"),
+        let stalled = status.condition(ConditionType::Stalled).filter(|stalled| stalled.is_true());
+        let (health, reason, message) = match stalled.or(status.condition(ConditionType::Ready)).filter(|_| observed) {
+            Some(headline) => {
+                (health(&status, &headline.reason()), headline.reason.as_str(), headline.message.as_str())
+            }
+            None => (
+                Health::Unknown,
+                Reason::NotObserved.as_str(),
+                "the controller has not seen this spec yet; is it running?",
+            ),
         };
         Self {
             namespace: set.namespace().unwrap_or_default(),
@@ -89,23 +95,24 @@ impl Summary {
         Self {
             namespace: set.metadata.namespace.clone().unwrap_or_default(),
             name: set.metadata.name.clone().unwrap_or_default(),
-            reason: "Unreadable".into(),
+            reason: Reason::Unreadable.to_string(),
             message: format!("the set cannot be read: {}; is this program older than the controller?", set.error),
             ..Self::default()
         }
     }
 }
 
-fn health(status: &ConfigMapSetStatus, reason: &str) -> Health {
-    let is = |kind, value| status.condition(kind).is_some_and(|condition| condition.status == value);
+fn health(status: &ConfigMapSetStatus, reason: &Reason) -> Health {
     let strays = status.not_injected_replicas > 0 || status.outdated_replicas > 0;
     match reason {
-        _ if is("Stalled", "True") => Health::Failed,
-        "Paused" | "AwaitingPromotion" => Health::Waiting,
-        _ if is("SourceReady", "False") => Health::Warning,
-        _ if status.condition("SourceReady").is_some_and(|source| source.reason == "Suspended") => Health::Waiting,
-        "Progressing" | "StepPause" | "OnTrial" | "Resolving" | "InjectionPending" => Health::Progressing,
-        _ if is("Ready", "True") && !strays => Health::Healthy,
+        _ if status.is_true(ConditionType::Stalled) => Health::Failed,
+        Reason::Paused | Reason::AwaitingPromotion => Health::Waiting,
+        _ if status.is_false(ConditionType::SourceReady) => Health::Warning,
+        _ if status.is_suspended() => Health::Waiting,
+        Reason::Progressing | Reason::StepPause | Reason::OnTrial | Reason::Resolving | Reason::InjectionPending => {
+            Health::Progressing
+        }
+        _ if status.is_true(ConditionType::Ready) && !strays => Health::Healthy,
         _ => Health::Warning,
     }
 }

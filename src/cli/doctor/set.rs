@@ -6,7 +6,7 @@ use kube::{Api, ResourceExt};
 
 use super::finding::{Finding, ask};
 use super::{secrets, workloads};
-use crate::api::{ConfigMapSet, ConfigRepository};
+use crate::api::{ConditionExt, ConditionType, ConfigMapSet, ConfigRepository, Reason};
 use crate::cli::cluster::Cluster;
 use crate::inject::{PodView, RELOADER};
 use crate::rollout::advise;
@@ -45,12 +45,12 @@ async fn repository(cluster: &Cluster, name: &str) -> Vec<Finding> {
         Err(miss) => return vec![Finding::unanswered(CHECK, miss)],
     };
     let status = repository.status.as_ref().filter(|it| Some(it.observed_generation) == repository.metadata.generation);
-    let ready = status.and_then(|status| status.conditions.iter().find(|condition| condition.type_ == "Ready"));
+    let ready = status.and_then(|status| ConditionType::Ready.find(&status.conditions));
     let mut findings = vec![match ready {
         _ if repository.spec.suspend => {
             Finding::problem(CHECK, format!("{name} is suspended, so no push arrives"), "set its spec.suspend to false")
         }
-        Some(ready) if ready.status == "True" => Finding::ok(CHECK, format!("the controller fetches {name}")),
+        Some(ready) if ready.is_true() => Finding::ok(CHECK, format!("the controller fetches {name}")),
         Some(ready) => {
             let message = format!("{name}: {}: {}", ready.reason, ready.message);
             Finding::explained(CHECK, &message, "check its URL and Secret, and that the controller may reach the host")
@@ -68,21 +68,23 @@ fn state(set: &ConfigMapSet) -> Finding {
     let advice = advise(set, None, false);
     let next = format!("{}, run: {}", advice.purpose, advice.command);
     let status = set.status.as_ref().filter(|status| Some(status.observed_generation) == set.metadata.generation);
-    let Some((status, ready)) = status.and_then(|status| Some((status, status.condition("Ready")?))) else {
+    let Some((status, ready)) = status.and_then(|status| Some((status, status.condition(ConditionType::Ready)?)))
+    else {
         return Finding::problem(CHECK, "the controller has not seen this spec yet", next);
     };
-    let is = |kind: &str, value: &str| status.condition(kind).filter(|condition| condition.status == value);
     let words = |reason: &str, message: &str| format!("{reason}: {message}");
-    if let Some(fault) = is("SourceReady", "False") {
+    if let Some(fault) = status.condition(ConditionType::SourceReady).filter(|source| source.is_false()) {
         return Finding::explained(CHECK, &words(&fault.reason, &fault.message), "correct what that names");
     }
-    match (is("Stalled", "True"), ready.reason.as_str()) {
+    match (status.condition(ConditionType::Stalled).filter(|stalled| stalled.is_true()), ready.reason()) {
         (Some(stall), _) => Finding::problem(CHECK, words(&stall.reason, &stall.message), next),
-        (None, "InjectionPending" | "PodsWaiting") => {
+        (None, Reason::InjectionPending | Reason::PodsWaiting) => {
             Finding::explained(CHECK, &words(&ready.reason, &ready.message), &next)
         }
-        (None, "PodsNotReporting") => Finding::problem(CHECK, words(&ready.reason, &ready.message), OPEN_THE_PORT),
-        _ if ready.status == "True" => Finding::ok(CHECK, words(&ready.reason, &ready.message)),
+        (None, Reason::PodsNotReporting) => {
+            Finding::problem(CHECK, words(&ready.reason, &ready.message), OPEN_THE_PORT)
+        }
+        _ if ready.is_true() => Finding::ok(CHECK, words(&ready.reason, &ready.message)),
         _ => Finding::warning(CHECK, words(&ready.reason, &ready.message), next),
     }
 }

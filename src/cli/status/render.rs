@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{Args, Found, Survey};
-use crate::api::{ConfigMapSetStatus, RevisionName};
+use crate::api::{ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RevisionName};
 use crate::cli::names;
 use crate::cli::terminal::{Row, Style, ago, plain, printable, table};
 use crate::inject::PodView;
@@ -30,14 +30,6 @@ pub fn survey(args: &Args, survey: &Survey, now: Timestamp) -> String {
     parts.join("\n")
 }
 
-fn is_true(status: &ConfigMapSetStatus, kind: &str) -> bool {
-    status.condition(kind).is_some_and(|condition| condition.status == "True")
-}
-
-fn is_suspended(status: &ConfigMapSetStatus) -> bool {
-    status.condition("SourceReady").is_some_and(|source| source.reason == "Suspended")
-}
-
 fn is_observed(found: &Found) -> bool {
     Some(found.status.observed_generation) == found.set.metadata.generation
 }
@@ -45,18 +37,20 @@ fn is_observed(found: &Found) -> bool {
 /// The lower, the sooner someone should look.
 fn urgency(found: &Found) -> u8 {
     match &found.status {
-        status if is_true(status, "Stalled") || found.controller == Liveness::Down => 0,
-        status if !is_true(status, "Ready") || !is_observed(found) => 1,
-        status if !is_true(status, "SourceReady") || is_suspended(status) => 2,
+        status if status.is_true(ConditionType::Stalled) || found.controller == Liveness::Down => 0,
+        status if !status.is_true(ConditionType::Ready) || !is_observed(found) => 1,
+        status if !status.is_true(ConditionType::SourceReady) || status.is_suspended() => 2,
         _ => 3,
     }
 }
 
 /// The reason and the message of `Ready`.
 fn state(found: &Found) -> ((Style, String), String) {
-    let ready = found.status.condition("Ready").filter(|_| is_observed(found));
-    let (reason, message) =
-        ready.map_or(("NotObserved", "the controller has not seen this spec yet"), |it| (&it.reason, &it.message));
+    let ready = found.status.condition(ConditionType::Ready).filter(|_| is_observed(found));
+    let (reason, message) = ready
+        .map_or((Reason::NotObserved.as_str(), "the controller has not seen this spec yet"), |it| {
+            (&it.reason, &it.message)
+        });
     if found.controller == Liveness::Down {
         return ((Style::Red, DOWN_REASON.into()), down_message(reason, message));
     }
@@ -70,8 +64,9 @@ fn state(found: &Found) -> ((Style, String), String) {
 
 /// A fault of the source, or a stall, that `Ready` does not tell of.
 fn further_fault(found: &Found) -> Option<String> {
-    let fault = |(kind, bad): (&str, &str)| found.status.condition(kind).filter(|it| it.status == bad);
-    let mut faults = [("SourceReady", "False"), ("Stalled", "True")].into_iter().filter_map(fault);
+    let source_fault = found.status.condition(ConditionType::SourceReady).filter(|source| source.is_false());
+    let stall = found.status.condition(ConditionType::Stalled).filter(|stalled| stalled.is_true());
+    let mut faults = source_fault.into_iter().chain(stall);
     faults.find(|it| it.reason != state(found).0.1).map(|it| format!("{}: {}", it.reason, it.message))
 }
 
@@ -106,7 +101,7 @@ fn overview(args: &Args, survey: &Survey) -> Vec<String> {
     let mut parts = vec![table(&headings, &survey.sets.iter().map(row).collect::<Vec<_>>())];
 
     let trouble = |found: &Found| {
-        let is_told = urgency(found) < 2 || is_suspended(&found.status);
+        let is_told = urgency(found) < 2 || found.status.is_suspended();
         let message = if is_told { state(found).1 } else { further_fault(found)? };
         Some(printable(&format!("{}: {message}", label(found))) + "\n")
     };

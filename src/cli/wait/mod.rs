@@ -12,7 +12,7 @@ use self::lineage::Lineage;
 use self::progress::Progress;
 use super::cluster::Remote;
 use super::flags::SetArgs;
-use crate::api::{ConfigMapSet, SourceReason};
+use crate::api::{ConditionExt, ConditionType, ConfigMapSet, Reason, SourceReason};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -93,9 +93,9 @@ async fn look(
 ) -> Option<(End, String)> {
     let (name, sha) = (&args.target.set, &args.commit[..7]);
     let current = set.status.as_ref().filter(|status| Some(status.observed_generation) == set.metadata.generation);
-    let Some((status, (ready, source))) =
-        current.and_then(|status| Some((status, status.condition("Ready").zip(status.condition("SourceReady"))?)))
-    else {
+    let Some((status, (ready, source))) = current.and_then(|status| {
+        Some((status, status.condition(ConditionType::Ready).zip(status.condition(ConditionType::SourceReady))?))
+    }) else {
         progress.show(None, "the controller has not seen this spec yet");
         return None;
     };
@@ -104,26 +104,25 @@ async fn look(
             return Some((End::Refused, format!("{}: {}", refusal.reason, refusal.message)));
         }
         // A source's error names the commit that it is about, which may be the one before the fix that is awaited.
-        let refused = source.status == "False" && source.reason != SourceReason::FetchFailed.to_string();
+        let refused = source.is_false() && source.reason() != SourceReason::FetchFailed.into();
         if refused && lineage.is_named_in(&source.message).await {
             return Some((End::Refused, format!("{}: {}", source.reason, source.message)));
         }
-        if source.reason == "Suspended" {
+        if source.reason() == Reason::Suspended {
             return Some((
                 End::Paused,
                 format!("the ConfigRepository of {name} is suspended, so the commit is not fetched"),
             ));
         }
         let pin = set.spec.source.git.as_ref().and_then(|git| git.reference.commit.as_ref());
-        if let Some(pin) = pin.filter(|_| source.status == "True")
+        if let Some(pin) = pin.filter(|_| source.is_true())
             && !lineage.may_come_by_a_version(set).await
         {
             return Some((End::Paused, format!("{name} is pinned to {pin:.7}; `cmset unpin {name}` lets it go on")));
         }
         let at = status.short_commit.as_deref().unwrap_or("no commit");
-        let why =
-            if source.status == "False" { &source.message } else { "only a clone can tell if that descends from it" };
-        let why = if lineage.is_certain() && source.status != "False" { "the commit has not arrived yet" } else { why };
+        let why = if source.is_false() { &source.message } else { "only a clone can tell if that descends from it" };
+        let why = if lineage.is_certain() && !source.is_false() { "the commit has not arrived yet" } else { why };
         progress.show(None, &format!("{name} is at {at}; {why}"));
         return None;
     };
@@ -146,15 +145,17 @@ async fn look(
         return delivered(", and a later commit is rolling out");
     }
     // These keep `Ready` false for the sake of another version, or of a later commit.
-    let elsewhere = ["RolledBack", "RolloutHalted", "AwaitingPromotion", "StepPause"].contains(&ready.reason.as_str())
-        || (source.status == "False" && status.updated_replicas == status.replicas);
-    if (ready.status == "True" && (is_stable || !args.stable)) || (is_stable && elsewhere) {
+    let elsewhere = matches!(
+        ready.reason(),
+        Reason::RolledBack | Reason::RolloutHalted | Reason::AwaitingPromotion | Reason::StepPause
+    ) || (source.is_false() && status.updated_replicas == status.replicas);
+    if (ready.is_true() && (is_stable || !args.stable)) || (is_stable && elsewhere) {
         return delivered(if status.replicas == 0 { ", of which there are none" } else { "" });
     }
     let manual = set.spec.rollout.step(version.current_step).is_some_and(|step| step.manual);
-    if ready.reason == "Paused" || (ready.reason == "AwaitingPromotion" && manual) {
+    if ready.reason() == Reason::Paused || (ready.reason() == Reason::AwaitingPromotion && manual) {
         return Some((End::Paused, ready.message.clone()));
     }
-    progress.show(Some(&version), if ready.status == "True" { "it is on trial" } else { &ready.message });
+    progress.show(Some(&version), if ready.is_true() { "it is on trial" } else { &ready.message });
     None
 }

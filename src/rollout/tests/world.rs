@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::checker;
 use super::pod::{Pod, content, revision};
-use crate::api::{Change, ConfigMapSet, ConfigMapSetStatus, RevisionName, keys};
+use crate::api::{Change, ConditionType, ConfigMapSet, ConfigMapSetStatus, RevisionName, keys};
 use crate::rollout::{Candidate, Input, Notice, Plan, Sources, plan, settings};
 
 pub struct World {
@@ -291,15 +291,15 @@ impl World {
     }
 
     pub fn is(&self, condition: &str) -> bool {
-        self.status().condition(condition).unwrap().status == "True"
+        self.status().conditions.iter().find(|it| it.type_ == condition).unwrap().status == "True"
     }
 
     pub fn reason(&self) -> &str {
-        &self.status().condition("Ready").unwrap().reason
+        &self.status().condition(ConditionType::Ready).unwrap().reason
     }
 
     pub fn message(&self) -> &str {
-        &self.status().condition("Ready").unwrap().message
+        &self.status().condition(ConditionType::Ready).unwrap().message
     }
 
     /// Each content that pods run, with their number.
@@ -310,6 +310,6 @@ impl World {
     }
 
     pub fn noticed(&self, reason: &str) -> usize {
-        self.notices.iter().filter(|notice| notice.reason == reason).count()
+        self.notices.iter().filter(|notice| notice.reason.as_str() == reason).count()
     }
 }
