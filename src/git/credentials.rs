@@ -7,6 +7,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
 
+use super::known_hosts::own_known_hosts;
+use super::typo::closest;
 use crate::api::{SourceError, SourceReason};
 
 /// No `Debug`, so that they cannot reach a log.
@@ -108,7 +110,7 @@ impl Credentials {
 
     /// Names those of `keys` that are not read, if there are any.
     pub fn unknown_keys<'a>(keys: impl Iterator<Item = &'a String>) -> Option<String> {
-        let describe = |key: &String| match super::closest(key, Self::KEYS.into_iter()) {
+        let describe = |key: &String| match closest(key, Self::KEYS.into_iter()) {
             Some(near) => format!("{key:?} (did you mean {near:?}?)"),
             None => format!("{key:?}"),
         };
@@ -123,7 +125,7 @@ impl Credentials {
 
     /// Where they have no host keys, takes the user's and the machine's.
     pub fn or_own_known_hosts(self) -> Self {
-        Self { known_hosts: self.known_hosts.or_else(|| Some(super::network::own_known_hosts())), ..self }
+        Self { known_hosts: self.known_hosts.or_else(|| Some(own_known_hosts())), ..self }
     }
 
     fn check(&self) -> Result<(), SourceError> {

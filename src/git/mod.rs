@@ -16,6 +16,7 @@ mod credentials;
 mod download;
 mod fetch;
 mod keyring;
+mod known_hosts;
 mod local;
 mod missing;
 mod network;
@@ -26,6 +27,7 @@ mod read_set;
 mod refs;
 mod signers;
 mod tree;
+mod typo;
 mod wire;
 mod worker;
 
@@ -130,11 +132,4 @@ enum Fault {
     Memory,
     #[error("{} objects have not been downloaded", .0.len())]
     Missing(Vec<Missing>),
-}
-
-/// The name that `wanted` is most likely a slip for.
-fn closest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let distance = |name: &str| strsim::osa_distance(&wanted.to_lowercase(), &name.to_lowercase());
-    let near = names.filter(|name| name.len().abs_diff(wanted.len()) <= 2).map(|name| (distance(name), name));
-    near.min().filter(|(distance, _)| *distance <= (wanted.len() / 3).min(2)).map(|(_, name)| name)
 }

@@ -6,8 +6,9 @@ use git2::{Oid, Reference, Repository};
 use serde::{Deserialize, Serialize};
 
 use super::range::Range;
-use super::{closest, one_line};
+use super::typo::closest;
 use crate::api::{CommitId, GitRef, SourceError, SourceReason};
+use crate::revision::one_line;
 
 pub const HEAD: &str = "HEAD";
 pub const BRANCHES: &str = "refs/heads/";

@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use git2::{ErrorCode, Oid, Repository, Tree, TreeEntry};
 
+use super::Fault;
 use super::missing::{Item, Missing, Owner};
 use super::read_set::{FOLDER_MODE, ReadSet, Seen};
-use super::{Fault, closest};
+use super::typo::closest;
 use crate::api::SourceReason;
 use crate::revision::Limits;
 

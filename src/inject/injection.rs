@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 
+use super::pod_spec::containers;
 use super::resources::{self, PodResources};
 use super::{RELOADER, SETS_DIR};
 use crate::api::{ConfigMapSetSpec, Mount, Resources, Strategy, keys};
@@ -24,11 +25,6 @@ pub struct Injection {
 struct SetVolume {
     name: String,
     mounts: Vec<Mount>,
-}
-
-/// The containers, then the init containers.
-pub(super) fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
-    spec.containers.iter().chain(spec.init_containers.iter().flatten())
 }
 
 pub(super) fn declared_uid(spec: &PodSpec, container: &Container) -> Option<i64> {

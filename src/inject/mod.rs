@@ -5,6 +5,7 @@ mod injection;
 mod mesh;
 mod mount_points;
 mod patch;
+mod pod_spec;
 mod predownload;
 mod resources;
 mod scope;

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 
 use super::RELOADER;
-use super::injection::containers;
+use super::pod_spec::containers;
 use crate::protocol::{MountPoint, MountPoints, MountType};
 use crate::revision::{check_path, folders_of};
 

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::identity::Identity;
-use super::injection::{containers, declared_uid, frozen_mount, mounts_of, signalled};
+use super::injection::{declared_uid, frozen_mount, mounts_of, signalled};
+use super::pod_spec::containers;
 use super::resources::{Admission, fit};
 use super::sidecar::{OWN_VOLUMES, memory_volume, own_volumes};
 use super::{API_ACCESS_PREFIX, Injection, RELOADER, Sidecar, is_for_windows, mesh, mount_points};

@@ -1,6 +1,6 @@
 //! Image references: `[registry/]name[:tag][@digest]`.
 
-use super::Container;
+use super::container::Container;
 
 /// Leaves room for the suffix within a tag's 128 characters.
 const MAX_TAG_STEM: usize = 100;

@@ -4,33 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::{Phase, Record, Step, Subject, later};
+use super::model::{Step, Subject};
+use super::record::{FailedUpgrade, Phase, Record, Upgrade, later};
 
 /// The image is on the node already, so this is only for a restart and a connection.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 const RECHECK: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Upgrade {
-    container: String,
-    attempt: String,
-    /// The image to go back to.
-    from: String,
-    /// The record's `upgraded_to` before this.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    upgraded_before: Option<String>,
-    since: Timestamp,
-    was_ready: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FailedUpgrade {
-    pub attempt: String,
-    pub reason: String,
-}
 
 /// The record to write together with the new `image` of `container`.
 pub fn begin_upgrade(pod: &Subject<'_>, container: &str, image: &str, attempt: &str, now: Timestamp) -> Option<Record> {

@@ -6,25 +6,7 @@ use super::model::Input;
 use super::placement::{Placement, Role};
 use super::state::RolloutState;
 use super::suspects::is_suspected;
-use super::version_state::VersionState;
-use crate::api::{Overtaken, RevisionName};
-
-/// Each keeps its revision from being collected, and one of the ten places in the status's history.
-const MAX_OVERTAKEN: usize = 7;
-
-/// The trials that go on when the version takes `next` as its target.
-pub fn carried_over(version: &VersionState, next: &RevisionName) -> Vec<Overtaken> {
-    let mut trials = version.progress.overtaken.clone();
-    let reached = version.target.clone().zip(version.progress.reached_at).filter(|_| version.step.is_none());
-    trials.extend(reached.map(|(revision, reached_at)| Overtaken { revision, reached_at }));
-    // A commit that returns to one of them may be undoing those after it.
-    trials.truncate(trials.iter().position(|trial| trial.revision == *next).unwrap_or(trials.len()));
-    let gap = |at: &usize| trials[*at].reached_at.duration_since(trials[at - 1].reached_at);
-    if let Some(closest) = (1..trials.len()).min_by_key(gap).filter(|_| trials.len() > MAX_OVERTAKEN) {
-        trials.remove(closest);
-    }
-    trials
-}
+use crate::api::Overtaken;
 
 /// Makes the newest whose trial has ended stable, unless a pod has failed. Returns whether it did.
 pub fn judge(index: usize, input: &Input, state: &mut RolloutState, placement: &Placement, health: Health) -> bool {

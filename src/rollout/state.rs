@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 
 use super::model::{Candidate, Notice, Sources};
-use super::overtaken;
 use super::text::{self, MAX_MESSAGE, clip};
 use super::version_state::VersionState;
 use crate::api::{
@@ -100,7 +99,7 @@ impl RolloutState {
             version.change.get_or_insert_with(|| entry(candidate, None));
             return;
         }
-        let overtaken = overtaken::carried_over(version, &candidate.revision);
+        let overtaken = version.overtaken_by(&candidate.revision);
         version.target = Some(candidate.revision.clone());
         let entry = version.change.insert(entry(candidate, Some(self.now))).clone();
         if version.progress.previous_revision == version.target {

@@ -3,7 +3,11 @@
 use jiff::Timestamp;
 
 use super::text;
-use crate::api::{CommitId, HistoryEntry, Progress, RevisionName};
+use crate::api::{CommitId, HistoryEntry, Overtaken, Progress, RevisionName};
+
+/// Each overtaken target keeps its revision from being collected, and takes one of the ten places in
+/// the status's history.
+const MAX_OVERTAKEN: usize = 7;
 
 #[derive(Clone, Default)]
 pub struct VersionState {
@@ -24,6 +28,20 @@ pub struct VersionState {
 }
 
 impl VersionState {
+    /// The trials that go on when the version takes `next` as its target.
+    pub fn overtaken_by(&self, next: &RevisionName) -> Vec<Overtaken> {
+        let mut trials = self.progress.overtaken.clone();
+        let reached = self.target.clone().zip(self.progress.reached_at).filter(|_| self.step.is_none());
+        trials.extend(reached.map(|(revision, reached_at)| Overtaken { revision, reached_at }));
+        // A commit that returns to one of them may be undoing those after it.
+        trials.truncate(trials.iter().position(|trial| trial.revision == *next).unwrap_or(trials.len()));
+        let gap = |at: &usize| trials[*at].reached_at.duration_since(trials[at - 1].reached_at);
+        if let Some(closest) = (1..trials.len()).min_by_key(gap).filter(|_| trials.len() > MAX_OVERTAKEN) {
+            trials.remove(closest);
+        }
+        trials
+    }
+
     pub fn enter_step(&mut self, step: usize, steps: usize, now: Timestamp) {
         self.step = (step < steps).then_some(step);
         self.step_started_at = self.step.map(|_| now);

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, ensure};
 
-use super::with_reason;
+use super::messages::with_reason;
 use crate::api::Duration;
 use crate::git::{Credentials, Linked, Signers};
 use crate::revision::{FileHash, Limits};

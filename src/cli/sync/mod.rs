@@ -2,6 +2,7 @@
 
 mod args;
 mod command;
+mod messages;
 mod source;
 
 use std::fs;
@@ -15,9 +16,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::args::make_cache;
 pub use self::args::{Args, read_signers};
 use self::command::Runner;
+use self::messages::{say, with_reason};
 use self::source::Source;
 use super::terminal;
-use crate::api::{Digest, SourceError, SourceReason};
+use crate::api::{Digest, SourceReason};
 use crate::git::{AFRESH, Backoff, CommitInfo};
 use crate::revision::{Files, Manifest};
 use crate::volume::Volume;
@@ -231,13 +233,4 @@ impl<'a> Syncer<'a> {
 fn write(volume: &Volume, next: &Published, files: &Files) -> std::io::Result<()> {
     let read = |path: &str, _: &_| files.get(path).map(|file| file.bytes.clone()).ok_or(ErrorKind::NotFound.into());
     volume.publish(&next.digest, &next.manifest, read)
-}
-
-fn with_reason(error: SourceError) -> anyhow::Error {
-    anyhow::anyhow!("{}: {error}", error.reason)
-}
-
-/// A closed log must not stop the syncing.
-fn say(message: &str) {
-    writeln!(std::io::stderr(), "{:.0} {message}", jiff::Timestamp::now()).ok();
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use super::args::{Args, read_credentials, read_signers};
-use super::{say, with_reason};
+use super::messages::{say, with_reason};
 use crate::api::{CommitId, GitRef, SourceError};
 use crate::git::{Attempt, Backoff, CommitInfo, Recipe, Remote, Worker};
 use crate::revision::{Files, Selection};

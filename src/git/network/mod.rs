@@ -15,4 +15,4 @@ pub use connection::Connection;
 pub use github_app::Tokens;
 pub use lfs::Lfs;
 pub use order::{Depth, Filter, Order, Outcome};
-pub use ssh::{answer_ssh_prompt, give_user_entry, own_known_hosts};
+pub use ssh::{answer_ssh_prompt, give_user_entry};

@@ -15,6 +15,7 @@ use crate::api::SourceError;
 use crate::api::SourceReason::FetchFailed;
 use crate::git::address::{Address, Protocol};
 use crate::git::cache::Copy;
+use crate::git::known_hosts::own_known_hosts;
 use crate::git::{Fault, program};
 
 pub const MAX_REDIRECTS: usize = 5;
@@ -83,7 +84,7 @@ impl Connection<'_> {
             && !said.mentions(&["has changed"])
         {
             // ssh looks in the home folder of the user database, whatever HOME says.
-            self.known_hosts = Some(ssh::own_known_hosts());
+            self.known_hosts = Some(own_known_hosts());
         } else if is_user && self.user().is_none() && said.mentions(&["Permission denied ("]) {
             self.server.user = Some("git".into());
         } else {

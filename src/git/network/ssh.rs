@@ -91,10 +91,3 @@ pub fn is_unreadable(credentials: &Credentials, home: &Path) -> bool {
     };
     credentials.identity.as_ref().and_then(read).is_some_and(|output| !output.status.success())
 }
-
-/// The user's and the machine's.
-pub fn own_known_hosts() -> String {
-    let files = [env::home_dir().map(|home| home.join(".ssh/known_hosts")), Some("/etc/ssh/ssh_known_hosts".into())];
-    let contents = files.into_iter().flatten().filter_map(|path| fs::read(path).ok());
-    contents.map(|bytes| String::from_utf8_lossy(&bytes).into_owned() + "\n").collect()
-}

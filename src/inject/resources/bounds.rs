@@ -3,8 +3,10 @@
 use k8s_openapi::api::core::v1::{LimitRangeItem, ResourceQuota};
 use kube::ResourceExt;
 
-use super::pod::Totals;
-use super::{Admission, MI, PodResources, Resource, Rules, quota};
+use super::pod::{PodResources, Totals};
+use super::quota;
+use super::resource::{MI, Resource};
+use super::rules::{Admission, Rules};
 
 /// An upper bound, with its rule in words and what would lift it.
 #[derive(Clone)]

@@ -3,67 +3,24 @@
 mod bounds;
 mod pod;
 mod quota;
+mod resource;
+mod rules;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use k8s_openapi::api::core::v1::{LimitRange, ResourceQuota, ResourceRequirements};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::api::core::v1::ResourceRequirements;
 
 use self::bounds::Bounds;
 pub use self::pod::PodResources;
+use self::resource::{List, MI, Resource};
+pub use self::rules::{Admission, Rules};
 use crate::api::{Amounts, Measure, Resources};
 use crate::revision::Extent;
 
-const MI: u64 = 1 << 20;
 /// The process, the one that waits for its files, and the runtime's own while it starts that.
 const PROCESS_MEMORY: u64 = 24 * MI;
 /// What the process needs at rest.
 const MEMORY_REQUEST: u64 = 16 * MI;
-
-/// Amounts of CPU are in thousandths, and of memory in bytes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Resource {
-    Cpu,
-    Memory,
-}
-
-type List = BTreeMap<String, Quantity>;
-
-impl Resource {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Memory => "memory",
-        }
-    }
-
-    fn amount(self, measure: &Measure) -> Option<u64> {
-        match self {
-            Self::Cpu => measure.thousandths(),
-            Self::Memory => measure.whole(),
-        }
-    }
-
-    fn in_list(self, list: Option<&List>) -> Option<u64> {
-        self.amount(&Measure(list?.get(self.name())?.clone()))
-    }
-
-    fn in_amounts(self, amounts: &Amounts) -> Option<u64> {
-        self.amount(if self == Self::Cpu { &amounts.cpu } else { &amounts.memory }.as_ref()?)
-    }
-
-    fn format(self, amount: u64) -> String {
-        match self {
-            Self::Cpu if amount.is_multiple_of(1000) => (amount / 1000).to_string(),
-            Self::Cpu => format!("{amount}m"),
-            Self::Memory if amount > 0 && amount.is_multiple_of(MI) => format!("{}Mi", amount / MI),
-            Self::Memory => amount.to_string(),
-        }
-    }
-}
 
 pub fn read(requirements: Option<&ResourceRequirements>) -> Resources {
     let amounts = |list: Option<&List>| {
@@ -74,13 +31,6 @@ pub fn read(requirements: Option<&ResourceRequirements>) -> Resources {
         requests: amounts(requirements.and_then(|all| all.requests.as_ref())),
         limits: amounts(requirements.and_then(|all| all.limits.as_ref())),
     }
-}
-
-/// What a namespace allows its pods.
-#[derive(Clone, Debug, Default)]
-pub struct Rules {
-    pub limit_ranges: Vec<Arc<LimitRange>>,
-    pub quotas: Vec<Arc<ResourceQuota>>,
 }
 
 /// A container's limit of one resource.
@@ -147,14 +97,6 @@ impl Need {
 pub struct Fitted {
     pub container: Resources,
     pub pod_requests: Amounts,
-}
-
-/// Whether the pod's own resources are in its quotas' usage yet.
-#[derive(Clone, Copy)]
-pub enum Admission<'a> {
-    New,
-    /// With its reloader's present resources.
-    Running(&'a Resources),
 }
 
 /// The class's amounts over the built-in ones, moved as little as the rules require; or the rule that leaves no room.

@@ -2,8 +2,9 @@
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceRequirements};
 
-use super::Resource;
+use super::resource::Resource;
 use crate::inject::RELOADER;
+use crate::inject::pod_spec::containers;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Pair {
@@ -72,7 +73,7 @@ impl PodResources {
         };
         let (cpu, memory) = (totals(Resource::Cpu), totals(Resource::Memory));
         let has_pod_level_amounts = [cpu, memory].iter().any(|totals| totals.pod_level != Pair::default());
-        let mut own = crate::inject::injection::containers(spec).filter(|container| container.name != RELOADER);
+        let mut own = containers(spec).filter(|container| container.name != RELOADER);
         Self {
             cpu,
             memory,

@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::core::v1::ResourceQuota;
 
-use super::{List, PodResources, Resource};
+use super::pod::PodResources;
+use super::resource::{List, Resource};
 use crate::api::Measure;
 
 /// Each scope with its operator and values, however the quota writes it.

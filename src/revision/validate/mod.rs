@@ -2,13 +2,15 @@
 
 mod count;
 mod document;
+mod flaw;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
 use std::collections::BTreeSet;
 
-use document::{Flaw, Text};
+use document::Text;
+use flaw::Flaw;
 use jsonschema::error::ValidationErrorKind;
 use serde_json::Value;
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
-use super::document::{Flaw, MAX_VALUES};
+use super::flaw::{Flaw, MAX_VALUES};
 
 const MAX_DEPTH: usize = 128;
 const MERGE_KEY: &str = "<<";
