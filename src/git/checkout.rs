@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use super::build::Build;
 use super::cache::add_objects;
 use super::keyring::Keyring;
+use super::symptom::{Symptom, Symptoms};
 use super::{Built, Fault, Recipe, Signers, local, program};
 use crate::api::SourceError;
 use crate::api::SourceReason::{FetchFailed, RefNotFound, RepositoryNotFound};
@@ -114,8 +115,9 @@ impl Checkout {
             git
         };
         let added = program::output(&mut aside(&["add", "--all", "--sparse", "--ignore-errors"]), b"")?;
+        let symptoms = Symptoms::parse(&String::from_utf8_lossy(&added.stderr));
         // A new repository inside this one holds nothing that could be committed.
-        if !added.status.success() && !String::from_utf8_lossy(&added.stderr).contains("does not have a commit") {
+        if !added.status.success() && !symptoms.has(Symptom::EmptyNestedRepository) {
             return Err(FetchFailed
                 .because(format!("cannot read the working tree: {}", program::complaint(&added)))
                 .into());

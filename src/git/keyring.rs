@@ -10,8 +10,9 @@ use git2::{Oid, Repository};
 use super::cache::remove_folder;
 use super::refs::TAGS;
 use super::signers::{Signers, refuse};
-use super::{Fault, one_line, program};
-use crate::revision::fingerprint;
+use super::symptom::{Symptom, Symptoms};
+use super::{Fault, program};
+use crate::revision::{fingerprint, one_line};
 
 const SSH_KEYS: &str = "allowed_signers";
 
@@ -87,8 +88,11 @@ impl Keyring {
         git.env("GNUPGHOME", &self.folder).env("TMPDIR", &self.folder);
         let output = program::output(git.args([verb, "--raw", &id.to_string()]), b"")?;
         let said = String::from_utf8_lossy(&output.stderr);
-        if let Some(name) = ["gpg", "ssh-keygen"].iter().find(|name| said.contains(&format!("cannot run {name}"))) {
-            return Err(program::not_installed(name).into());
+        let symptoms = Symptoms::parse(&said);
+        for (symptom, name) in [(Symptom::GpgMissing, "gpg"), (Symptom::SshKeygenMissing, "ssh-keygen")] {
+            if symptoms.has(symptom) {
+                return Err(program::not_installed(name).into());
+            }
         }
         Ok(if output.status.success() { Ok(()) } else { Err(describe(&said)) })
     }

@@ -26,6 +26,7 @@ mod range;
 mod read_set;
 mod refs;
 mod signers;
+mod symptom;
 mod tree;
 mod typo;
 mod wire;

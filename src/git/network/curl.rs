@@ -6,13 +6,13 @@ use std::process::Stdio;
 use url::Url;
 
 use super::connection::Connection;
-use super::explain::UNTRUSTED;
 use super::run::MAX_REDIRECTS;
 use super::transcript::Head;
 use crate::api::SourceError;
 use crate::api::SourceReason::FetchFailed;
 use crate::git::address::Server;
 use crate::git::config_file::Settings;
+use crate::git::symptom::{Symptom, Symptoms};
 use crate::git::{Fault, program};
 
 const MAX_HEAD: u64 = 256 << 10;
@@ -75,7 +75,7 @@ impl Connection<'_> {
         loop {
             match there.run_curl(url, request)? {
                 Ok(response) => return Ok(response),
-                Err(words) if there.trusts_one_file && UNTRUSTED.iter().any(|it| words.contains(it)) => {
+                Err(words) if there.trusts_one_file && Symptoms::parse(&words).has(Symptom::UntrustedCa) => {
                     there.trusts_one_file = false
                 }
                 Err(words) => {

@@ -7,27 +7,12 @@ use crate::api::SourceReason::FetchFailed;
 use crate::api::{Pause, SourceError};
 use crate::git::address::{Protocol, Server};
 use crate::git::credentials::refuse;
+use crate::git::symptom::{Symptom, Symptoms, without_severity};
 use crate::git::{Fault, program};
 use crate::revision::one_line;
 
-/// What curl says, with each of its TLS libraries, of a certificate that no known CA vouches for.
-pub const UNTRUSTED: [&str; 5] = [
-    "SSL CA cert",
-    "certificate verification failed",
-    "server verification failed",
-    "SSL certificate problem",
-    "SSL certificate OpenSSL verify",
-];
-const UNREACHABLE: [&str; 6] = [
-    "unable to access",
-    "unable to connect",
-    "unable to look up",
-    "remote error",
-    "Could not read from remote repository",
-    "RPC failed",
-];
 /// Lines that say the same of every failure.
-const PADDING: [&str; 7] = [
+const PADDING: [&str; 8] = [
     "Please make sure you have the correct access rights",
     "and the repository exists.",
     "fatal: Could not read from remote repository",
@@ -35,6 +20,7 @@ const PADDING: [&str; 7] = [
     "OpenSSH_",
     "Authenticated to ",
     "Transferred: ",
+    "Bytes per",
 ];
 
 fn refused_login(message: String) -> SourceError {
@@ -42,7 +28,7 @@ fn refused_login(message: String) -> SourceError {
 }
 
 impl Connection<'_> {
-    /// Makes another's words fit to be shown.
+    /// Another program's output on one line, without secrets.
     pub(super) fn quote(&self, words: &str) -> String {
         let credentials = &self.remote.credentials;
         let secrets = self.secrets.iter().chain(&credentials.password).chain(&credentials.bearer_token);
@@ -51,34 +37,28 @@ impl Connection<'_> {
 
     pub(super) fn explain(&self, said: &Transcript) -> Fault {
         let server = &self.server;
-        let is_worded =
-            |line: &&String| !PADDING.iter().any(|start| line.starts_with(start)) && !line.starts_with("Bytes per");
-        let worded = said
-            .lines
-            .iter()
-            .filter(is_worded)
-            .map(|line| line.trim_start_matches("fatal:").trim_start_matches("error:"));
-        let lines: Vec<&str> = worded.map(str::trim).filter(|line| !line.is_empty()).collect();
+        let informative = said.lines.iter().filter(|line| !PADDING.iter().any(|start| line.starts_with(start)));
+        let lines: Vec<&str> = informative.map(|line| without_severity(line)).filter(|line| !line.is_empty()).collect();
         let all = self.quote(&lines.join(" "));
         let servers: Vec<&str> = lines.iter().filter_map(|line| line.strip_prefix("remote:")).map(str::trim).collect();
-        let error = if lines.iter().any(|line| line.starts_with("Out of memory") || line.starts_with("out of memory")) {
+        let error = if said.shows(Symptom::OutOfMemory) {
             return Fault::Memory;
         } else if let Some(error) = self.of_tls(server, &all) {
             error
-        } else if said.head.status == 407 || said.mentions(&["CONNECT tunnel failed", "from proxy after CONNECT"]) {
+        } else if said.head.status == 407 || said.shows(Symptom::ProxyRefused) {
             FetchFailed.because(format!("cannot reach {server} through the proxy: {all}"))
         } else if said.head.status >= 300 {
             self.of_status(server, &said.head, &servers.join(" "))
-        } else if said.head.status == 200 && !said.spoke_git && !said.mentions(&UNREACHABLE) {
+        } else if said.head.status == 200 && !said.spoke_git && !said.shows(Symptom::Unreachable) {
             FetchFailed
                 .because(format!("{server} does not answer as a smart git server; use the repository's clone URL"))
         } else if let Some(error) = (server.protocol == Protocol::Ssh).then(|| self.of_ssh(said, &all)).flatten() {
             error
-        } else if said.mentions(&["mismatched algorithms"]) {
+        } else if said.shows(Symptom::Sha256Repository) {
             FetchFailed.because(format!("{server} is in git's SHA-256 object format, which is not supported"))
         } else {
             let error = FetchFailed.because(format!("cannot fetch {server}: {all}"));
-            if !said.mentions(&UNREACHABLE) {
+            if !said.shows(Symptom::Unreachable) {
                 return Fault::Unexplained(error);
             }
             error
@@ -87,23 +67,16 @@ impl Connection<'_> {
     }
 
     pub(super) fn of_tls(&self, server: &Server, words: &str) -> Option<SourceError> {
-        let has = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        let symptoms = Symptoms::parse(words);
         let (host, cause) = (&server.host, words.split_once("': ").map_or(words, |(_, cause)| cause));
         let cause = cause.split(" CAfile:").next().unwrap_or(cause);
-        Some(refuse(if has(&UNTRUSTED) {
+        Some(refuse(if symptoms.has(Symptom::UntrustedCa) {
             format!("the certificate of {host} is from an unknown CA, or has expired; put its CA in ca.crt ({cause})")
-        } else if has(&["certificate subject name", "no alternative certificate", "certificate expir"]) {
+        } else if symptoms.has(Symptom::BadServerCertificate) {
             format!("the certificate of {host} is refused: {cause}")
-        } else if has(&[
-            "ertificate is required",
-            "ertificate required",
-            "bad certificate",
-            "ertificate is bad",
-            "unknown ca",
-            "CA is unknown",
-        ]) {
+        } else if symptoms.has(Symptom::ClientCertificateRefused) {
             format!("{host} wants a client certificate that it trusts; put one in tls.crt and tls.key ({cause})")
-        } else if has(&["X.509 key or certificate", "client certificate", "private key file"]) {
+        } else if symptoms.has(Symptom::ClientCertificateUnreadable) {
             format!("tls.crt and tls.key are not a certificate and its key, with no passphrase ({cause})")
         } else {
             return None;
@@ -142,14 +115,14 @@ impl Connection<'_> {
 
     fn of_ssh(&self, said: &Transcript, words: &str) -> Option<SourceError> {
         let (server, credentials, name) = (&self.server, &self.remote.credentials, ssh::host_name(&self.server));
-        Some(if said.mentions(&["ssh: not found", "ssh: command not found", "cannot run ssh"]) {
+        Some(if said.shows(Symptom::SshMissing) {
             program::not_installed("ssh")
-        } else if said.mentions(&[ssh::NO_USER]) {
+        } else if said.shows(Symptom::NoUserEntry) {
             FetchFailed.because("ssh refuses a UID that has no name; install libnss-wrapper, or run as a known user")
-        } else if said.mentions(&["Host key verification failed"]) {
+        } else if said.shows(Symptom::HostKeyRefused) {
             let problem = match () {
-                () if said.mentions(&["REVOKED", "was revoked"]) => "is revoked",
-                () if said.mentions(&["has changed", "HAS CHANGED"]) => "has changed",
+                () if said.shows(Symptom::HostKeyRevoked) => "is revoked",
+                () if said.shows(Symptom::HostKeyChanged) || said.shows(Symptom::HostKeyWarning) => "has changed",
                 () => "is not in known_hosts",
             };
             // ssh's own warning has it too.
@@ -160,7 +133,7 @@ impl Connection<'_> {
                 server.port,
                 server.host.trim_matches(['[', ']'])
             ))
-        } else if said.mentions(&["Permission denied (", "Too many authentication failures"]) {
+        } else if said.shows(Symptom::LoginDenied) || said.shows(Symptom::TooManyLogins) {
             let what = match (&credentials.identity, &credentials.password) {
                 _ if self.remote.user_settings => "every identity of your SSH agent and your SSH settings",
                 _ if server.host != self.origin.host => {
@@ -182,13 +155,11 @@ impl Connection<'_> {
             };
             let user = self.ssh_user().map(|user| format!(" for user {user:?}")).unwrap_or_default();
             refused_login(format!("{server} refused {what}{user}; give it read access ({words})"))
-        } else if said.mentions(&["not authorized", "ccess denied", "ermission to", "have permission", "SAML SSO"]) {
+        } else if said.shows(Symptom::AccessDenied) {
             refused_login(format!(
                 "{server} forbids access; check the URL, and give the key read access; it says: {words}"
             ))
-        } else if said.host_key.is_none()
-            && said.mentions(&["Connection closed by", "Connection reset by", "Unable to negotiate"])
-        {
+        } else if said.host_key.is_none() && said.shows(Symptom::SshHandshakeFailed) {
             FetchFailed.because(format!(
                 "cannot exchange keys with {name}: either it closed the connection, or it shares no cipher with ssh \
                  or no host key type with known_hosts ({words})"

@@ -7,15 +7,14 @@ use std::process::{Child, ExitStatus, Stdio};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use super::connection::Connection;
-use super::explain::UNTRUSTED;
 use super::order::{Filter, Order, Outcome};
-use super::ssh;
 use super::transcript::{TRACES, Transcript};
 use crate::api::SourceError;
 use crate::api::SourceReason::FetchFailed;
 use crate::git::address::{Address, Protocol};
 use crate::git::cache::Copy;
 use crate::git::known_hosts::own_known_hosts;
+use crate::git::symptom::Symptom;
 use crate::git::{Fault, program};
 
 pub const MAX_REDIRECTS: usize = 5;
@@ -48,22 +47,18 @@ impl Connection<'_> {
         let transcript =
             child.stderr.take().map(|said| Transcript::read(said, &order.list)).transpose()?.unwrap_or_default();
         let status: ExitStatus = child.wait()?;
-        let too_large = Signal::XFSZ.as_raw();
         Ok(Ok(if status.success() && (transcript.spoke_git || order.list.is_empty()) {
             Outcome::Fetched(transcript.refs)
-        } else if status.signal() == Some(too_large)
+        } else if status.signal() == Some(Signal::XFSZ.as_raw())
             || copy.has_unfinished_pack_of(order.room)
-            || transcript.mentions(&[&format!("died of signal {too_large}")])
+            || transcript.shows(Symptom::FileTooLarge)
         {
             Outcome::TooLarge
-        } else if transcript.spoke_git && transcript.mentions(&["fatal: couldn't find remote ref"]) {
+        } else if transcript.spoke_git && transcript.shows(Symptom::RefMissing) {
             Outcome::RefMissing(transcript.refs)
-        } else if transcript.mentions(&["not our ref", "unadvertised object"]) {
+        } else if transcript.shows(Symptom::IdRefused) {
             Outcome::IdRefused
-        } else if order.filter != Filter::Nothing
-            && transcript.spoke_git
-            && transcript.mentions(&["filter '", "filter-spec", "filter type"])
-        {
+        } else if order.filter != Filter::Nothing && transcript.spoke_git && transcript.shows(Symptom::FilterRefused) {
             Outcome::FilterRefused
         } else {
             return Ok(Err(transcript));
@@ -75,17 +70,17 @@ impl Connection<'_> {
         let (is_user, is_origin) = (self.remote.user_settings, self.has_credentials_for(&self.server));
         if said.head.status == 401 && self.reserve.is_some() && is_origin {
             self.authorization = self.reserve.take();
-        } else if self.trusts_one_file && said.mentions(&UNTRUSTED) {
+        } else if self.trusts_one_file && said.shows(Symptom::UntrustedCa) {
             self.trusts_one_file = false;
-        } else if !self.lacks_user_entry && said.mentions(&[ssh::NO_USER]) {
+        } else if !self.lacks_user_entry && said.shows(Symptom::NoUserEntry) {
             self.lacks_user_entry = true;
         } else if self.known_hosts.is_none()
-            && said.mentions(&["Host key verification failed"])
-            && !said.mentions(&["has changed"])
+            && said.shows(Symptom::HostKeyRefused)
+            && !said.shows(Symptom::HostKeyChanged)
         {
             // ssh looks in the home folder of the user database, whatever HOME says.
             self.known_hosts = Some(own_known_hosts());
-        } else if is_user && self.user().is_none() && said.mentions(&["Permission denied ("]) {
+        } else if is_user && self.user().is_none() && said.shows(Symptom::LoginDenied) {
             self.server.user = Some("git".into());
         } else {
             return false;

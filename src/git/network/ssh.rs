@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use super::secret_file::SecretFile;
 use crate::git::address::Server;
+use crate::git::symptom::{Symptom, Symptoms};
 use crate::git::{Credentials, program};
 
 const ANSWER: &str = "CMSET_SSH_ANSWER";
@@ -20,7 +21,7 @@ pub fn answer_ssh_prompt() -> bool {
 pub fn give_user_entry(command: &mut Command, folder: &Path) -> io::Result<()> {
     let (uid, gid) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
     let probe = program::output(program::as_user("ssh-keygen").arg("-?"), b"");
-    if !probe.is_ok_and(|probe| String::from_utf8_lossy(&probe.stderr).contains(NO_USER)) {
+    if !probe.is_ok_and(|probe| Symptoms::parse(&String::from_utf8_lossy(&probe.stderr)).has(Symptom::NoUserEntry)) {
         return Ok(());
     }
     let home = env::home_dir().unwrap_or_else(|| folder.to_owned());
@@ -35,8 +36,6 @@ pub fn give_user_entry(command: &mut Command, folder: &Path) -> io::Result<()> {
     command.env("LD_PRELOAD", "libnss_wrapper.so");
     Ok(())
 }
-
-pub const NO_USER: &str = "No user exists for uid";
 
 /// As `known_hosts` spells it.
 pub fn host_name(server: &Server) -> String {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::git::refs::Refs;
+use crate::git::symptom::{Symptom, Symptoms};
 
 pub const TRACES: [(&str, &str); 5] = [
     ("GIT_TRACE_BARE", "1"),
@@ -32,6 +33,8 @@ pub struct Transcript {
     pub host_key: Option<String>,
     /// The last of all that was no trace.
     pub lines: VecDeque<String>,
+    /// What those lines show.
+    symptoms: Symptoms,
 }
 
 /// The head of an HTTP answer.
@@ -76,6 +79,7 @@ impl Transcript {
             transcript.add(String::from_utf8_lossy(&bytes).trim(), prefixes);
             bytes.clear();
         }
+        transcript.symptoms = Symptoms::parse(&transcript.lines.make_contiguous().join("\n"));
         Ok(transcript)
     }
 
@@ -110,8 +114,8 @@ impl Transcript {
         Some(())
     }
 
-    pub fn mentions(&self, phrases: &[&str]) -> bool {
-        self.lines.iter().any(|line| phrases.iter().any(|phrase| line.contains(phrase)))
+    pub fn shows(&self, symptom: Symptom) -> bool {
+        self.symptoms.has(symptom)
     }
 }
 
