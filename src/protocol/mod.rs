@@ -7,6 +7,7 @@ mod assignment;
 mod codec;
 mod mount_points;
 mod sections;
+mod start_failure;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ use jiff::Timestamp;
 pub use mount_points::{MOUNT_POINTS_VARIABLE, MountPoint, MountPoints, MountType};
 pub use sections::{Abridged, Sections, section_hashes};
 use serde::{Deserialize, Serialize};
+pub use start_failure::{CONTROLLER_UNREACHABLE, StartFailure};
 
 use crate::api::{Digest, RevisionName, Scheme, SignalName};
 use crate::revision::{FileHash, Manifest};

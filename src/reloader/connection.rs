@@ -17,7 +17,8 @@ use super::download::Fetch;
 use super::folders::Folders;
 use super::tls;
 use crate::protocol::{
-    Codec, DesiredState, Frame, MAX_ERROR_CHARS, SILENCE, SetReport, ToController, ToReloader, VERSION,
+    CONTROLLER_UNREACHABLE, Codec, DesiredState, Frame, MAX_ERROR_CHARS, SILENCE, SetReport, ToController, ToReloader,
+    VERSION,
 };
 use crate::revision::one_line;
 
@@ -162,7 +163,7 @@ impl Connection {
             anyhow::Ok(timeout(CONNECT_TIMEOUT * 2, connector.connect(name, socket)).await??)
         };
         let socket = attempt.await.with_context(|| {
-            format!("cannot reach the controller at {address} (is it running, and may this pod connect to it?)")
+            format!("{CONTROLLER_UNREACHABLE} at {address} (is it running, and may this pod connect to it?)")
         })?;
         Ok(Framed::new(socket, Codec::default()))
     }

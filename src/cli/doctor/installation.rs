@@ -10,6 +10,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::finding::{Finding, Miss, ask};
+use super::refusal::{CallFailure, Refusal};
 use super::workloads::dry_run;
 use crate::api::{PROBE, ProbeAnswer, keys};
 use crate::cli::cluster::Cluster;
@@ -94,29 +95,29 @@ async fn probe(cluster: &Cluster) -> (Finding, Reply) {
         Err(miss) => return (Finding::unanswered(CHECK, miss), Reply::None),
     };
     let message = &status.message;
-    if let Some(answer) = ProbeAnswer::from_refusal(message) {
-        return (reached(), Reply::Answer(answer));
-    }
-    let finding = match message.contains(".pods.cmset.dev") {
-        true if message.contains("denied the request") => return (reached(), Reply::Older),
-        true => {
+    let finding = match Refusal::parse(&status) {
+        Refusal::Probe(answer) => return (reached(), Reply::Answer(answer)),
+        Refusal::Denied { .. } | Refusal::ControllerForbidden => return (reached(), Reply::Older),
+        Refusal::CallFailed(failure) => {
             let refused = format!("selected pods are refused: {message}");
-            return (Finding::problem(CHECK, refused, cure_for_call(message)), Reply::Failed);
+            return (Finding::problem(CHECK, refused, cure_for_call(failure)), Reply::Failed);
         }
-        false if status.code == 404 => Finding::problem(CHECK, message, "choose another namespace with -n"),
-        false if message.contains("cannot create resource") => Finding::skipped(CHECK, message),
-        false => return absent(&format!("a dry run of a pod was refused with no word from it: {message}")),
+        Refusal::NamespaceNotFound => Finding::problem(CHECK, message, "choose another namespace with -n"),
+        Refusal::UserForbidden => Finding::skipped(CHECK, message),
+        Refusal::Other => return absent(&format!("a dry run of a pod was refused with no word from it: {message}")),
     };
     (finding, Reply::None)
 }
 
-fn cure_for_call(message: &str) -> String {
-    if message.contains("x509") || message.contains("tls:") {
-        format!("the API server does not trust its CA: stop whatever else writes the webhook's caBundle, and {LOGS}")
-    } else if ["no endpoints", "connection refused", "not found"].iter().any(|words| message.contains(words)) {
-        START.into()
-    } else {
-        "let the API server reach the controller's webhook port, or install the chart with hostNetwork=true".into()
+fn cure_for_call(failure: CallFailure) -> String {
+    match failure {
+        CallFailure::Tls => format!(
+            "the API server does not trust its CA: stop whatever else writes the webhook's caBundle, and {LOGS}"
+        ),
+        CallFailure::NoReplica => START.into(),
+        CallFailure::Unreachable => {
+            "let the API server reach the controller's webhook port, or install the chart with hostNetwork=true".into()
+        }
     }
 }
 

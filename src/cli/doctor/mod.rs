@@ -3,6 +3,7 @@
 mod crds;
 mod finding;
 mod installation;
+mod refusal;
 mod rights;
 mod secrets;
 mod set;

@@ -9,6 +9,7 @@ use super::{secrets, workloads};
 use crate::api::{ConditionExt, ConditionType, ConfigMapSet, ConfigRepository, Reason};
 use crate::cli::cluster::Cluster;
 use crate::inject::{PodView, RELOADER};
+use crate::protocol::StartFailure;
 use crate::rollout::advise;
 
 const OPEN_THE_PORT: &str = "let pods reach the controller's pods on the port for streams, 9444 by default";
@@ -132,8 +133,8 @@ fn trouble(pod: &Pod, shown: &PodView) -> Option<(String, String)> {
     let mut ends =
         [&reloader.state, &reloader.last_state].into_iter().filter_map(|it| it.as_ref()?.terminated.as_ref());
     let why = ends.find_map(|end| end.message.as_ref()).or(waiting.map(|(_, message)| message));
-    let cure = match why {
-        Some(why) if why.contains("cannot reach the controller") => OPEN_THE_PORT.into(),
+    let cure = match why.map(|why| StartFailure::parse(why)) {
+        Some(StartFailure::ControllerUnreachable) => OPEN_THE_PORT.into(),
         _ => format!("see: kubectl -n {namespace} describe pod {name}"),
     };
     Some((format!("{name} waits for its reloader: {}", why.map_or("it has not got its files", String::as_str)), cure))

@@ -9,6 +9,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::finding::{Finding, Miss, ask};
+use super::refusal::Refusal;
 use crate::api::{ConfigMapSet, keys};
 use crate::cli::cluster::Cluster;
 use crate::inject::{Injection, is_for_windows, selects};
@@ -79,7 +80,7 @@ pub async fn dry_run(cluster: &Cluster, mut pod: Value) -> Result<Pod, Miss> {
 }
 
 async fn judge(cluster: &Cluster, set: &ConfigMapSet, name: String, mut pod: Value) -> Finding {
-    let refusal = match dry_run(cluster, pod.clone()).await.map(|admitted| admitted.spec.unwrap_or_default()) {
+    let status = match dry_run(cluster, pod.clone()).await.map(|admitted| admitted.spec.unwrap_or_default()) {
         Ok(spec) if Injection::of(&spec).carries(&set.name_any()) => {
             return Finding::ok(CHECK, format!("{name}: a new pod is admitted, with its reloader"));
         }
@@ -87,15 +88,23 @@ async fn judge(cluster: &Cluster, set: &ConfigMapSet, name: String, mut pod: Val
         Ok(_) => {
             return Finding::problem(CHECK, format!("{name}: a new pod gets no reloader"), CURE_THE_WEBHOOK);
         }
-        Err(Miss::Refused(status)) if !status.message.contains("cannot create resource") => status.message,
+        Err(Miss::Refused(status)) => status,
         Err(miss) => return Finding::unanswered(CHECK, miss),
     };
-    if let Some((_, cause)) = refusal.split_once(".pods.cmset.dev\" denied the request: ") {
-        return Finding::explained(CHECK, &format!("{name}: cmset refuses a new pod: {cause}"), "correct the set");
-    }
+    let is_from_webhook = match Refusal::parse(&status) {
+        Refusal::UserForbidden | Refusal::ControllerForbidden => {
+            return Finding::unanswered(CHECK, Miss::Refused(status));
+        }
+        Refusal::Denied { cause: Some(cause) } => {
+            return Finding::explained(CHECK, &format!("{name}: cmset refuses a new pod: {cause}"), "correct the set");
+        }
+        Refusal::Denied { cause: None } | Refusal::CallFailed(_) | Refusal::Probe(_) => true,
+        Refusal::NamespaceNotFound | Refusal::Other => false,
+    };
+    let refusal = status.message;
     json_patch::merge(&mut pod, &json!({"metadata": {"labels": {keys::INJECT: "false"}}}));
     let (when, refusal, cure) = match dry_run(cluster, pod).await {
-        Ok(_) if refusal.contains(".pods.cmset.dev") => ("since the webhook fails", refusal, CURE_THE_WEBHOOK),
+        Ok(_) if is_from_webhook => ("since the webhook fails", refusal, CURE_THE_WEBHOOK),
         Ok(_) => (
             "only with cmset",
             refusal,
