@@ -10,11 +10,36 @@ use crate::api::SourceReason::{
 };
 use crate::api::{ConditionExt, ConditionType, ConfigMapSet, Reason, VersionStatus};
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Advice {
     /// What it is for, such as `to pass this step`.
     pub purpose: &'static str,
     pub command: String,
+    #[serde(skip)]
+    pub kind: AdviceKind,
+}
+
+/// Tells apart the commands that the dashboard has its own way to offer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AdviceKind {
+    /// `cmset status`, `diff` or `history`.
+    View,
+    Rollback,
+    Other,
+}
+
+impl Advice {
+    fn new(purpose: &'static str, command: String) -> Self {
+        Self { purpose, command, kind: AdviceKind::Other }
+    }
+
+    fn view(purpose: &'static str, command: String) -> Self {
+        Self { purpose, command, kind: AdviceKind::View }
+    }
+
+    fn rollback(purpose: &'static str, command: String) -> Self {
+        Self { purpose, command, kind: AdviceKind::Rollback }
+    }
 }
 
 /// `context` is the kubeconfig context to name, if any.
@@ -40,7 +65,10 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
     let suspended = set.spec.source.git.as_ref().filter(|_| status.is_suspended());
     let resume = suspended.map(|git| {
         let patch = r#"'{"spec":{"suspend":false}}'"#;
-        ("to fetch commits again", format!("kubectl patch cmrepo {} {place} --type merge -p {patch}", git.repository))
+        Advice::new(
+            "to fetch commits again",
+            format!("kubectl patch cmrepo {} {place} --type merge -p {patch}", git.repository),
+        )
     });
     let revert = undo(set).filter(|undo| undo.is_blamed && can_push_undo(set)).map(|undo| {
         let purpose = match (undo.is_alone, undo.has_later) {
@@ -48,17 +76,19 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
             (true, false) => "in a clone, to undo the commit",
             (false, false) => "in a clone, to undo every change since the last good commit",
         };
-        (purpose, format!("{} --commit {undo} --push", cmset("revert")))
+        Advice::new(purpose, format!("{} --commit {undo} --push", cmset("revert")))
     });
     let cure_in_git = resume.clone().or(revert);
 
-    let (purpose, command) = match status.condition(ConditionType::Ready).map(ConditionExt::reason) {
-        _ if controller_is_down => ("to see why the controller is down", format!("cmset doctor {place}")),
-        _ if Some(status.observed_generation) != set.metadata.generation => (
+    match status.condition(ConditionType::Ready).map(ConditionExt::reason) {
+        _ if controller_is_down => Advice::new("to see why the controller is down", format!("cmset doctor {place}")),
+        _ if Some(status.observed_generation) != set.metadata.generation => Advice::new(
             "to see whether the controller runs",
             format!("kubectl get pods -A -l app.kubernetes.io/name=cmset{context}"),
         ),
-        Some(Reason::RolledBack) if main_rejected && pinned => ("to leave the rejected commit", cmset("unpin")),
+        Some(Reason::RolledBack) if main_rejected && pinned => {
+            Advice::new("to leave the rejected commit", cmset("unpin"))
+        }
         Some(Reason::RolledBack) if let Some(cure) = cure_in_git.clone().filter(|_| main_rejected) => cure,
         Some(Reason::Source(PathNotFound | EmptySource | InvalidContent | ValidationFailed | TooLarge))
             if let Some(cure) = cure_in_git.clone().filter(|_| status.refusal().is_some()) =>
@@ -69,20 +99,20 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
             let failing = |it: &VersionStatus| it.progress.failing_since.is_some();
             let previous = status.all_versions().into_iter().find(failing).and_then(|it| it.progress.previous_revision);
             let to = previous.map(|previous| format!(" --to {previous}")).unwrap_or_default();
-            ("to go back to the revision before", for_version("rollback", &failing) + &to)
+            Advice::rollback("to go back to the revision before", for_version("rollback", &failing) + &to)
         }
         Some(Reason::PodsRefused) => {
-            ("to see each refusal", format!("kubectl get events {place} --field-selector type=Warning"))
+            Advice::new("to see each refusal", format!("kubectl get events {place} --field-selector type=Warning"))
         }
-        Some(Reason::RolledBack) => ("to try again once the cause is gone", for_version("retry", &rejected)),
-        Some(Reason::RolloutHalted) => ("to take its pods back", for_version("rollback", &rejected)),
-        Some(Reason::AwaitingPromotion) => ("to pass this step", for_version("promote", &manual)),
+        Some(Reason::RolledBack) => Advice::new("to try again once the cause is gone", for_version("retry", &rejected)),
+        Some(Reason::RolloutHalted) => Advice::rollback("to take its pods back", for_version("rollback", &rejected)),
+        Some(Reason::AwaitingPromotion) => Advice::new("to pass this step", for_version("promote", &manual)),
         Some(Reason::Paused) => {
             let patch = r#"'{"spec":{"rollout":{"paused":false}}}'"#;
-            ("to resume", format!("kubectl patch cms {name} {place} --type merge -p {patch}"))
+            Advice::new("to resume", format!("kubectl patch cms {name} {place} --type merge -p {patch}"))
         }
         Some(Reason::Progressing | Reason::StepPause | Reason::Resolving | Reason::InjectionPending) => {
-            ("to follow it", format!("{} --watch", cmset("status")))
+            Advice::view("to follow it", format!("{} --watch", cmset("status")))
         }
         Some(
             Reason::PodsNotReady
@@ -90,7 +120,7 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
             | Reason::PodsWaiting
             | Reason::ProgressDeadlineExceeded
             | Reason::NoPodsInjected,
-        ) => (
+        ) => Advice::new(
             "to look at the pods",
             format!("kubectl get pods {place} -o wide -l {}", shell_word(&set.spec.selector.to_string())),
         ),
@@ -98,15 +128,14 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
         Some(Reason::RolledOut | Reason::OnTrial)
             if status.history.len() > 1 && status.is_true(ConditionType::SourceReady) =>
         {
-            ("to see the last change", cmset("diff"))
+            Advice::view("to see the last change", cmset("diff"))
         }
-        _ if status.is_true(ConditionType::SourceReady) => ("to see its commits", cmset("history")),
+        _ if status.is_true(ConditionType::SourceReady) => Advice::view("to see its commits", cmset("history")),
         Some(Reason::Source(
             AuthenticationFailed | VerificationFailed | DecryptionFailed | RepositoryNotFound | ValidatorNotRun,
-        )) => ("to see what is in the way", cmset("doctor")),
-        _ => ("to see its events", format!("kubectl describe cms {name} {place}")),
-    };
-    Advice { purpose, command }
+        )) => Advice::new("to see what is in the way", cmset("doctor")),
+        _ => Advice::new("to see its events", format!("kubectl describe cms {name} {place}")),
+    }
 }
 
 /// Whether a commit on the set's branch would reach it.

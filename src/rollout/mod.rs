@@ -33,7 +33,7 @@ mod trial_counts;
 mod undo;
 mod version_state;
 
-pub use advice::{Advice, advise, can_push_undo, shell_word};
+pub use advice::{Advice, AdviceKind, advise, can_push_undo, shell_word};
 pub use clock::whole_seconds;
 pub use conditions::shows_injection;
 pub use disruption::allows_disruption;

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::summary::Change;
 use crate::api::{ConditionType, ConfigMapSet, ConfigMapSetStatus, RevisionName};
-use crate::rollout::{Advice, advise, can_push_undo, shell_word, undo};
+use crate::rollout::{Advice, AdviceKind, advise, can_push_undo, shell_word, undo};
 
 #[derive(Serialize)]
 pub struct Command {
@@ -14,11 +14,11 @@ pub struct Command {
 }
 
 pub fn suggest(set: &ConfigMapSet, status: &ConfigMapSetStatus, is_down: bool, flags: &[String]) -> Vec<Command> {
-    let Advice { purpose, command } = advise(set, None, is_down);
+    let Advice { purpose, command, kind } = advise(set, None, is_down);
     let cmset = |verb: &str| format!("cmset {verb} {} -n {}", set.name_any(), set.namespace().unwrap_or_default());
     // The page shows the diff and the history itself, and follows the set by itself.
-    let on_the_page = ["diff", "history", "status"].iter().any(|verb| command.starts_with(&cmset(verb)));
-    let goes_back = command.starts_with(&cmset("rollback"));
+    let on_the_page = kind == AdviceKind::View;
+    let goes_back = kind == AdviceKind::Rollback;
     let mut commands = Vec::from_iter((!on_the_page).then(|| Command { purpose: purpose.into(), line: command }));
 
     // With the source broken the target is the last good commit, and undoing it cures nothing.
