@@ -8,7 +8,7 @@ use bytes::Bytes;
 use git2::{Oid, Repository};
 
 use super::missing::{Item, Missing, Pointer};
-use super::tree::{Blob, Break, Folder, Node, Reader, found, name_of};
+use super::tree::{Blob, Folder, Node, PathError, Reader, found, name_of};
 use super::{Built, Fault, ReadSet, Recipe};
 use crate::api::SourceReason::{EmptySource, FetchFailed, InvalidContent, PathNotFound};
 use crate::revision::{File, Files, Globs, Kind, Limits, check_path};
@@ -109,7 +109,7 @@ impl Build<'_> {
         let mut large = Vec::new();
         for (path, blob) in blobs {
             let Some((size, _)) = found(objects.read_header(blob.id))? else {
-                reader.miss(&blob.owner, path.clone(), Item::Object(blob.id));
+                reader.note_missing(&blob.owner, path.clone(), Item::Object(blob.id));
                 continue;
             };
             let small = (size <= Pointer::MAX_SIZE).then(|| read(blob)).transpose()?;
@@ -129,7 +129,7 @@ impl Build<'_> {
             let bytes = match pointer {
                 None => Some(read(blob)?),
                 Some(pointer) => pointer.load(self.lfs).or_else(|| {
-                    reader.miss(&blob.owner, path.clone(), Item::Lfs(pointer));
+                    reader.note_missing(&blob.owner, path.clone(), Item::Lfs(pointer));
                     None
                 }),
             };
@@ -164,7 +164,7 @@ struct Walk<'a> {
 }
 
 /// An entry, by the path that it would have in the revision.
-struct Place {
+struct TreeEntry {
     path: String,
     is_utf8: bool,
     /// Whether the nearest folder above it of which `include` says anything is included.
@@ -180,7 +180,7 @@ impl Walk<'_> {
             found @ (Node::File(_) | Node::Folder(_) | Node::Unknown) => return Ok(found),
             Node::Submodule(submodule) => InvalidContent
                 .because(format!("{field} {path:?} is in the submodule {:?}; {SUBMODULES_CURE}", submodule.path)),
-            Node::Broken(Break::Missing { name, folder }) => match self.reader.suggest(&name, &folder) {
+            Node::Broken(PathError::Missing { name, folder }) => match self.reader.suggest(&name, &folder) {
                 Some(near) => PathNotFound.because(format!("{missing}; did you mean {near:?}?")),
                 None => PathNotFound.because(missing),
             },
@@ -205,27 +205,27 @@ impl Walk<'_> {
     }
 
     fn add_layer(&mut self, field: &str, path: &str) -> Result<(), Fault> {
-        let place =
-            |path: &str| Place { path: path.into(), is_utf8: true, inherits_inclusion: self.include.is_empty() };
+        let tree_entry =
+            |path: &str| TreeEntry { path: path.into(), is_utf8: true, inherits_inclusion: self.include.is_empty() };
         let (top, only_file) =
-            (place(""), place(path.rsplit('/').find(|name| !matches!(*name, "" | ".")).unwrap_or("")));
+            (tree_entry(""), tree_entry(path.rsplit('/').find(|name| !matches!(*name, "" | ".")).unwrap_or("")));
         match self.locate(field, path)? {
             Node::Folder(folder) => self.add_folder(&top, top.inherits_inclusion, folder),
             file => self.add(only_file, file, path),
         }
     }
 
-    fn add_folder(&mut self, place: &Place, is_included: bool, folder: Rc<Folder>) -> Result<(), Fault> {
+    fn add_folder(&mut self, tree_entry: &TreeEntry, is_included: bool, folder: Rc<Folder>) -> Result<(), Fault> {
         if self.open.len() > self.limits.max_depth.saturating_add(SPARE_DEPTH) {
-            self.limits.check_depth(&place.path)?;
+            self.limits.check_depth(&tree_entry.path)?;
         }
         let Some(tree) = self.reader.list(&folder)? else { return Ok(()) };
         self.open.push(folder.clone());
         for entry in tree.iter() {
             let name = name_of(&entry);
-            let inner = Place {
-                path: if place.path.is_empty() { name.clone() } else { format!("{}/{name}", place.path) },
-                is_utf8: place.is_utf8 && name.as_bytes() == entry.name_bytes(),
+            let inner = TreeEntry {
+                path: if tree_entry.path.is_empty() { name.clone() } else { format!("{}/{name}", tree_entry.path) },
+                is_utf8: tree_entry.is_utf8 && name.as_bytes() == entry.name_bytes(),
                 inherits_inclusion: is_included,
             };
             let node = self.reader.open(&folder, &entry)?;
@@ -236,28 +236,28 @@ impl Walk<'_> {
     }
 
     /// `real_path` is where the entry is in the repository.
-    fn add(&mut self, place: Place, node: Node, real_path: &str) -> Result<(), Fault> {
+    fn add(&mut self, tree_entry: TreeEntry, node: Node, real_path: &str) -> Result<(), Fault> {
         // There is no telling what a broken link was meant to be. Taken as a folder, it is caught by every glob.
         let kind = if matches!(node, Node::File(_)) { Kind::File } else { Kind::Folder };
-        let is_included = self.include.verdict(&place.path, kind).unwrap_or(place.inherits_inclusion);
+        let is_included = self.include.verdict(&tree_entry.path, kind).unwrap_or(tree_entry.inherits_inclusion);
         let has_inside = kind == Kind::Folder;
-        let matters = is_included || has_inside && self.include.may_match_below(&place.path);
-        if !matters || self.exclude.verdict(&place.path, kind) == Some(true) {
+        let matters = is_included || has_inside && self.include.may_match_below(&tree_entry.path);
+        if !matters || self.exclude.verdict(&tree_entry.path, kind) == Some(true) {
             return Ok(());
         }
         let problem = match self.reader.enter(node)? {
             Node::Unknown => return Ok(()),
-            Node::File(_) if !place.is_utf8 => "has a path that is not UTF-8; rename or exclude it".to_owned(),
+            Node::File(_) if !tree_entry.is_utf8 => "has a path that is not UTF-8; rename or exclude it".to_owned(),
             Node::File(blob) => {
-                self.limits.check_depth(&place.path)?;
-                check_path(&place.path).map_err(|problem| InvalidContent.because(problem))?;
-                self.found.insert(place.path, blob);
+                self.limits.check_depth(&tree_entry.path)?;
+                check_path(&tree_entry.path).map_err(|problem| InvalidContent.because(problem))?;
+                self.found.insert(tree_entry.path, blob);
                 return Ok(self.limits.check_count(self.found.len())?);
             }
             Node::Folder(folder) if self.open.iter().any(|open| open.path == folder.path) => {
-                format!("is reached again as {:?}, through a symlink that loops; fix or exclude it", place.path)
+                format!("is reached again as {:?}, through a symlink that loops; fix or exclude it", tree_entry.path)
             }
-            Node::Folder(folder) => return self.add_folder(&place, is_included, folder),
+            Node::Folder(folder) => return self.add_folder(&tree_entry, is_included, folder),
             Node::Submodule(_) => format!("is a submodule; {SUBMODULES_CURE}, or exclude it"),
             Node::Broken(broken) => format!("is a symlink that {}; fix or exclude it", describe(&broken)),
         };
@@ -265,11 +265,11 @@ impl Walk<'_> {
     }
 }
 
-fn describe(broken: &Break) -> String {
+fn describe(broken: &PathError) -> String {
     match broken {
-        Break::Missing { name, folder } => format!("leads to the missing {:?}", folder.path.clone() + name),
-        Break::NotAFolder => "takes a file for a folder".to_owned(),
-        Break::Outside => "leaves the repository".to_owned(),
-        Break::Loop => "loops".to_owned(),
+        PathError::Missing { name, folder } => format!("leads to the missing {:?}", folder.path.clone() + name),
+        PathError::NotAFolder => "takes a file for a folder".to_owned(),
+        PathError::Outside => "leaves the repository".to_owned(),
+        PathError::Loop => "loops".to_owned(),
     }
 }

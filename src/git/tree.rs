@@ -45,12 +45,12 @@ pub enum Node {
     File(Blob),
     Folder(Rc<Folder>),
     Submodule(Submodule),
-    Broken(Break),
+    Broken(PathError),
     /// There is no telling until what is missing has been downloaded.
     Unknown,
 }
 
-pub enum Break {
+pub enum PathError {
     Missing { name: String, folder: Rc<Folder> },
     NotAFolder,
     Outside,
@@ -98,11 +98,11 @@ impl<'a> Reader<'a> {
         let owner = Rc::new(Owner { path: format!("{path}/"), tree, parent: Some(parent.owner.clone()) });
         Ok(match tree {
             Some(id) => Node::Folder(Rc::new(Folder { id, path: path + "/", parent: Some(parent), owner })),
-            None => self.miss(&owner, path, Item::Commit(commit)),
+            None => self.note_missing(&owner, path, Item::Commit(commit)),
         })
     }
 
-    pub fn miss(&mut self, owner: &Rc<Owner>, path: String, item: Item) -> Node {
+    pub fn note_missing(&mut self, owner: &Rc<Owner>, path: String, item: Item) -> Node {
         self.missing.push(Missing { owner: owner.clone(), path, item });
         Node::Unknown
     }
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
         if !self.trees.contains_key(&folder.id) {
             match found(self.repository.find_tree(folder.id))? {
                 Some(tree) => drop(self.trees.insert(folder.id, Rc::new(tree))),
-                None => drop(self.miss(&folder.owner, folder.path.clone(), Item::Object(folder.id))),
+                None => drop(self.note_missing(&folder.owner, folder.path.clone(), Item::Object(folder.id))),
             }
         }
         Ok(self.trees.get(&folder.id).cloned())
@@ -160,15 +160,15 @@ impl<'a> Reader<'a> {
                 *links += 1;
                 let Some((length, _)) = found(self.repository.odb()?.read_header(id))? else {
                     self.spend(4, folder)?;
-                    return Ok(self.miss(&owner, path(), Item::Object(id)));
+                    return Ok(self.note_missing(&owner, path(), Item::Object(id)));
                 };
                 if *links > MAX_LINKS || length > MAX_LINK_LENGTH {
-                    return Ok(Node::Broken(Break::Loop));
+                    return Ok(Node::Broken(PathError::Loop));
                 }
                 // Reading a link costs about as much as a few entries.
                 self.spend(4, folder)?;
                 match self.repository.find_blob(id)?.content() {
-                    [] | [b'/', ..] => Node::Broken(Break::Outside),
+                    [] | [b'/', ..] => Node::Broken(PathError::Outside),
                     target => self.descend(folder.clone(), target, links)?,
                 }
             }
@@ -181,13 +181,13 @@ impl<'a> Reader<'a> {
         for name in path.split(|byte| *byte == b'/').filter(|name| !matches!(name, [] | [b'.'])) {
             let folder = match self.enter(node)? {
                 Node::Folder(folder) => folder,
-                Node::File(_) => return Ok(Node::Broken(Break::NotAFolder)),
+                Node::File(_) => return Ok(Node::Broken(PathError::NotAFolder)),
                 dead_end => return Ok(dead_end),
             };
             self.spend(1, &folder)?;
             if name == b".." {
                 self.note(&folder, "", Seen::Folder);
-                node = folder.parent.clone().map_or(Node::Broken(Break::Outside), Node::Folder);
+                node = folder.parent.clone().map_or(Node::Broken(PathError::Outside), Node::Folder);
                 continue;
             }
             let Some(tree) = self.tree(&folder)? else { return Ok(Node::Unknown) };
@@ -199,7 +199,7 @@ impl<'a> Reader<'a> {
             } else {
                 let name = String::from_utf8_lossy(name).into_owned();
                 self.note(&folder, &name, Seen::Nothing);
-                Node::Broken(Break::Missing { name, folder })
+                Node::Broken(PathError::Missing { name, folder })
             };
         }
         if let Node::Folder(folder) = &node {

@@ -24,11 +24,11 @@ pub struct Checkpoint {
     /// A swap has begun whose reload has not succeeded, so the app may run other files than the mount has.
     pub hook_owed: bool,
     /// Revisions whose files are all at hand.
-    pub held: BTreeMap<RevisionName, Held>,
+    pub held: BTreeMap<RevisionName, StoredRevision>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Held {
+pub struct StoredRevision {
     pub listing: Listing,
     pub decrypted: bool,
 }

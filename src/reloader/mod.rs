@@ -7,7 +7,7 @@ mod download;
 mod folders;
 mod http;
 mod log;
-mod room;
+mod memory_budget;
 mod signal;
 mod syncer;
 #[cfg(test)]
@@ -25,7 +25,7 @@ use tokio::sync::mpsc;
 
 use self::arguments::Command;
 use self::folders::Folders;
-use self::room::Room;
+use self::memory_budget::MemoryBudget;
 use self::syncer::SetSyncer;
 use crate::protocol::{MAX_SETS, MEMORY_LIMIT_FILE, MOUNT_POINTS_VARIABLE, MountPoints};
 
@@ -75,7 +75,7 @@ async fn keep(sets: Vec<Folders>, access: connection::Access) -> anyhow::Result<
     let (fetches, fetch_queue) = mpsc::channel(MAX_SETS);
     let mut channels_by_set = BTreeMap::new();
     let mut syncers = Vec::new();
-    let room = Room::new(access.token_file.with_file_name(MEMORY_LIMIT_FILE));
+    let memory_budget = MemoryBudget::new(access.token_file.with_file_name(MEMORY_LIMIT_FILE));
     let mut mount_points: BTreeMap<String, MountPoints> = match std::env::var(MOUNT_POINTS_VARIABLE) {
         Ok(json) => serde_json::from_str(&json).with_context(|| format!("cannot read {MOUNT_POINTS_VARIABLE}"))?,
         Err(_) => BTreeMap::new(),
@@ -83,7 +83,7 @@ async fn keep(sets: Vec<Folders>, access: connection::Access) -> anyhow::Result<
     for folders in sets {
         let name = folders.set.clone();
         let points = mount_points.remove(&name).unwrap_or_default();
-        let (syncer, channels) = SetSyncer::open(folders, points, room.clone(), fetches.clone())
+        let (syncer, channels) = SetSyncer::open(folders, points, memory_budget.clone(), fetches.clone())
             .with_context(|| format!("cannot open set {name}"))?;
         channels_by_set.insert(name, channels);
         syncers.push(syncer.run());

@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
-use super::checkpoint::{Checkpoint, Held};
+use super::checkpoint::{Checkpoint, StoredRevision};
 use super::connection::{Backoff, SetChannels};
 use super::download::{Download, Fetch, read_blob};
 use super::folders::Folders;
-use super::room::Room;
+use super::memory_budget::MemoryBudget;
 use super::{http, signal};
 use crate::api::RevisionName;
 use crate::protocol::{DesiredState, MAX_ERROR_CHARS, MountPoints, ReloadAction, SetReport};
@@ -25,7 +25,7 @@ const READER_GRACE: Duration = Duration::from_secs(10);
 pub struct SetSyncer {
     folders: Folders,
     volume: Volume,
-    room: Room,
+    memory_budget: MemoryBudget,
     state: Checkpoint,
     desired_states: watch::Receiver<Option<DesiredState>>,
     set_reports: watch::Sender<SetReport>,
@@ -50,7 +50,7 @@ impl SetSyncer {
     pub fn open(
         folders: Folders,
         mount_points: MountPoints,
-        room: Room,
+        memory_budget: MemoryBudget,
         fetches: mpsc::Sender<Fetch>,
     ) -> anyhow::Result<(Self, SetChannels)> {
         std::fs::create_dir_all(folders.blobs())?;
@@ -71,13 +71,23 @@ impl SetSyncer {
             tracing::warn!(set = folders.set, %error, "cannot use the checkpoint");
             state.set_report.report.error = Some(format!("cannot use the checkpoint: {error}"));
         }
-        room.note(&folders.set, &state);
+        memory_budget.note(&folders.set, &state);
         let (desired_sender, desired_states) = watch::channel(state.desired.clone());
         let (set_reports, report_receiver) = watch::channel(state.set_report.clone());
         let line =
             SetChannels { folders: folders.clone(), desired_states: desired_sender, set_reports: report_receiver };
         Ok((
-            Self { folders, volume, room, state, desired_states, set_reports, fetches, prune_at: None, lost_swap },
+            Self {
+                folders,
+                volume,
+                memory_budget,
+                state,
+                desired_states,
+                set_reports,
+                fetches,
+                prune_at: None,
+                lost_swap,
+            },
             line,
         ))
     }
@@ -214,10 +224,10 @@ impl SetSyncer {
             return download.lacking_files(&held.listing.manifest).await.map(|()| false);
         }
         let listing = download.listing(self.state.active().unwrap_or(&Manifest::default())).await?;
-        self.room.reserve(&self.folders.set, &self.state, &listing.manifest)?;
+        self.memory_budget.reserve(&self.folders.set, &self.state, &listing.manifest)?;
         download.lacking_files(&listing.manifest).await?;
         let differs = held.get(revision).is_some_and(|before| before.listing != listing);
-        self.state.held.insert(revision.clone(), Held { listing, decrypted });
+        self.state.held.insert(revision.clone(), StoredRevision { listing, decrypted });
         Ok(differs)
     }
 
@@ -269,7 +279,7 @@ impl SetSyncer {
         if let Err(error) = self.state.drop_unused(&self.folders) {
             tracing::warn!(set = self.folders.set, %error, "cannot delete unused files");
         }
-        self.room.note(&self.folders.set, &self.state);
+        self.memory_budget.note(&self.folders.set, &self.state);
     }
 
     /// The work that can wait: the next revision's download, and the last one's folder.

@@ -8,7 +8,7 @@ use super::health::{Availability, Verdict, refusal};
 use super::model::Replacement;
 use super::placement::{PlacedPod, Role, selected_by};
 use super::state::MAIN;
-use super::trial_counts::{Room, is_off_stable};
+use super::trial_counts::{StepAllowance, is_off_stable};
 use crate::api::{Duration, RevisionName, Rollout, Strategy};
 use crate::protocol::Assignment;
 
@@ -31,7 +31,7 @@ pub fn choose(context: &PlanContext) -> Moves {
         rollout: &spec.rollout,
         recreates: spec.load.strategy == Strategy::RecreatePod,
         budget: Budget::new(context.placement, context.health),
-        room: context.trial_counts.iter().map(|counts| counts.room()).collect(),
+        allowance: context.trial_counts.iter().map(|counts| counts.allowance()).collect(),
         fallbacks: (0..context.state.versions.len()).map(|index| context.fallback(index)).collect(),
         moves: Moves::default(),
     };
@@ -65,7 +65,7 @@ struct Mover<'a> {
     recreates: bool,
     budget: Budget,
     /// For each version.
-    room: Vec<Room>,
+    allowance: Vec<StepAllowance>,
     fallbacks: Vec<Option<&'a RevisionName>>,
     moves: Moves,
 }
@@ -109,7 +109,7 @@ impl<'a> Mover<'a> {
             self.open_target(desired, placed).filter(|_| is_member || state.versions[desired].step.is_none())
         {
             if is_member {
-                self.room[desired].take(false);
+                self.allowance[desired].take(false);
             }
             return Ok(target);
         }
@@ -128,7 +128,7 @@ impl<'a> Mover<'a> {
     /// The version's target, if this pod may have it now.
     fn open_target(&self, index: usize, placed: &PlacedPod) -> Option<&'a RevisionName> {
         let may_replace_one = self.recreates && placed.is_starting() && self.context.trial_counts[index].stable_crashes;
-        let open = self.room[index].admits(may_replace_one || is_off_stable(placed, self.context.state))
+        let open = self.allowance[index].admits(may_replace_one || is_off_stable(placed, self.context.state))
             && !self.rollout.paused;
         self.context.state.on_trial(index).filter(|target| open && self.context.is_stored(target))
     }
@@ -197,7 +197,7 @@ impl<'a> Mover<'a> {
             // Pods that are on their way will start on the target.
             let counts = &trial_counts[index];
             let expected = placement.leaving + counts.unknown + counts.unstarted;
-            self.room[index] = self.room[index].within(counts.room(), expected);
+            self.allowance[index] = self.allowance[index].within(counts.allowance(), expected);
         }
         let members =
             placement.pods.iter().filter(|placed| placed.role == Role::Member && placed.desired_version == Some(index));
@@ -216,12 +216,12 @@ impl<'a> Mover<'a> {
         for placed in behind {
             let is_off = is_off_stable(placed, state);
             // Under RecreatePod its replacement might start on the stable revision, and crash again.
-            let is_admitted = self.room[index].admits(is_off || (placed.is_crashing() && !self.recreates));
+            let is_admitted = self.allowance[index].admits(is_off || (placed.is_crashing() && !self.recreates));
             if is_admitted
                 && !health.is_landing(placed)
                 && (self.change(placed, target) || (is_off && self.evict_early(placed, index)))
             {
-                self.room[index].take(is_off);
+                self.allowance[index].take(is_off);
             }
         }
     }

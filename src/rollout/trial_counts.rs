@@ -40,12 +40,12 @@ pub struct TrialCounts<'a> {
 
 /// How many more pods a step lets have its target, and how many more it lets leave the stable revision.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct StepAllowance {
     on_target: usize,
     off_stable: usize,
 }
 
-impl Room {
+impl StepAllowance {
     pub fn admits(self, is_off_stable: bool) -> bool {
         self.on_target > 0 && (is_off_stable || self.off_stable > 0)
     }
@@ -121,7 +121,7 @@ impl<'a> TrialCounts<'a> {
                 counts.off_stable = off_stable(index, state, placement) + version.hidden_off_stable.unwrap_or(0);
                 let members = placement.pods.iter().filter(|placed| placed.role == Role::Member);
                 let mut on_stable = members.filter(|placed| placed.revision() == state.baseline(index));
-                counts.stable_crashes = counts.room().off_stable == 0
+                counts.stable_crashes = counts.allowance().off_stable == 0
                     && on_stable.clone().any(PlacedPod::is_crashing)
                     && !on_stable.any(|placed| health.is_healthy(placed));
             }
@@ -152,14 +152,14 @@ impl<'a> TrialCounts<'a> {
         }
     }
 
-    pub fn room(&self) -> Room {
+    pub fn allowance(&self) -> StepAllowance {
         let left = |taken: usize| self.allowed.map_or(usize::MAX, |allowed| allowed.saturating_sub(taken));
-        Room { on_target: left(self.given + self.hidden), off_stable: left(self.off_stable) }
+        StepAllowance { on_target: left(self.given + self.hidden), off_stable: left(self.off_stable) }
     }
 
     /// Whether running pods are being changed, or are about to be.
     pub fn is_spreading(&self) -> bool {
-        self.changing > 0 || (self.lagging > 0 && self.room().on_target > 0)
+        self.changing > 0 || (self.lagging > 0 && self.allowance().on_target > 0)
     }
 
     /// Whether every pod that the step needs has been heard, and the target has shown that it can work.

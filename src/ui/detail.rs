@@ -54,8 +54,8 @@ pub struct Detail {
     has_versions: bool,
 }
 
-/// What is known around a set.
-pub struct Around<'a> {
+/// What is known of the objects that belong with a set.
+pub struct Related<'a> {
     pub records: &'a Items<Record>,
     pub history: Result<Option<&'a ConfigHistorySpec>, &'a String>,
     pub repository_url: Option<&'a String>,
@@ -96,10 +96,10 @@ struct Stage {
 }
 
 impl Detail {
-    pub fn of(set: &ConfigMapSet, around: &Around, flags: &[String]) -> Self {
-        let record = up_to_date(around.history.ok().flatten().cloned().unwrap_or_default(), set, Timestamp::now());
+    pub fn of(set: &ConfigMapSet, related: &Related, flags: &[String]) -> Self {
+        let record = up_to_date(related.history.ok().flatten().cloned().unwrap_or_default(), set, Timestamp::now());
         let (summary, status) =
-            (Summary::of(set).unless_down(around.controller_is_down), set.status.clone().unwrap_or_default());
+            (Summary::of(set).unless_down(related.controller_is_down), set.status.clone().unwrap_or_default());
         let source =
             status.condition(ConditionType::SourceReady).filter(|it| it.is_false() && it.reason != summary.reason);
         let entry = |entry: &HistoryEntry| {
@@ -109,15 +109,15 @@ impl Detail {
         Self {
             facts: facts(set, &status),
             source_trouble: source.map(|source| source.message.clone()),
-            commands: commands::suggest(set, &status, around.controller_is_down, flags),
+            commands: commands::suggest(set, &status, related.controller_is_down, flags),
             rollouts: rollouts(set, &status),
-            revisions: revisions(&status, around.records),
+            revisions: revisions(&status, related.records),
             previous: status.replaced_by(status.target_revision.as_ref()).cloned(),
             history: status.history.iter().map(entry).collect(),
             changes: record.changes,
             actions: record.actions,
-            history_trouble: around.history.err().cloned(),
-            commit_page: around.repository_url.and_then(|url| commit_page(url)),
+            history_trouble: related.history.err().cloned(),
+            commit_page: related.repository_url.and_then(|url| commit_page(url)),
             has_versions: !set.spec.versions.is_empty(),
             summary,
         }

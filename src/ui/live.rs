@@ -18,7 +18,7 @@ use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 
 use super::Cluster;
 use super::controller::Controller;
-use super::detail::{Around, Detail, Record};
+use super::detail::{Detail, Record, Related};
 use super::pod::{self, PodRow};
 use super::summary::Summary;
 use super::watch::{Delta, Items, Watch, by_name, by_namespace_and_name};
@@ -199,13 +199,13 @@ async fn follow_set(
                 }
                 // Thousands of pods take seconds to list, and the rest of the page does not wait for them.
                 let delta = pods.watch.items.as_ref().map(|pods| Delta::since(&mut told_pods, pods));
-                let around = Around {
+                let related = Related {
                     records,
                     history: history.refused.as_ref().map_or(Ok(histories.get(name)), Err),
                     repository_url: set.spec.source.git.as_ref().and_then(|git| urls.get(&git.repository)),
                     controller_is_down: controller.is_down(),
                 };
-                let detail = Detail::of(set, &around, &cluster.flags);
+                let detail = Detail::of(set, &related, &cluster.flags);
                 let state = json!({"set": detail, "podsListed": delta.is_some(), "podsTrouble": pods.refused});
                 if state != told || delta.as_ref().is_some_and(|delta| !delta.is_empty()) {
                     told = state;

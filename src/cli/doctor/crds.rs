@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::finding::{Finding, Miss, ask};
+use super::finding::{ApiError, Finding, call_api};
 use crate::api::crds;
 use crate::cli::cluster::Cluster;
 
@@ -13,13 +13,13 @@ const CURE: &str = "install or upgrade cmset as you did before, with the chart o
 pub async fn check(cluster: &Cluster) -> Finding {
     let document = async {
         let request = hyper::Request::get("/openapi/v3/apis/cmset.dev/v1alpha1").header("accept", "application/json");
-        let request = request.body(Vec::new()).map_err(|error| Miss::Failed(error.into()))?;
-        ask(cluster, cluster.client.request::<Value>(request)).await
+        let request = request.body(Vec::new()).map_err(|error| ApiError::Failed(error.into()))?;
+        call_api(cluster, cluster.client.request::<Value>(request)).await
     };
     match document.await {
         Ok(document) => judge(&document["components"]["schemas"]),
-        Err(miss) if miss.is_not_found() => Finding::problem(CHECK, "cmset's CRDs are not installed", CURE),
-        Err(miss) => Finding::unanswered(CHECK, miss),
+        Err(error) if error.is_not_found() => Finding::problem(CHECK, "cmset's CRDs are not installed", CURE),
+        Err(error) => Finding::unanswered(CHECK, error),
     }
 }
 

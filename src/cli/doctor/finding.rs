@@ -59,11 +59,11 @@ impl Finding {
     }
 
     /// For a call that gave no answer to the check.
-    pub fn unanswered(check: &'static str, miss: Miss) -> Self {
-        match miss {
-            Miss::Refused(status) if status.code == 403 => Self::skipped(check, &status.message),
-            Miss::Refused(status) => Self::problem(check, &status.message, "cure that, and run this again"),
-            Miss::Failed(error) => Self::failure(check, &error),
+    pub fn unanswered(check: &'static str, error: ApiError) -> Self {
+        match error {
+            ApiError::Refused(status) if status.code == 403 => Self::skipped(check, &status.message),
+            ApiError::Refused(status) => Self::problem(check, &status.message, "cure that, and run this again"),
+            ApiError::Failed(error) => Self::failure(check, &error),
         }
     }
 
@@ -80,23 +80,24 @@ impl Finding {
     }
 }
 
-pub enum Miss {
+/// Why a call to the API server gave no object.
+pub enum ApiError {
     /// The API server's answer.
     Refused(Box<Status>),
     Failed(anyhow::Error),
 }
 
-impl Miss {
+impl ApiError {
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Refused(status) if status.code == 404)
     }
 }
 
 /// A call within a deadline that outlasts the API server's own for a webhook.
-pub async fn ask<T>(cluster: &Cluster, call: impl Future<Output = kube::Result<T>>) -> Result<T, Miss> {
+pub async fn call_api<T>(cluster: &Cluster, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     use crate::k8s::WithTimeout;
     call.with_timeout().await.map_err(|error| match error {
-        kube::Error::Api(status) if status.code != 401 => Miss::Refused(status),
-        other => Miss::Failed(cluster.explain(other)),
+        kube::Error::Api(status) if status.code != 401 => ApiError::Refused(status),
+        other => ApiError::Failed(cluster.explain(other)),
     })
 }

@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::finding::{Finding, Miss, ask};
+use super::finding::{ApiError, Finding, call_api};
 use super::refusal::{CallFailure, Refusal};
 use super::workloads::dry_run;
 use crate::api::{PROBE, ProbeAnswer, keys};
@@ -91,8 +91,8 @@ async fn probe(cluster: &Cluster) -> (Finding, Reply) {
     };
     let status = match dry_run(cluster, pod).await {
         Ok(_) => return absent("the API server did not call it, so new pods get no files"),
-        Err(Miss::Refused(status)) => status,
-        Err(miss) => return (Finding::unanswered(CHECK, miss), Reply::None),
+        Err(ApiError::Refused(status)) => status,
+        Err(error) => return (Finding::unanswered(CHECK, error), Reply::None),
     };
     let message = &status.message;
     let finding = match Refusal::parse(&status) {
@@ -121,12 +121,12 @@ fn cure_for_call(failure: CallFailure) -> String {
     }
 }
 
-async fn deployment(cluster: &Cluster, answer: Option<&ProbeAnswer>) -> Result<Option<Deployment>, Miss> {
+async fn deployment(cluster: &Cluster, answer: Option<&ProbeAnswer>) -> Result<Option<Deployment>, ApiError> {
     let api: Api<Deployment> = match answer {
         Some(answer) => Api::namespaced(cluster.client.clone(), &answer.namespace),
         None => Api::all(cluster.client.clone()),
     };
-    let list = ask(cluster, api.list(&ListParams::default().labels("app.kubernetes.io/name=cmset"))).await?;
+    let list = call_api(cluster, api.list(&ListParams::default().labels("app.kubernetes.io/name=cmset"))).await?;
     Ok(list.items.into_iter().next())
 }
 
@@ -142,7 +142,7 @@ fn is_down(deployment: &Deployment) -> bool {
 async fn replicas(
     cluster: &Cluster,
     answer: Option<&ProbeAnswer>,
-    deployment: Result<Option<Deployment>, Miss>,
+    deployment: Result<Option<Deployment>, ApiError>,
 ) -> Finding {
     const CHECK: &str = "replicas";
     if let Some(answer) = answer.filter(|answer| !answer.has_leader) {
@@ -152,14 +152,14 @@ async fn replicas(
     let deployment = match deployment {
         Ok(Some(deployment)) => deployment,
         Ok(None) => return Finding::problem(CHECK, "there is no Deployment of cmset", "install the chart"),
-        Err(Miss::Refused(status)) if status.code == 403 => {
+        Err(ApiError::Refused(status)) if status.code == 403 => {
             let known = if answer.is_some() { "one leads; " } else { "" };
             return Finding::skipped(
                 CHECK,
                 format!("{known}you may not read the controller's Deployment to count them"),
             );
         }
-        Err(miss) => return Finding::unanswered(CHECK, miss),
+        Err(error) => return Finding::unanswered(CHECK, error),
     };
     let namespace = deployment.namespace().unwrap_or_default();
     let (wanted, ready) = wanted_and_ready(&deployment);
@@ -181,11 +181,12 @@ async fn replicas(
 async fn service(cluster: &Cluster, namespace: &str) -> Option<Finding> {
     const CHECK: &str = "replicas";
     let api: Api<EndpointSlice> = Api::namespaced(cluster.client.clone(), namespace);
-    let slices = match ask(cluster, api.list(&ListParams::default().labels("kubernetes.io/service-name=cmset"))).await {
-        Ok(slices) => slices,
-        Err(miss) => return Some(Finding::unanswered(CHECK, miss)),
-    };
-    let service = ask(cluster, Api::<Service>::namespaced(cluster.client.clone(), namespace).get("cmset")).await;
+    let slices =
+        match call_api(cluster, api.list(&ListParams::default().labels("kubernetes.io/service-name=cmset"))).await {
+            Ok(slices) => slices,
+            Err(error) => return Some(Finding::unanswered(CHECK, error)),
+        };
+    let service = call_api(cluster, Api::<Service>::namespaced(cluster.client.clone(), namespace).get("cmset")).await;
     let mut ports = service.ok().and_then(|service| service.spec?.ports).into_iter().flatten();
     let streams = ports.find(|port| port.target_port == Some(IntOrString::String("streams".into())));
     let has_replica = |slice: &EndpointSlice| {
@@ -206,7 +207,7 @@ async fn ca(cluster: &Cluster, answer: &ProbeAnswer) -> Finding {
         return Finding::problem(CHECK, format!("it was {valid}"), logs);
     }
     let api: Api<ConfigMap> = Api::namespaced(cluster.client.clone(), namespace);
-    let roots = ask(cluster, api.get(TRUST)).await.map(|trust| trust.data?.remove(TRUST_CA_KEY));
+    let roots = call_api(cluster, api.get(TRUST)).await.map(|trust| trust.data?.remove(TRUST_CA_KEY));
     match roots {
         Ok(Some(roots)) if roots.contains(&answer.ca) => {
             Finding::ok(CHECK, format!("{valid}, and trusted by the API server and in namespace {namespace}"))
@@ -217,7 +218,7 @@ async fn ca(cluster: &Cluster, answer: &ProbeAnswer) -> Finding {
             format!("stop whatever else writes it, and {logs}"),
         ),
         // It is made with the namespace's first set, which is not Ready without it.
-        Err(miss) if miss.is_not_found() => Finding::ok(CHECK, format!("{valid}, and trusted by the API server")),
-        Err(miss) => Finding::unanswered(CHECK, miss),
+        Err(error) if error.is_not_found() => Finding::ok(CHECK, format!("{valid}, and trusted by the API server")),
+        Err(error) => Finding::unanswered(CHECK, error),
     }
 }

@@ -5,7 +5,7 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessR
 use kube::Api;
 use kube::api::PostParams;
 
-use super::finding::{Finding, Miss, ask};
+use super::finding::{ApiError, Finding, call_api};
 use crate::cli::cluster::Cluster;
 
 const CHECK: &str = "rights";
@@ -38,12 +38,12 @@ pub async fn check(cluster: &Cluster) -> Finding {
             ),
             "choose your own namespace with -n, or ask for a RoleBinding to the ClusterRole edit, which covers sets once cmset is installed",
         ),
-        Err(miss) => Finding::unanswered(CHECK, miss),
+        Err(error) => Finding::unanswered(CHECK, error),
     }
 }
 
 /// The right in words, if the user does not have it.
-async fn lacks(cluster: &Cluster, (verb, group, resource): (&str, &str, &str)) -> Result<Option<String>, Miss> {
+async fn lacks(cluster: &Cluster, (verb, group, resource): (&str, &str, &str)) -> Result<Option<String>, ApiError> {
     let attributes = ResourceAttributes {
         namespace: Some(cluster.namespace.clone()),
         verb: Some(verb.into()),
@@ -53,6 +53,6 @@ async fn lacks(cluster: &Cluster, (verb, group, resource): (&str, &str, &str)) -
     };
     let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
     let review = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
-    let answer = ask(cluster, Api::all(cluster.client.clone()).create(&PostParams::default(), &review)).await?;
+    let answer = call_api(cluster, Api::all(cluster.client.clone()).create(&PostParams::default(), &review)).await?;
     Ok((!answer.status.is_some_and(|status| status.allowed)).then(|| format!("{verb} {resource}")))
 }

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 
-use super::finding::{Finding, ask};
+use super::finding::{Finding, call_api};
 use super::{secrets, workloads};
 use crate::api::{ConditionExt, ConditionType, ConfigMapSet, ConfigRepository, Reason};
 use crate::cli::cluster::Cluster;
@@ -37,13 +37,13 @@ pub async fn check(cluster: &Cluster, name: &str) -> Vec<Finding> {
 async fn repository(cluster: &Cluster, name: &str) -> Vec<Finding> {
     const CHECK: &str = "repository";
     let api: Api<ConfigRepository> = Api::namespaced(cluster.client.clone(), &cluster.namespace);
-    let repository = match ask(cluster, api.get(name)).await {
+    let repository = match call_api(cluster, api.get(name)).await {
         Ok(repository) => repository,
-        Err(miss) if miss.is_not_found() => {
+        Err(error) if error.is_not_found() => {
             let cure = "create it, or correct spec.source.git.repository";
             return vec![Finding::problem(CHECK, format!("ConfigRepository {name} does not exist"), cure)];
         }
-        Err(miss) => return vec![Finding::unanswered(CHECK, miss)],
+        Err(error) => return vec![Finding::unanswered(CHECK, error)],
     };
     let status = repository.status.as_ref().filter(|it| Some(it.observed_generation) == repository.metadata.generation);
     let ready = status.and_then(|status| ConditionType::Ready.find(&status.conditions));

@@ -8,7 +8,7 @@ use kube::api::{ApiResource, DynamicObject, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::finding::{Finding, Miss, ask};
+use super::finding::{ApiError, Finding, call_api};
 use super::refusal::Refusal;
 use crate::api::{ConfigMapSet, keys};
 use crate::cli::cluster::Cluster;
@@ -72,11 +72,11 @@ fn next_pod(workload: &DynamicObject) -> Option<Value> {
 }
 
 /// The pod is sent as JSON, so that fields from later Kubernetes versions survive.
-pub async fn dry_run(cluster: &Cluster, mut pod: Value) -> Result<Pod, Miss> {
+pub async fn dry_run(cluster: &Cluster, mut pod: Value) -> Result<Pod, ApiError> {
     json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod"}));
     let request = kube::core::Request::new(format!("/api/v1/namespaces/{}/pods", cluster.namespace));
     let request = request.create(&PostParams { dry_run: true, field_manager: None }, pod.to_string().into_bytes());
-    ask(cluster, cluster.client.request(request.map_err(|error| Miss::Failed(error.into()))?)).await
+    call_api(cluster, cluster.client.request(request.map_err(|error| ApiError::Failed(error.into()))?)).await
 }
 
 async fn judge(cluster: &Cluster, set: &ConfigMapSet, name: String, mut pod: Value) -> Finding {
@@ -88,12 +88,12 @@ async fn judge(cluster: &Cluster, set: &ConfigMapSet, name: String, mut pod: Val
         Ok(_) => {
             return Finding::problem(CHECK, format!("{name}: a new pod gets no reloader"), CURE_THE_WEBHOOK);
         }
-        Err(Miss::Refused(status)) => status,
-        Err(miss) => return Finding::unanswered(CHECK, miss),
+        Err(ApiError::Refused(status)) => status,
+        Err(error) => return Finding::unanswered(CHECK, error),
     };
     let is_from_webhook = match Refusal::parse(&status) {
         Refusal::UserForbidden | Refusal::ControllerForbidden => {
-            return Finding::unanswered(CHECK, Miss::Refused(status));
+            return Finding::unanswered(CHECK, ApiError::Refused(status));
         }
         Refusal::Denied { cause: Some(cause) } => {
             return Finding::explained(CHECK, &format!("{name}: cmset refuses a new pod: {cause}"), "correct the set");
@@ -110,8 +110,8 @@ async fn judge(cluster: &Cluster, set: &ConfigMapSet, name: String, mut pod: Val
             refusal,
             "make the reloader meet that rule with a ReloaderClass, or exempt it from the rule",
         ),
-        Err(Miss::Refused(own)) => ("without a reloader too", own.message, "correct the workload, or the rule"),
-        Err(miss) => return Finding::unanswered(CHECK, miss),
+        Err(ApiError::Refused(own)) => ("without a reloader too", own.message, "correct the workload, or the rule"),
+        Err(error) => return Finding::unanswered(CHECK, error),
     };
     Finding::problem(CHECK, format!("{name}: a new pod is refused, {when}: {refusal}"), cure)
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, bail, ensure};
 use kube::Api;
 use serde_json::json;
 
-use self::reverter::{Made, Reverter};
+use self::reverter::{RevertCommit, Reverter};
 use self::upstream::Upstream;
 use super::clone::{commit, deepen_until, git, is_ancestor};
 use super::cluster::block_on;
@@ -104,7 +104,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             (None, None) => (reverter.default_destination(&head).await?, None),
         };
         let must_sign = must_sign && source.reference.followed_branch().is_some();
-        let Made { commit: made, paths, keeps_later } =
+        let RevertCommit { commit: made, paths, keeps_later } =
             reverter.commit(&head, &to, undone.as_deref(), must_sign).await?;
         // This moves the branch and updates just those files, or refuses if one of them has uncommitted changes.
         let careful = ["--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures"];

@@ -14,7 +14,7 @@ use crate::revision::{Globs, Kind, Limits, Manifest, Selection, decrypt};
 const SEARCH: &str = "--max-count=200";
 
 /// A commit that is on no branch yet.
-pub struct Made {
+pub struct RevertCommit {
     pub commit: String,
     pub paths: Vec<String>,
     /// Whether the files had changed again since what it undoes.
@@ -129,7 +129,13 @@ impl<'a> Reverter<'a> {
     }
 
     /// Undoes the changes from `to` up to `last`, or else up to `head`.
-    pub async fn commit(&mut self, head: &str, to: &str, last: Option<&str>, must_sign: bool) -> anyhow::Result<Made> {
+    pub async fn commit(
+        &mut self,
+        head: &str,
+        to: &str,
+        last: Option<&str>,
+        must_sign: bool,
+    ) -> anyhow::Result<RevertCommit> {
         let name = self.name;
         let wanted = self.digest(to).with_context(|| format!("commit {to:.7} gives {name} no revision"))?;
         let has_them = self.digest(head).ok().as_ref() == Some(&wanted);
@@ -186,7 +192,7 @@ impl<'a> Reverter<'a> {
             ),
             None => format!("nothing was reverted: the files of {to:.7} would be refused; choose others with --to"),
         })?;
-        Ok(Made { commit, paths, keeps_later: has_changed_since })
+        Ok(RevertCommit { commit, paths, keeps_later: has_changed_since })
     }
 
     /// The tree of `commit`, with the set's files as they are in `to`.

@@ -15,7 +15,7 @@ use crate::revision::{Manifest, memory_of};
 const PROCESS: u64 = 2 << 20;
 
 #[derive(Clone, Default)]
-pub struct Room {
+pub struct MemoryBudget {
     /// Holds the limit in bytes. The kubelet writes it again after a resize. A pod from an earlier release has none.
     limit_file: PathBuf,
     /// By set, what it takes.
@@ -31,7 +31,7 @@ fn memory_with(state: &Checkpoint, incoming: Option<&Manifest>) -> u64 {
     memory_of(stored.into_values().chain(folders))
 }
 
-impl Room {
+impl MemoryBudget {
     pub fn new(limit_file: PathBuf) -> Self {
         Self { limit_file, taken: Arc::default() }
     }
@@ -71,9 +71,9 @@ mod tests {
     #[test]
     fn sets_share_the_limit_and_a_new_limit_counts_at_once() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let room = Room::new(file.path().into());
+        let memory_budget = MemoryBudget::new(file.path().into());
         let (none, large) = (Checkpoint::default(), Manifest::of(&text_files(&[("a", &"x".repeat(1 << 20))])));
-        let reserve = |set: &str| room.reserve(set, &none, &large);
+        let reserve = |set: &str| memory_budget.reserve(set, &none, &large);
 
         std::fs::write(&file, (6 << 20).to_string()).unwrap();
         assert!(reserve("web").is_ok() && reserve("web").is_ok());
@@ -81,7 +81,7 @@ mod tests {
         assert!(refusal.contains("at least 8Mi") && refusal.contains("limit is 6Mi"), "{refusal}");
         std::fs::write(&file, (8 << 20).to_string()).unwrap();
         assert!(reserve("flags").is_ok() && reserve("third").is_err());
-        room.note("web", &none);
+        memory_budget.note("web", &none);
         assert!(reserve("third").is_ok());
     }
 }
