@@ -178,6 +178,9 @@ pub struct SourceError {
     pub pause: Option<Pause>,
     /// The commit whose content is at fault, if any.
     pub culprit: Option<Box<Culprit>>,
+    /// Whether the next fetch cures it, by replacing the cache.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_refetch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -197,7 +200,7 @@ pub enum Pause {
 
 impl SourceReason {
     pub fn because(self, message: impl Into<String>) -> SourceError {
-        SourceError { reason: self, message: message.into(), pause: None, culprit: None }
+        SourceError { reason: self, message: message.into(), pause: None, culprit: None, needs_refetch: false }
     }
 }
 

@@ -16,7 +16,7 @@ use super::keyring::Keyring;
 use super::missing::Needs;
 use super::network::Tokens;
 use super::wire::{self, Reply, Request, Settings};
-use super::{AFRESH, Built, Fault, Recipe, Remote, Signers, blame, commits, fetch, local, program, read_set};
+use super::{Built, Fault, Recipe, Remote, Signers, blame, commits, fetch, local, program, read_set};
 use crate::api::SourceReason::{FetchFailed, TooLarge, VerificationFailed};
 use crate::api::{CommitId, Culprit, SourceError};
 use crate::revision::{fingerprint, format_size, validate};
@@ -230,7 +230,8 @@ fn explain(settings: &Settings, fault: Fault) -> SourceError {
         Fault::Memory => out_of_memory(settings),
         Fault::Git(error) if error.class() == ErrorClass::NoMemory => out_of_memory(settings),
         Fault::Git(_) | Fault::Missing(_) => {
-            FetchFailed.because(format!("the repository cannot be read, and {AFRESH}: {fault}"))
+            let message = format!("the repository cannot be read, and will be fetched afresh: {fault}");
+            SourceError { needs_refetch: true, ..FetchFailed.because(message) }
         }
         Fault::Disk(_) => FetchFailed.because(format!("cannot use the cache {:?}: {fault}", settings.cache)),
     }

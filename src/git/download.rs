@@ -5,13 +5,13 @@ use std::path::Path;
 
 use git2::{Oid, Repository};
 
+use super::Fault;
 use super::address::Server;
 use super::cache::{Copy, add_objects};
 use super::config_file::{self, Settings};
 use super::fetch::too_large;
 use super::missing::{Batch, Missing, Owner, by_owner};
 use super::network::{Connection, Depth, Filter, Lfs, Order, Outcome};
-use super::{AFRESH, Fault};
 use crate::api::SourceError;
 use crate::api::SourceReason::{FetchFailed, InvalidContent};
 use crate::revision::Limits;
@@ -71,7 +71,8 @@ impl Download<'_> {
         if !self.copy.record().is_some_and(|record| record.has_leftovers) {
             return too_large(self.server, self.limits).into();
         }
-        let full = |()| FetchFailed.because(format!("the cache is full, and {AFRESH}")).into();
+        let error = FetchFailed.because("the cache is full, and will be fetched afresh");
+        let full = |()| SourceError { needs_refetch: true, ..error }.into();
         self.copy.mark_damaged().map_or_else(Fault::Disk, full)
     }
 

@@ -52,9 +52,6 @@ use self::missing::Missing;
 use crate::api::{Change, CommitId, ConfigRepositorySpec, SourceError};
 use crate::revision::{Files, Selection, one_line};
 
-/// Part of the message of every failure that the next fetch cures, by replacing the cache.
-pub const AFRESH: &str = "will be fetched afresh";
-
 /// A repository and how to reach it. No `Debug`: the URL may hold a password.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Remote {

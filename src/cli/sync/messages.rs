@@ -4,8 +4,13 @@ use std::io::Write;
 
 use crate::api::SourceError;
 
+/// Shows an error after its reason.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {}", .0.reason, .0.message)]
+pub struct WithReason(pub SourceError);
+
 pub fn with_reason(error: SourceError) -> anyhow::Error {
-    anyhow::anyhow!("{}: {error}", error.reason)
+    WithReason(error).into()
 }
 
 /// A closed log must not stop the syncing.

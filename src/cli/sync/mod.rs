@@ -16,11 +16,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::args::make_cache;
 pub use self::args::{Args, read_signers};
 use self::command::Runner;
-use self::messages::{say, with_reason};
+use self::messages::{WithReason, say, with_reason};
 use self::source::Source;
 use super::terminal;
 use crate::api::{Digest, SourceReason};
-use crate::git::{AFRESH, Backoff, CommitInfo};
+use crate::git::{Backoff, CommitInfo};
 use crate::revision::{Files, Manifest};
 use crate::volume::Volume;
 
@@ -145,7 +145,9 @@ impl<'a> Syncer<'a> {
 
     async fn update(&mut self) -> anyhow::Result<Digest> {
         match self.fetch_and_deliver().await {
-            Err(error) if error.to_string().contains(AFRESH) => self.fetch_and_deliver().await,
+            Err(error) if error.downcast_ref().is_some_and(|WithReason(error)| error.needs_refetch) => {
+                self.fetch_and_deliver().await
+            }
             outcome => outcome,
         }
     }
