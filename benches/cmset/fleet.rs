@@ -27,21 +27,21 @@ fn start(tenant: &Tenant, pods: usize) -> Load<'_> {
 }
 
 pub fn one_pod(report: &mut Report, tenant: &Tenant, replicas: &Replicas) {
-    let (load, leader) = (start(tenant, 1), replicas.leader().pid());
-    report.figure("the leader's memory, idle", "MiB", &[resident_with_children(leader)], Goal::AtMost(40.0));
+    let (load, owner) = (start(tenant, 1), replicas.owner(tenant).pid());
+    report.figure("the owner's memory, idle", "MiB", &[resident_with_children(owner)], Goal::AtMost(40.0));
 
-    let before = resident_with_children(leader);
+    let before = resident_with_children(owner);
     let [(tenth_times, tenth_memory), (times, memory)] = [1000, 10_000].map(|files| {
         let sample = |_| {
             (3..files).for_each(|at| tenant.repo.write(&format!("web/{}/{at}", at % 32), random_word().repeat(16)));
-            forget_peak(leader);
-            (load.delivery.time(), peak_resident(leader) - before)
+            forget_peak(owner);
+            (load.delivery.time(), peak_resident(owner) - before)
         };
         (0..SAMPLES).map(sample).unzip::<f64, f64, Vec<f64>, Vec<f64>>()
     });
     report.compare("10,000 new files", "ms", &times, ("1,000", &tenth_times), Goal::Within(12.0));
     report.compare(
-        "what they add to the leader's peak memory",
+        "what they add to the owner's peak memory",
         "MiB",
         &memory,
         ("1,000", &tenth_memory),
@@ -65,7 +65,7 @@ fn there_and_back(load: &Load, replicas: &Replicas) -> (Vec<f64>, Vec<f64>, Vec<
                 await_text(&delivery.files, &greeting);
             });
         };
-        let sent = growth(|| replicas.leader().metric("cmset_sent_bytes_total"), roll_back);
+        let sent = growth(|| replicas.owner(delivery.tenant).metric("cmset_sent_bytes_total"), roll_back);
         delivery.await_views("active", &stable);
         (there, back, sent)
     };
@@ -73,14 +73,15 @@ fn there_and_back(load: &Load, replicas: &Replicas) -> (Vec<f64>, Vec<f64>, Vec<
 }
 
 pub fn many_pods(report: &mut Report, tenant: &Tenant, replicas: &mut Replicas) {
-    let leader = replicas.leader().pid();
-    let before = settled_resident(leader);
+    apply_repository(tenant);
+    let owner = replicas.owner(tenant).pid();
+    let before = settled_resident(owner);
     let mut load = start(tenant, PODS / 10);
     let (tenth_times, ..) = there_and_back(&load, replicas);
-    let tenth_memory = settled_resident(leader) - before;
+    let tenth_memory = settled_resident(owner) - before;
     load.grow_to(PODS);
     let (rollouts, rollbacks, sent) = there_and_back(&load, replicas);
-    let memory = settled_resident(leader) - before;
+    let memory = settled_resident(owner) - before;
     report.compare(
         "5,000 pods, a rollout, against a tenth",
         "ms",
@@ -89,7 +90,7 @@ pub fn many_pods(report: &mut Report, tenant: &Tenant, replicas: &mut Replicas) 
         Goal::Within(12.0),
     );
     report.compare(
-        "what they add to the leader's memory",
+        "what they add to the owner's memory",
         "MiB",
         &[memory],
         ("500 pods", &[tenth_memory]),
@@ -112,16 +113,17 @@ pub fn many_pods(report: &mut Report, tenant: &Tenant, replicas: &mut Replicas) 
     let writes = growth(|| api_writes(|labels| !labels.contains(r#"resource="leases""#)), idle);
     report.figure("API writes in 35 idle seconds with 3 polls, Leases aside", "", &[writes], Goal::AtMost(0.0));
 
-    let mut memory = vec![peak_resident(leader)];
+    let mut memory = vec![peak_resident(owner)];
     let failovers = [(); SAMPLES].map(|()| {
-        let time = replicas.fail_over() / 1e3;
-        let leader = replicas.leader();
-        until(Duration::from_secs(1), || leader.metric("cmset_builds_total") > SETS as f64);
-        memory.push(peak_resident(leader.pid()));
+        let time = replicas.fail_over(tenant, PODS) / 1e3;
+        let owner = replicas.owner(tenant);
+        until(Duration::from_secs(1), || owner.metric("cmset_builds_total") > SETS as f64);
+        memory.push(peak_resident(owner.pid()));
+        replicas.replace_the_killed(tenant, PODS);
         time
     });
-    report.figure("5,000 pods attached again, the leader killed", "s", &failovers, Goal::AtMost(45.0));
-    report.figure("each leader's peak memory with 5,000 pods and 1,000 sets", "MiB", &memory, Goal::AtMost(350.0));
+    report.figure("5,000 pods attached again, the owner killed", "s", &failovers, Goal::AtMost(45.0));
+    report.figure("each owner's peak memory with 5,000 pods and 1,000 sets", "MiB", &memory, Goal::AtMost(350.0));
 
     // The API server gets the machine to itself.
     let (names, pods) = (std::mem::take(&mut load.pods), tenant.objects("Pod"));

@@ -51,7 +51,7 @@ fn idle_poll(report: &mut Report, tenant: &Tenant) {
     let name = |index: usize| [format!("pull/{index}/head"), format!("heads/team/{index}"), format!("tags/v{index}")];
     let refs = (0..OTHER_REFS).map(|index| format!("{sha} refs/{}\n", name(index)[index % 3]));
     tenant.repo.write("../config.git/packed-refs", String::from_iter(refs));
-    let metrics = format!("http://{}:8081/metrics", controller::leader().ip());
+    let metrics = format!("http://{}:8081/metrics", controller::owner(&tenant.namespace).ip());
     let fetches =
         || crate::measure::metric(&http::get(&metrics).unwrap(), "cmset_fetches_total", |it| it.contains("Succeeded"));
     let poll = || {

@@ -52,7 +52,7 @@ fn await_sets(tenant: &Tenant, sets: &[String]) {
     }
 }
 
-/// Gives the times of commits that change every set, and then the leader's memory.
+/// Gives the times of commits that change every set, and then the owner's memory.
 fn grow_to(tenant: &Tenant, sets: &[String], replicas: &Replicas) -> ([f64; 3], f64) {
     in_parallel(&sets[1..], |set| drop(tenant.apply(all_at_once(set, json!({})))));
     await_sets(tenant, sets);
@@ -65,7 +65,7 @@ fn grow_to(tenant: &Tenant, sets: &[String], replicas: &Replicas) -> ([f64; 3], 
             await_sets(tenant, sets);
         })
     });
-    (times, settled_resident(replicas.leader().pid()))
+    (times, settled_resident(replicas.owner(tenant).pid()))
 }
 
 pub fn run(report: &mut Report, tenant: &Tenant, replicas: &Replicas) {
@@ -77,13 +77,13 @@ pub fn run(report: &mut Report, tenant: &Tenant, replicas: &Replicas) {
     load.delivery.begin_long_trials();
     let alone = load.delivery.times(7);
 
-    let before = settled_resident(replicas.leader().pid());
+    let before = settled_resident(replicas.owner(tenant).pid());
     let (tenth_times, tenth_memory) = grow_to(tenant, &sets[..SETS / 10], replicas);
     let (times, memory) = grow_to(tenant, &sets, replicas);
     report.compare("1,000 sets, a commit changes all", "ms", &times, ("100 sets", &tenth_times), Goal::Within(12.0));
     let (memory, tenth_memory) = (memory - before, tenth_memory - before);
     report.compare(
-        "what they add to the leader's memory",
+        "what they add to the owner's memory",
         "MiB",
         &[memory],
         ("100 sets", &[tenth_memory]),
@@ -93,7 +93,7 @@ pub fn run(report: &mut Report, tenant: &Tenant, replicas: &Replicas) {
     let (mut times, mut catching_up) = (Vec::new(), Vec::new());
     let builds = [(); 3].map(|()| {
         growth(
-            || replicas.leader().metric("cmset_builds_total"),
+            || replicas.owner(tenant).metric("cmset_builds_total"),
             || {
                 times.push(load.delivery.time());
                 catching_up.push(millis(|| await_sets(tenant, &sets)) / 1e3);

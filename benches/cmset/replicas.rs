@@ -12,6 +12,8 @@ use crate::support::*;
 const ROUTES: [(&str, u16, u16); 3] = [("cmset", 443, 9443), ("cmset", 9444, 9444), ("cmset-hooks", 80, 8080)];
 /// The chart's readiness probe takes a replica out of the Services after three failures, two seconds apart.
 const ENDPOINT_LAG: Duration = Duration::from_secs(6);
+/// A new replica is given namespaces after 15 s.
+const SETTLING: Duration = Duration::from_secs(18);
 const JOIN_THE_BRIDGE: &str = r#"
     ip link add eth0 type veth peer name "$CMSET_POD_NAME" netns $PPID
     nsenter --target $PPID --net ip link set "$CMSET_POD_NAME" master cni0 up
@@ -110,8 +112,12 @@ impl Replicas {
         Command::new("iptables-restore").input(&(rules + "COMMIT\n")).succeed();
     }
 
-    pub fn leader(&self) -> &Replica {
-        eventually("a leader", || self.running.iter().find(|it| it.metric("cmset_leader") == 1.0).ok_or("none"))
+    /// The namespace must have a repository or a set.
+    pub fn owner(&self, tenant: &Tenant) -> &Replica {
+        let owns = |replica: &&Replica| {
+            metric(&replica.scrape(), "cmset_namespace_owner", |labels| labels.contains(&tenant.namespace)) == 1.0
+        };
+        eventually("an owner", || self.running.iter().find(owns).ok_or("none"))
     }
 
     /// How many of a histogram's values were at most `bound`, in all replicas.
@@ -120,21 +126,25 @@ impl Replicas {
         self.running.iter().map(|replica| metric(&replica.scrape(), &name, |labels| labels.contains(&label))).sum()
     }
 
-    /// Kills the leader, and gives the time until its successor has as many streams.
-    pub fn fail_over(&mut self) -> f64 {
-        let (pid, streams) = (self.leader().pid(), self.leader().metric("cmset_streams"));
-        let time = millis(|| {
+    /// Kills the namespace's owner, and gives the time until the other replica has the streams of all its `pods`.
+    pub fn fail_over(&mut self, tenant: &Tenant, pods: usize) -> f64 {
+        let pid = self.owner(tenant).pid();
+        millis(|| {
             self.running.retain(|replica| replica.pid() != pid);
             std::thread::sleep(ENDPOINT_LAG);
             self.route();
             forget_unanswered_connections();
             // A scrape looks at every pod and set, so more of them would slow what they measure.
             let (successor, pause) = (&self.running[0], Duration::from_secs(1));
-            until(pause, || successor.metric("cmset_leader") == 1.0);
-            until(pause, || successor.metric("cmset_streams") >= streams);
-        });
+            until(pause, || successor.metric("cmset_streams") >= pods as f64);
+        })
+    }
+
+    /// Starts a replica, and waits until it has had time to get its share, and the `pods` are attached again.
+    pub fn replace_the_killed(&mut self, tenant: &Tenant, pods: usize) {
         self.start_one();
-        time
+        std::thread::sleep(SETTLING);
+        until(Duration::from_secs(1), || self.owner(tenant).metric("cmset_streams") >= pods as f64);
     }
 
     pub fn stop(&mut self) {

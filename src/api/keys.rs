@@ -47,3 +47,12 @@ pub const PREDOWNLOAD: &str = "cmset.dev/predownload";
 pub const RETRY: &str = "cmset.dev/retry";
 /// Annotation on the CA's Secret: rotate now.
 pub const ROTATE: &str = "cmset.dev/rotate";
+/// Pod annotation: the attempt of its ReloaderClass for which the leader has chosen to upgrade its reloader.
+pub const UPGRADE: &str = "cmset.dev/upgrade";
+
+pub const NAMESPACE_LEASE: &str = "cmset-namespace-";
+
+/// The Lease, in the controller's namespace, that names the owner of `namespace`.
+pub fn namespace_lease(namespace: &str) -> String {
+    format!("{NAMESPACE_LEASE}{namespace}")
+}

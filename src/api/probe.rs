@@ -15,9 +15,21 @@ pub struct ProbeAnswer {
     pub version: String,
     pub namespace: String,
     pub has_leader: bool,
+    /// Of the probe's namespace; absent from a controller that does not share namespaces out.
+    pub ownership: Option<Ownership>,
     /// The certificate of the CA in use, as PEM.
     pub ca: String,
     pub ca_expires: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ownership {
+    /// The name of the owner's pod.
+    Replica(String),
+    Vacant,
+    /// The namespace has nothing of cmset's.
+    NotNeeded,
 }
 
 impl ProbeAnswer {

@@ -124,6 +124,8 @@ reasons! {
     UpToDate,
     PullFailed,
     UpgradeFailed,
+    // The webhook configuration's event.
+    WebhooksNotWritten,
     // A pod's events.
     Restarting,
     RestartSkipped,
@@ -135,6 +137,7 @@ reasons! {
     InService,
     Draining,
     // What the CLI and the dashboard show in place of a status.
+    ControllerDown,
     NotObserved,
     Unreadable,
 }

@@ -16,9 +16,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::admission::Certificates;
-use super::delivery::Owners;
-use super::index::{Index, Pods};
+use super::delivery::Tables;
+use super::index::Index;
 use super::metrics::{Labels, Metrics};
+use super::ownership::{Owner, Owners};
 use crate::api::{ConfigMapSet, RevisionName};
 use crate::inject::View;
 use crate::k8s::Key;
@@ -27,7 +28,7 @@ const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 
 pub struct Health {
     pub index: Index,
-    pub pods: Arc<Pods>,
+    pub tables: Arc<Tables>,
     pub owners: Owners,
     pub certificates: Certificates,
     pub metrics: Arc<Metrics>,
@@ -54,7 +55,8 @@ impl Health {
             .route("/metrics", get(scrape))
     }
 
-    /// The counters, and gauges read from the caches now. Only the leader reports on objects, so a sum counts each once.
+    /// The counters, and gauges read from the caches now. The leader reports on objects and each owner on its pods, so a
+    /// sum counts each once.
     fn scrape(&self) -> Result<String, std::fmt::Error> {
         let mut now = Registry::with_prefix("cmset");
         let mut gauge = |name: &str, help: &str, values: Vec<(Labels, i64)>| {
@@ -64,13 +66,19 @@ impl Health {
             }
             now.register(name, help, family);
         };
-        let leads = self.owners.leads();
+        let leads = self.owners.election.leads();
         gauge("leader", "1 while this replica leads", vec![(Vec::new(), leads.into())]);
         let expiry = self.certificates.current().map(|issued| (Vec::new(), issued.expires().as_second()));
         gauge("ca_expiry_timestamp_seconds", "When the CA in use expires", expiry.into_iter().collect());
+        let owned = self.tables.all().into_iter().map(|(key, _)| (vec![("object_namespace", key.name)], 1));
+        gauge("namespace_owner", "1 for each namespace that this replica owns", owned.collect());
+        gauge("pods", "Pods by the revision that is active in them", self.pods());
         if leads {
+            let unowned =
+                self.owners.needed().into_iter().filter(|namespace| self.owners.of(namespace) == Owner::Nobody);
+            let unowned = unowned.map(|namespace| (vec![("object_namespace", namespace)], 1));
+            gauge("namespace_unowned", "1 for each namespace that needs an owner and has none", unowned.collect());
             gauge("condition", "1 for each condition that an object has now", self.conditions());
-            gauge("pods", "Pods by the revision that is active in them", self.pods());
             gauge(
                 "pods_not_injected",
                 "Selected pods that have no reloader, Windows pods among them",
@@ -119,7 +127,13 @@ impl Health {
     /// Only stored revisions count, since a pod's owner can write any annotation.
     fn pods(&self) -> Vec<(Labels, i64)> {
         let mut counts: BTreeMap<Labels, i64> = BTreeMap::new();
-        for pod in self.pods.all().into_iter().filter(|pod| !pod.finished && !pod.terminating) {
+        for pod in self
+            .tables
+            .all()
+            .into_iter()
+            .flat_map(|(_, table)| table.pods.all())
+            .filter(|pod| !pod.finished && !pod.terminating)
+        {
             let views = pod.view.as_deref().and_then(|text| serde_json::from_str::<BTreeMap<String, View>>(text).ok());
             for (set, view) in views.into_iter().flatten().filter(|(set, _)| pod.injection.carries(set)) {
                 let is_stored =

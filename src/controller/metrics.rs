@@ -21,6 +21,7 @@ pub struct Metrics {
     hooks: Family<Labels, Counter>,
     rollbacks: Family<Labels, Counter>,
     admissions: Family<Labels, Counter>,
+    tokens: Family<Labels, Counter>,
     admission_seconds: Histogram,
     commit_to_pod_seconds: Histogram,
     streams: Gauge,
@@ -39,6 +40,7 @@ impl Default for Metrics {
             hooks: Family::default(),
             rollbacks: Family::default(),
             admissions: Family::default(),
+            tokens: Family::default(),
             admission_seconds: Histogram::new(exponential_buckets(0.000_312_5, 2.0, 15)),
             commit_to_pod_seconds: Histogram::new(exponential_buckets(0.01, 2.0, 19)),
             streams: Gauge::default(),
@@ -66,6 +68,7 @@ impl Default for Metrics {
         registry.register("push_hooks", "Push hooks at this replica, by result", metrics.hooks.clone());
         registry.register("rollbacks", "Revisions rejected, automatically or on request", metrics.rollbacks.clone());
         registry.register("admissions", "Pods reviewed, by result", metrics.admissions.clone());
+        registry.register("token_checks", "Reloaders' tokens, by how they were checked", metrics.tokens.clone());
         registry.register("streams", "Reloaders connected to this replica", metrics.streams.clone());
         registry.register("builds", "Times that a set's files were read from its source", metrics.builds.clone());
         registry.register(
@@ -83,6 +86,11 @@ impl Default for Metrics {
     }
 }
 
+pub enum TokenCheck {
+    Keys,
+    Review,
+}
+
 /// Counts one stream for as long as it is kept.
 pub struct OpenStream<'a>(&'a Gauge);
 
@@ -96,6 +104,14 @@ impl Metrics {
     pub fn open_stream(&self) -> OpenStream<'_> {
         self.streams.inc();
         OpenStream(&self.streams)
+    }
+
+    pub fn checked_token(&self, how: TokenCheck) {
+        let method = match how {
+            TokenCheck::Keys => "keys",
+            TokenCheck::Review => "review",
+        };
+        self.tokens.get_or_create(&vec![("method", method.into())]).inc();
     }
 
     pub fn arrived(&self, after: SignedDuration) {

@@ -1,4 +1,5 @@
-//! The controller. Every replica caches, admits pods and takes push hooks; the one with the Lease does the rest.
+//! The controller. Every replica caches, admits pods and takes push hooks; all else for a namespace is done by
+//! its owner.
 
 mod admission;
 mod delivery;
@@ -6,6 +7,7 @@ mod health;
 mod http;
 mod index;
 mod metrics;
+mod ownership;
 mod receiver;
 mod reconcile;
 mod replica;

@@ -5,74 +5,69 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context as _;
-use kube::{Api, Client};
+use kube::Client;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::admission::{Certificates, Injector, Issuer, RefusalReporter, Webhook};
-use super::delivery::{Authenticator, Connections, Contents, Owner, Owners, Server};
+use super::delivery::{Authenticator, Connections, Contents, LatestStreams, Router, Server, Tables};
 use super::health::Health;
 use super::http::{self, Closing};
-use super::index::{Index, Pods, Sidecars};
+use super::index::{Index, PodWatches, Sidecars};
 use super::metrics::Metrics;
+use super::ownership::{self, Owners};
 use super::receiver::Receiver;
-use super::reconcile::{Limiters, Manager, clear_repository_cache};
+use super::reconcile::{Limiters, Manager, clear_repository_cache, look_up_service};
 use super::settings::{NAME, Rotation, Settings};
-use crate::k8s::{Changes, Election, Events, Key};
+use crate::k8s::lease::Election;
+use crate::k8s::{Changes, Events, Key, connect};
 use crate::store::Store;
 
-/// Longer than a watch lasts, so it ends only one that has gone silent.
-const READ_TIMEOUT: Duration = Duration::from_secs(310);
 const RELEASE_MEMORY_EVERY: Duration = Duration::from_secs(10);
 
-/// Runs until SIGTERM, and then hands the Lease over.
+/// Runs until SIGTERM, and hands its namespaces over.
 pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     settings.allowed_git_hosts.retain(|host| !host.trim().is_empty());
     let Rotation { ca_lifetime, ca_overlap } = settings.rotation;
     anyhow::ensure!(ca_lifetime.0 / 6 >= ca_overlap.0, "--ca-lifetime must be at least six times --ca-overlap");
     let mut terminate = signal(SignalKind::terminate())?;
-    let mut config = kube::Config::infer().await.context("cannot find a cluster")?;
-    config.read_timeout = Some(READ_TIMEOUT);
-    // Each caller knows better when to try again. A refused eviction, for one, is a 429.
-    config.default_retry = false;
+    let config = kube::Config::infer().await.context("cannot find a cluster")?;
     clear_repository_cache(&settings.cache_dir)?;
 
     let mut tasks = JoinSet::new();
-    let replica = Replica::start(config.try_into()?, settings, &mut tasks);
+    let replica = Replica::start(connect(config)?, settings, &mut tasks);
     let health = Arc::new(replica.health());
     let health_port = replica.listen(replica.settings.ports.health_port)?;
     tasks.spawn(http::serve(health_port, health.clone().routes(), None, replica.closing.clone()));
-    let election = Election {
-        client: replica.client.clone(),
-        lease: Key::new(&replica.settings.namespace, NAME),
-        pod_name: replica.settings.pod_name.clone(),
-        address: replica.settings.address().to_string(),
-        fence: Default::default(),
-    };
-    let serve = async {
-        tokio::join!(replica.index.filled(), replica.pods.filled(), replica.certificates.issued());
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving");
-        replica.serve_webhook(&mut tasks)?;
-        replica.serve_hooks(&mut tasks)?;
-        replica.serve_streams(&mut tasks)?;
-        health.is_ready.store(true, Ordering::Relaxed);
-        let follow = |leader: Option<&String>| {
-            replica.owners.set(leader.map_or(Owner::Vacant, |address| Owner::Other { address: address.clone() }));
-        };
-        let lead = async |fence| replica.manager().run(replica.pods.clone(), fence, &replica.owners).await;
+    let stop = async {
         tokio::select! {
-            () = election.contend(follow, lead) => anyhow::bail!("the election ended"),
-            ended = tasks.join_next() => anyhow::bail!("a task of the controller ended: {ended:?}"),
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
         }
     };
-    let outcome = tokio::select! {
-        failure = serve => failure,
-        _ = terminate.recv() => Ok(()),
-        _ = tokio::signal::ctrl_c() => Ok(()),
+    let mut stop = std::pin::pin!(stop);
+    let leases = &replica.owners.election.leases;
+    tokio::select! {
+        _ = async { tokio::join!(replica.index.filled(), leases.filled(), replica.certificates.issued()) } => {}
+        () = &mut stop => return Ok(()),
+    }
+
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving");
+    replica.serve_webhook(&mut tasks)?;
+    replica.serve_hooks(&mut tasks)?;
+    replica.serve_streams(&mut tasks)?;
+    health.is_ready.store(true, Ordering::Relaxed);
+    let (manager, mut outcome) = (Arc::new(replica.manager(&mut tasks)), Ok(()));
+    let stop = async {
+        tokio::select! {
+            () = stop => {}
+            ended = tasks.join_next() => outcome = Err(anyhow::anyhow!("a task of the controller ended: {ended:?}")),
+        }
     };
-    replica.owners.set(Owner::Vacant);
-    tokio::join!(election.release(), replica.closing.finish());
+    ownership::run(replica.client.clone(), replica.owners.clone(), manager, stop).await;
+    replica.closing.finish().await;
     outcome
 }
 
@@ -89,7 +84,8 @@ struct Replica {
     settings: Arc<Settings>,
     client: Client,
     index: Index,
-    pods: Arc<Pods>,
+    pod_watches: Arc<PodWatches>,
+    tables: Arc<Tables>,
     sidecars: Arc<Sidecars>,
     certificates: Certificates,
     contents: Arc<Contents>,
@@ -102,7 +98,16 @@ struct Replica {
 impl Replica {
     /// Starts to fill the caches.
     fn start(client: Client, settings: Settings, tasks: &mut JoinSet<()>) -> Self {
-        let (index, pods, certificates) = (Index::default(), Arc::<Pods>::default(), Certificates::default());
+        let (index, certificates) = (Index::default(), Certificates::default());
+        let (lease, address) = (Key::new(&settings.namespace, NAME), settings.address().to_string());
+        let election = Arc::new(Election::new(client.clone(), lease, settings.pod_name.clone(), address));
+        let owners = Owners {
+            election: election.clone(),
+            pod_name: settings.pod_name.clone(),
+            sets: index.sets.clone(),
+            repositories: index.repositories.clone(),
+            trusts: index.trusts.clone(),
+        };
         let (events, publisher) = Events::new(client.clone(), &settings.pod_name);
         let issuer = Issuer {
             client: client.clone(),
@@ -114,21 +119,19 @@ impl Replica {
         tasks.spawn(publisher);
         tasks.spawn(issuer.run());
         tasks.spawn(index.clone().follow(client.clone(), settings.meshes.clone()));
-        tasks.spawn({
-            let (pods, sets, api) = (pods.clone(), index.sets.clone(), Api::all(client.clone()));
-            async move { pods.follow(api, &sets).await }
-        });
+        tasks.spawn(async move { election.follow().await });
         tasks.spawn(release_memory());
         let store = Store::new(client.clone(), settings.limits);
         Self {
             sidecars: index.sidecars(settings.sidecar(), settings.limits),
             contents: Arc::new(Contents::new(store, index.credentials.clone(), settings.limits)),
             settings: Arc::new(settings),
+            pod_watches: Arc::new(PodWatches::new(client.clone(), index.sets.clone())),
+            tables: Arc::default(),
             client,
             index,
-            pods,
             certificates,
-            owners: Owners::default(),
+            owners,
             events,
             metrics: Arc::default(),
             closing: Closing::default(),
@@ -142,7 +145,7 @@ impl Replica {
     fn health(&self) -> Health {
         Health {
             index: self.index.clone(),
-            pods: self.pods.clone(),
+            tables: self.tables.clone(),
             owners: self.owners.clone(),
             certificates: self.certificates.clone(),
             metrics: self.metrics.clone(),
@@ -166,7 +169,7 @@ impl Replica {
             refusals: webhook.refusals.clone(),
             injector: webhook.injector.clone(),
             sets: self.index.sets.clone(),
-            pods: self.pods.clone(),
+            pod_watches: self.pod_watches.clone(),
         };
         let (port, tls) = (self.listen(self.settings.ports.webhook_port)?, self.certificates.acceptor()?);
         tasks.spawn(http::serve(port, webhook.routes(), Some(tls), self.closing.clone()));
@@ -193,18 +196,21 @@ impl Replica {
     fn serve_streams(&self, tasks: &mut JoinSet<()>) -> anyhow::Result<()> {
         let server = Server {
             tls: self.certificates.acceptor()?,
-            authenticator: Authenticator::new(self.client.clone()),
+            authenticator: Authenticator::new(self.client.clone(), self.metrics.clone()),
             connections: Connections::new(self.contents.clone(), self.metrics.clone()),
-            owners: self.owners.clone(),
+            router: Router { owners: self.owners.clone(), tables: self.tables.clone() },
             sets: self.index.sets.clone(),
-            pods: self.pods.clone(),
+            pod_watches: self.pod_watches.clone(),
+            latest: LatestStreams::default(),
             events: self.events.clone(),
         };
         tasks.spawn(server.serve(self.listen(self.settings.ports.stream_port)?));
         Ok(())
     }
 
-    fn manager(&self) -> Manager {
+    fn manager(&self, tasks: &mut JoinSet<()>) -> Manager {
+        let (found, service_address) = watch::channel(Default::default());
+        tasks.spawn(look_up_service(self.settings.host(), found));
         Manager {
             settings: self.settings.clone(),
             client: self.client.clone(),
@@ -215,6 +221,9 @@ impl Replica {
             events: self.events.clone(),
             metrics: self.metrics.clone(),
             limiters: Limiters::default(),
+            pod_watches: self.pod_watches.clone(),
+            tables: self.tables.clone(),
+            service_address,
         }
     }
 }

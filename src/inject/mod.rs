@@ -21,7 +21,7 @@ pub use mesh::{Mesh, SkippedPorts};
 pub use patch::inject;
 pub use predownload::predownload_pod;
 pub use resources::{Need, Rules, SetSize, read as read_resources};
-pub use scope::{selects, webhooks};
+pub use scope::{Covered, selects, webhooks};
 pub use sidecar::Sidecar;
 pub use validator_pod::{Unfit, validator_pod};
 pub use view::{PodView, View};

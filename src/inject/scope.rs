@@ -1,6 +1,6 @@
 //! Which pods a set selects, and the webhooks that make the API server send only those.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
@@ -11,6 +11,10 @@ const SYSTEM_NAMESPACE: &str = "kube-system";
 /// Well below the API server's limit of 100,000 characters for one expression.
 const EXPRESSION_BYTES: usize = 30_000;
 const CLAUSE_BYTES: usize = 1_000;
+const OR: &str = " || ";
+/// What stands before and after the subject of a look-up.
+const LOOK_UP: &str = "((request.namespace";
+const IN: &str = ") in ";
 
 /// Whether `set` serves a pod of its namespace with these labels.
 pub fn selects(set: &ConfigMapSet, labels: &Labels) -> bool {
@@ -56,7 +60,7 @@ pub fn webhooks<'a>(
     let mut expressions: Vec<String> = Vec::new();
     for clause in clauses(sets) {
         match expressions.last_mut() {
-            Some(last) if last.len() + clause.len() < EXPRESSION_BYTES => *last += &format!(" || {clause}"),
+            Some(last) if last.len() + clause.len() < EXPRESSION_BYTES => *last += &format!("{OR}{clause}"),
             _ => expressions.push(clause),
         }
     }
@@ -95,9 +99,14 @@ fn none_of(key: &str, values: &[&str]) -> Value {
 }
 
 /// An error in the expression would refuse every pod of the cluster. So absent labels are allowed for, and text is
-/// written as JSON, whose escapes CEL shares.
+/// quoted.
 fn label(key: &str) -> String {
-    format!("object.metadata.?labels[?{}]", json!(key))
+    format!("object.metadata.?labels[?{}]", quoted(&json!(key)))
+}
+
+/// As JSON, whose escapes CEL shares. No text can then look like the end of a clause, or of a look-up's subject.
+fn quoted(value: &Value) -> String {
+    value.to_string().replace('|', r"\u007c").replace(')', r"\u0029")
 }
 
 /// No label's value is a slash.
@@ -111,26 +120,55 @@ fn clauses<'a>(sets: impl Iterator<Item = &'a ConfigMapSet>) -> Vec<String> {
     let mut clauses = Vec::new();
     let mut by_keys: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for set in sets {
-        let Selector { match_labels, match_expressions } = &set.spec.selector;
-        let subject: String = match_labels.keys().map(|key| format!(" + ' ' + {}", value_of(key))).collect();
-        let values = set.metadata.namespace.iter().chain(match_labels.values()).cloned().collect::<Vec<_>>().join(" ");
-        if match_expressions.is_empty() && subject.len() + values.len() <= CLAUSE_BYTES {
-            by_keys.entry(subject).or_default().insert(values);
-        } else {
-            clauses.push(clause(set));
+        match look_up_of(set) {
+            Some((subject, values)) => drop(by_keys.entry(subject).or_default().insert(values)),
+            None => clauses.push(clause(set)),
         }
     }
     for (subject, values) in by_keys {
-        let longest = values.iter().map(|values| values.len() + r#""","#.len()).max().unwrap_or(1);
+        let longest = values.iter().map(|values| quoted(&json!(values)).len() + ",".len()).max().unwrap_or(1);
         let values: Vec<String> = values.into_iter().collect();
-        let look_up = |values: &[String]| format!("((request.namespace{subject}) in {})", json!(values));
+        let look_up = |values: &[String]| format!("{LOOK_UP}{subject}{IN}{})", quoted(&json!(values)));
         clauses.extend(values.chunks(EXPRESSION_BYTES / longest).map(look_up));
     }
     clauses
 }
 
+/// For a plain selector: what is looked up, and what is found for the set's pods.
+fn look_up_of(set: &ConfigMapSet) -> Option<(String, String)> {
+    let Selector { match_labels, match_expressions } = &set.spec.selector;
+    let subject: String = match_labels.keys().map(|key| format!(" + ' ' + {}", value_of(key))).collect();
+    let values = set.metadata.namespace.iter().chain(match_labels.values()).cloned().collect::<Vec<_>>().join(" ");
+    (match_expressions.is_empty() && subject.len() + values.len() <= CLAUSE_BYTES).then_some((subject, values))
+}
+
+/// The selectors in the webhooks' expressions, read back. So any replica can tell whether a set's pods are injected.
+#[derive(Default)]
+pub struct Covered {
+    look_ups: HashSet<(String, String)>,
+    clauses: HashSet<String>,
+}
+
+impl Covered {
+    pub fn by<'a>(expressions: impl Iterator<Item = &'a str>) -> Self {
+        let mut covered = Self::default();
+        for clause in expressions.flat_map(|expression| expression.split(OR)) {
+            let look_up = clause.strip_prefix(LOOK_UP).and_then(|rest| rest.strip_suffix(')')?.split_once(IN));
+            match look_up.and_then(|(subject, list)| Some((subject, serde_json::from_str::<Vec<String>>(list).ok()?))) {
+                Some((subject, list)) => covered.look_ups.extend(list.into_iter().map(|it| (subject.to_owned(), it))),
+                None => drop(covered.clauses.insert(clause.to_owned())),
+            }
+        }
+        covered
+    }
+
+    pub fn has(&self, set: &ConfigMapSet) -> bool {
+        look_up_of(set).map_or_else(|| self.clauses.contains(&clause(set)), |it| self.look_ups.contains(&it))
+    }
+}
+
 fn clause(set: &ConfigMapSet) -> String {
-    let one_of = |key: &str, values: Value| format!("({} in {values})", value_of(key));
+    let one_of = |key: &str, values: Value| format!("({} in {})", value_of(key), quoted(&values));
     let selector = &set.spec.selector;
     let mut terms =
         vec![format!("request.namespace == {}", json!(set.metadata.namespace.as_deref().unwrap_or_default()))];

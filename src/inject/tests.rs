@@ -321,3 +321,21 @@ fn a_validator_pod_has_no_labels_claims_ports_or_token() {
     let refusal = validator_pod(&original, &web, &[&web], "log", &[], &sidecar()).unwrap_err();
     assert!(matches!(&refusal, Unfit::Validator(why) if why.contains("does not mount the set")), "{refusal:?}");
 }
+
+#[test]
+fn the_webhooks_cover_the_sets_that_they_were_made_for_and_no_others() {
+    let by_label = |value: &str| set("web", json!({"selector": {"matchLabels": {"app": value}}}));
+    let by_expression = |value: &str| {
+        set("web", json!({"selector": {"matchExpressions": [{"key": "tier", "operator": "In", "values": [value]}]}}))
+    };
+    let odd = "a || b) in c";
+    let mut sets: Vec<_> = (0..3000).map(|index| by_label(&format!("web-{index}"))).collect();
+    sets.extend([by_expression("front"), by_label(odd), by_expression(odd)]);
+
+    let webhooks = webhooks(sets.iter(), "cmset-system", "cmset", b"", "");
+    let covered = Covered::by(webhooks.iter().filter_map(|it| it["matchConditions"][0]["expression"].as_str()));
+
+    assert!(webhooks.len() > 3 && sets.iter().all(|set| covered.has(set)));
+    let elsewhere = serde_json::from_value(merged(json!(sets[0]), json!({"metadata": {"namespace": "bank"}}))).unwrap();
+    assert!(![by_label("web"), by_expression("back"), elsewhere].iter().any(|set| covered.has(set)));
+}

@@ -111,7 +111,8 @@ impl State {
 pub struct Cache<V> {
     entries: RwLock<BTreeMap<Key, Entry<V>>>,
     state: watch::Sender<State>,
-    followers: Mutex<Vec<Weak<Changes>>>,
+    /// By the namespace that each follows.
+    followers: Mutex<BTreeMap<Option<String>, Vec<Weak<Changes>>>>,
     /// By object. Every listener is also woken when the objects have been listed.
     pub changed: Notifier,
 }
@@ -163,6 +164,16 @@ impl<V> Cache<V> {
         self.entries.read().values().map(|entry| entry.value.clone()).collect()
     }
 
+    pub fn has_any_in(&self, namespace: &str) -> bool {
+        let entries = self.entries.read();
+        entries.range(Key::new(namespace, "")..).next().is_some_and(|(key, _)| key.namespace == namespace)
+    }
+
+    pub fn namespaces(&self) -> BTreeSet<String> {
+        let entries = self.entries.read();
+        entries.keys().map(|key| &key.namespace).collect::<BTreeSet<_>>().into_iter().cloned().collect()
+    }
+
     /// By name.
     pub fn in_namespace(&self, namespace: &str, is_wanted: impl Fn(&V) -> bool) -> Vec<Arc<V>> {
         self.find(&Key::new(namespace, ""), is_wanted)
@@ -196,11 +207,13 @@ impl<V> Cache<V> {
         }
     }
 
-    /// Starts with every key.
-    pub fn changes(&self) -> Arc<Changes> {
+    /// In one namespace, or in all. It starts with every key.
+    pub fn changes(&self, namespace: Option<&str>) -> Arc<Changes> {
         let changes = Arc::new(Changes::default());
-        self.followers.lock().push(Arc::downgrade(&changes));
-        self.entries.read().keys().for_each(|key| changes.add(key.clone()));
+        self.followers.lock().entry(namespace.map(str::to_owned)).or_default().push(Arc::downgrade(&changes));
+        let entries = self.entries.read();
+        let keys = entries.range(Key::new(namespace.unwrap_or_default(), "")..).map(|(key, _)| key);
+        keys.take_while(|key| namespace.is_none_or(|it| it == key.namespace)).for_each(|key| changes.add(key.clone()));
         changes
     }
 
@@ -231,9 +244,7 @@ impl<V> Cache<V> {
         let announce = |key: &Key, before: Option<&V>| {
             changed(key, before, self.get(key).as_deref());
             self.changed.notify(key);
-            self.followers
-                .lock()
-                .retain(|follower| follower.upgrade().map(|changes| changes.add(key.clone())).is_some());
+            self.tell_followers(key);
         };
         let mut listed = BTreeMap::new();
         let start = || watcher(api.clone(), config.clone()).boxed();
@@ -268,6 +279,17 @@ impl<V> Cache<V> {
                     tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
                     (events, pause) = (start(), LONGEST_PAUSE.min(pause * 2));
                 }
+            }
+        }
+    }
+
+    fn tell_followers(&self, key: &Key) {
+        let mut all = self.followers.lock();
+        for namespace in [None, Some(key.namespace.clone())] {
+            let Some(followers) = all.get_mut(&namespace) else { continue };
+            followers.retain(|follower| follower.upgrade().map(|changes| changes.add(key.clone())).is_some());
+            if followers.is_empty() {
+                all.remove(&namespace);
             }
         }
     }

@@ -11,11 +11,12 @@ const MAX_MESSAGE_CHARS: usize = 2000;
 pub fn condition(
     before: &[Condition],
     generation: i64,
-    kind: &str,
-    status: &str,
-    reason: &str,
+    kind: impl AsRef<str>,
+    status: impl AsRef<str>,
+    reason: impl AsRef<str>,
     message: &str,
 ) -> Condition {
+    let (kind, status, reason) = (kind.as_ref(), status.as_ref(), reason.as_ref());
     let unchanged = before.iter().find(|condition| condition.type_ == kind && condition.status == status);
     Condition {
         type_: kind.to_owned(),

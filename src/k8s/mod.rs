@@ -2,11 +2,12 @@
 
 mod cache;
 mod calls;
+mod client;
 mod condition;
 mod events;
 mod fence;
 mod key;
-mod lease;
+pub mod lease;
 mod limiter;
 mod notify;
 mod registry;
@@ -14,11 +15,11 @@ mod supervisor;
 
 pub use cache::{Cache, Changes, Guarded, named, version_of};
 pub use calls::{Object, WithTimeout, delete, error_message, has_code, is_over_quota, is_refusal};
+pub use client::connect;
 pub use condition::condition;
 pub use events::Events;
 pub use fence::Fence;
 pub use key::Key;
-pub use lease::Election;
 pub use limiter::{FairSemaphore, Permit, hold_permit_at_most};
 pub use notify::{Listener, Notifier, until};
 pub use registry::Registry;

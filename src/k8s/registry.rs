@@ -30,6 +30,10 @@ impl<T> Registry<T> {
         self.values.lock().get(key).cloned()
     }
 
+    pub fn all(&self) -> Vec<(Key, Arc<T>)> {
+        self.values.lock().clone().into_iter().collect()
+    }
+
     pub fn register(&self, key: Key, value: Arc<T>) -> Registration<'_, T> {
         self.values.lock().insert(key.clone(), value.clone());
         self.registered.notify(&key);

@@ -10,11 +10,16 @@ use super::key::Key;
 
 const AFTER_PANIC: Duration = Duration::from_secs(1);
 
-pub async fn supervise<V, Work>(cache: &Cache<V>, is_wanted: impl Fn(&V) -> bool, start: impl Fn(Key) -> Work)
-where
+/// In one namespace, or in all.
+pub async fn supervise<V, Work>(
+    cache: &Cache<V>,
+    namespace: Option<&str>,
+    is_wanted: impl Fn(&V) -> bool,
+    start: impl Fn(Key) -> Work,
+) where
     Work: Future<Output = ()> + Send + 'static,
 {
-    let changes = cache.changes();
+    let changes = cache.changes(namespace);
     let mut tasks: JoinSet<()> = JoinSet::new();
     let mut running: HashMap<Key, (String, AbortHandle)> = HashMap::new();
     loop {

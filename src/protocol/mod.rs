@@ -51,7 +51,7 @@ pub enum ToController {
         version: u32,
         token: String,
         sets: BTreeMap<String, SetReport>,
-        /// The leader that the reloader was sent to did not answer.
+        /// The owner that the reloader was sent to did not answer.
         #[serde(default)]
         leader_unreachable: bool,
     },
@@ -76,7 +76,7 @@ pub enum ToController {
 pub enum ToReloader {
     /// The stream is accepted.
     Welcome,
-    /// The leader is at this address.
+    /// The owner is at this address.
     Redirect {
         address: String,
     },

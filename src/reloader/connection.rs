@@ -1,4 +1,4 @@
-//! The reloader's one stream to the controller: finding the leader, staying connected, and passing messages on.
+//! The reloader's one stream to the controller: finding the owner, staying connected, and passing messages on.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -121,18 +121,18 @@ async fn receive(stream: &mut Stream, deadline: Instant) -> anyhow::Result<Frame
 
 impl Connection {
     async fn find_server(&mut self) -> anyhow::Result<Box<Stream>> {
-        let leader = match self.greet_any_replica(false).await? {
+        let owner = match self.greet_any_replica(false).await? {
             Greeting::Welcome(stream) => return Ok(stream),
-            Greeting::Redirect(leader) => leader,
+            Greeting::Redirect(owner) => owner,
         };
-        let error = match self.connect(&leader).await {
+        let error = match self.connect(&owner).await {
             Ok(stream) => match self.greet(stream, false).await? {
                 Greeting::Welcome(stream) => return Ok(stream),
-                Greeting::Redirect(_) => anyhow!("the replica at {leader} leads no longer"),
+                Greeting::Redirect(_) => anyhow!("the replica at {owner} leads no longer"),
             },
             Err(error) => error,
         };
-        // A pod that has its files can wait for the next leader. One that has none asks any replica.
+        // A pod that has its files can wait for the next owner. One that has none asks any replica.
         if self.channels_by_set.values().any(|channels| !channels.folders.ready().exists())
             && let Greeting::Welcome(stream) = self.greet_any_replica(true).await?
         {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
-use crate::api::{Halt, UpdateKind, UpdateStrategy};
+use crate::api::{Halt, Reason, UpdateKind, UpdateStrategy};
 use crate::rollout::rounded_down;
 
 /// One pod's reloader.
@@ -19,7 +19,7 @@ pub struct Reloader {
     pub restarting: bool,
     pub resizing: bool,
     pub running: bool,
-    /// Its stream is open, so its node is alive and the result of a change can be seen.
+    /// It runs and has reported, so the result of a change can be seen.
     pub connected: bool,
     /// Why this attempt failed in it.
     pub failure: Option<String>,
@@ -140,13 +140,14 @@ pub fn plan(input: &Input<'_>) -> Plan {
 
 fn first_failure(input: &Input<'_>) -> Option<Halt> {
     let pull = input.pulls.iter().find_map(|(node, pull)| match pull {
-        Pull::Failed(why) => Some(("PullFailed", format!("the image does not run on node {node}: {why}"))),
+        Pull::Failed(why) => Some((Reason::PullFailed, format!("the image does not run on node {node}: {why}"))),
         _ => None,
     });
-    let failed =
-        |reloader: &Reloader| Some(("UpgradeFailed", format!("pod {}: {}", reloader.pod, reloader.failure.as_ref()?)));
+    let failed = |reloader: &Reloader| {
+        Some((Reason::UpgradeFailed, format!("pod {}: {}", reloader.pod, reloader.failure.as_ref()?)))
+    };
     let (reason, message) = pull.or_else(|| input.reloaders.iter().find_map(failed))?;
-    Some(Halt { attempt: input.attempt.to_owned(), reason: reason.into(), message })
+    Some(Halt { attempt: input.attempt.to_owned(), reason: reason.to_string(), message })
 }
 
 #[cfg(test)]

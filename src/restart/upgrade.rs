@@ -32,6 +32,11 @@ pub fn begin_upgrade(pod: &Subject<'_>, container: &str, image: &str, attempt: &
     Some(record)
 }
 
+/// The record to write when the API server has refused the new image or resources.
+pub fn refused_upgrade(record: &Record, attempt: &str, reason: String) -> Record {
+    Record { failed_upgrade: Some(FailedUpgrade { attempt: attempt.into(), reason }), ..record.clone() }
+}
+
 pub(super) fn step(pod: &Subject<'_>, upgrade: &Upgrade, now: Timestamp) -> Step {
     let name = &upgrade.container;
     let returning = upgrade.was_ready.then(|| Phase::Returning { containers: [name.clone()].into() });

@@ -60,6 +60,8 @@ pub struct Related<'a> {
     pub history: Result<Option<&'a ConfigHistorySpec>, &'a String>,
     pub repository_url: Option<&'a String>,
     pub controller_is_down: bool,
+    /// The controller's pod that owns the namespace.
+    pub owner: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -107,7 +109,7 @@ impl Detail {
             Entry { entry: entry.clone(), cause: rejection.map(|rejection| rejection.cause.clone()) }
         };
         Self {
-            facts: facts(set, &status),
+            facts: facts(set, &status).into_iter().chain(related.owner.clone().map(|pod| ("replica", pod))).collect(),
             source_trouble: source.map(|source| source.message.clone()),
             commands: commands::suggest(set, &status, related.controller_is_down, flags),
             rollouts: rollouts(set, &status),

@@ -107,9 +107,8 @@ async fn follow_sets(cluster: &Cluster, controller: &Controller, page: &Page) ->
             outcome = sets.advance() => outcome.map_err(&cluster.explain)?,
             _ = beats.tick() => {
                 let Some(sets) = sets.items.as_ref().filter(|_| !controller.is_awaited()) else { continue };
-                let down = || sets.iter().map(|(key, set)| (key.clone(), set.unless_down(true))).collect();
-                let down: Option<Items<Summary>> = controller.is_down().then(down);
-                let delta = Delta::since(&mut told, down.as_ref().unwrap_or(sets));
+                let shown = sets.iter().map(|(key, set)| (key.clone(), set.unless_down(controller.is_down(&set.namespace))));
+                let delta = Delta::since(&mut told, &shown.collect());
                 if std::mem::take(&mut first) || !delta.is_empty() {
                     send(page, Event::default(), json!({"scope": scope, "sets": delta})).await;
                 }
@@ -181,39 +180,40 @@ async fn follow_set(
     let (mut beats, mut told_pods, mut told) = (beats(), Items::new(), Value::Null);
     loop {
         tokio::select! {
-            outcome = sets.advance() => outcome.map_err(&cluster.explain)?,
-            outcome = pods.advance(cluster) => outcome?,
-            outcome = records.advance(cluster) => outcome?,
-            outcome = history.advance(cluster) => outcome?,
-            outcome = urls.advance(cluster) => outcome?,
-            _ = beats.tick() => {
-                let (Some(sets), Some(records)) = (&sets.items, &records.watch.items) else { continue };
-                let (Some(histories), Some(urls)) = (&history.watch.items, &urls.watch.items) else { continue };
-                let set = the_set(sets, namespace, name)?;
-                controller.learn_from(set);
-                if controller.is_awaited() {
-                    continue;
-                }
-                if set.spec.selector != at_start.spec.selector {
-                    return Err(format!("{name} was replaced by a set that selects other pods"));
-                }
-                // Thousands of pods take seconds to list, and the rest of the page does not wait for them.
-                let delta = pods.watch.items.as_ref().map(|pods| Delta::since(&mut told_pods, pods));
-                let related = Related {
-                    records,
-                    history: history.refused.as_ref().map_or(Ok(histories.get(name)), Err),
-                    repository_url: set.spec.source.git.as_ref().and_then(|git| urls.get(&git.repository)),
-                    controller_is_down: controller.is_down(),
-                };
-                let detail = Detail::of(set, &related, &cluster.flags);
-                let state = json!({"set": detail, "podsListed": delta.is_some(), "podsTrouble": pods.refused});
-                if state != told || delta.as_ref().is_some_and(|delta| !delta.is_empty()) {
-                    told = state;
-                    let mut message = told.clone();
-                    message["pods"] = json!(delta);
-                    send(page, Event::default(), message).await;
-                }
-            }
-        }
+                   outcome = sets.advance() => outcome.map_err(&cluster.explain)?,
+                   outcome = pods.advance(cluster) => outcome?,
+                   outcome = records.advance(cluster) => outcome?,
+                   outcome = history.advance(cluster) => outcome?,
+                   outcome = urls.advance(cluster) => outcome?,
+                   _ = beats.tick() => {
+                       let (Some(sets), Some(records)) = (&sets.items, &records.watch.items) else { continue };
+                       let (Some(histories), Some(urls)) = (&history.watch.items, &urls.watch.items) else { continue };
+                       let set = the_set(sets, namespace, name)?;
+                       controller.learn_from(set);
+                       if controller.is_awaited() {
+                           continue;
+                       }
+                       if set.spec.selector != at_start.spec.selector {
+                           return Err(format!("{name} was replaced by a set that selects other pods"));
+                       }
+                       // Thousands of pods take seconds to list, and the rest of the page does not wait for them.
+                       let delta = pods.watch.items.as_ref().map(|pods| Delta::since(&mut told_pods, pods));
+                       let related = Related {
+                           records,
+                           history: history.refused.as_ref().map_or(Ok(histories.get(name)), Err),
+                           repository_url: set.spec.source.git.as_ref().and_then(|git| urls.get(&git.repository)),
+                           controller_is_down: controller.is_down(namespace),
+        owner: controller.service(namespace).owner,
+                       };
+                       let detail = Detail::of(set, &related, &cluster.flags);
+                       let state = json!({"set": detail, "podsListed": delta.is_some(), "podsTrouble": pods.refused});
+                       if state != told || delta.as_ref().is_some_and(|delta| !delta.is_empty()) {
+                           told = state;
+                           let mut message = told.clone();
+                           message["pods"] = json!(delta);
+                           send(page, Event::default(), message).await;
+                       }
+                   }
+               }
     }
 }

@@ -6,7 +6,7 @@ use kube::core::error_boundary::InvalidObject;
 use serde::Serialize;
 
 use crate::api::{CommitId, ConditionExt, ConditionType, ConfigMapSet, ConfigMapSetStatus, Reason, RevisionName};
-use crate::liveness::{DOWN_REASON, down_message};
+use crate::liveness::down_message;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub enum Health {
@@ -22,7 +22,7 @@ pub enum Health {
 
 #[derive(Clone, Default, PartialEq, Serialize)]
 pub struct Summary {
-    namespace: String,
+    pub namespace: String,
     name: String,
     health: Health,
     pub reason: String,
@@ -87,7 +87,8 @@ impl Summary {
     /// With the controller down, no status is to be believed.
     pub fn unless_down(&self, is_down: bool) -> Self {
         let message = down_message(&self.reason, &self.message);
-        let down = Self { health: Health::Unknown, reason: DOWN_REASON.into(), message, ..self.clone() };
+        let down =
+            Self { health: Health::Unknown, reason: Reason::ControllerDown.to_string(), message, ..self.clone() };
         if is_down { down } else { self.clone() }
     }
 

@@ -127,19 +127,19 @@ fn push_while_a_fetch_is_held_open_is_not_missed_at_either_replica() {
     let tenant = Tenant::new();
     let gate = tenant.repo.gate();
     start(&tenant);
-    let (leader, path) = (controller::leader(), format!("{}/config", tenant.namespace));
+    let (owner, path) = (controller::owner(&tenant.namespace), format!("{}/config", tenant.namespace));
     let hook = |pod: &Pod| assert_eq!(announce(&format!("{}:8080", pod.ip()), &path, TOKEN).0, 200);
     let annotations = || tenant.objects("ConfigRepository").get("config")["metadata"]["annotations"].clone();
 
     for replica in controller::replicas() {
         let closed = gate.close();
         tenant.repo.greet(&random_word());
-        hook(&leader);
+        hook(&owner);
         eventually_eq("the number of held fetches", 1, || gate.waiting());
 
         let commit = tenant.repo.greet(&random_word());
         hook(&replica);
-        if replica.name() != leader.name() {
+        if replica.name() != owner.name() {
             eventually_eq("that the hook is passed on", true, || {
                 annotations()["cmset.dev/sync-requested-at"].is_string()
             });

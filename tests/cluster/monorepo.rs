@@ -4,8 +4,7 @@ use crate::support::objects::{credential, set};
 use crate::support::*;
 
 fn builds() -> u64 {
-    let page = http::get(&format!("http://{}:8081/metrics", controller::leader().ip())).unwrap();
-    page.lines().find_map(|line| line.strip_prefix("cmset_builds_total ")).unwrap().parse().unwrap()
+    controller::metric("cmset_builds_total ") as u64
 }
 
 #[test]
@@ -69,7 +68,7 @@ fn server_that_hangs_leaves_no_process_behind_and_holds_up_no_other() {
 
     hung.objects("ConfigRepository").delete("config");
     // The controller is the first process of its container, and so the parent of every orphan.
-    let pid = node::Process::of(&controller::leader(), "controller").0.as_raw_pid();
+    let pid = node::Process::of(&controller::owner(&hung.namespace), "controller").0.as_raw_pid();
     eventually_eq("the gits that the controller has been left with", 0, || {
         let read = |entry: std::fs::DirEntry| std::fs::read_to_string(entry.path().join("status")).ok();
         let all = std::fs::read_dir("/proc").unwrap().flatten().filter_map(read);

@@ -44,7 +44,7 @@ fn with_git_down_and_the_controller_restarted_old_and_new_pods_have_their_files(
 
 #[test]
 #[ignore = "needs a cluster"]
-fn new_leader_holds_the_step_and_finishes_the_rollout() {
+fn new_owner_holds_the_step_and_finishes_the_rollout() {
     let tenant = Tenant::alone();
     tenant.start_web(3, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
     let commit = tenant.repo.greet("two");
@@ -52,10 +52,10 @@ fn new_leader_holds_the_step_and_finishes_the_rollout() {
     let answers = || tenant.pods("web").iter().map(|pod| pod.answer(LIVE)).collect::<Vec<_>>();
     let before = answers();
 
-    let old = controller::leader();
+    let old = controller::owner(&tenant.namespace);
     api::objects(controller::NAMESPACE, "Pod").delete(&old.name());
 
-    assert_ne!(controller::leader().name(), old.name());
+    assert_ne!(controller::owner(&tenant.namespace).name(), old.name());
     throughout(3, || assert_eq!(answers(), before));
     tenant.cmset(&["promote", "web"]).succeed();
     tenant.rolled_out("web", &commit);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::faults::causes::Partition;
 use crate::support::http::Traffic;
 use crate::support::objects::{LIVE, credential, deployment, object, service, set, template};
 use crate::support::*;
@@ -30,11 +31,15 @@ impl Build {
         Self { programs, chart: project_file("deploy/helm/cmset") }
     }
 
+    fn deploy(&self) -> Command {
+        let mut deploy = Command::new(project_file("tests/scripts/deploy"));
+        deploy.env("CMSET_BIN_DIR", &self.programs).env("CMSET_CHART", &self.chart).arg("--reset-then-reuse-values");
+        deploy
+    }
+
     /// Gives the image, once only its replicas are left and one of them leads.
     fn install(&self) -> String {
-        let mut deploy = Command::new(project_file("tests/scripts/deploy"));
-        deploy.env("CMSET_BIN_DIR", &self.programs).env("CMSET_CHART", &self.chart);
-        deploy.arg("--reset-then-reuse-values").succeed();
+        self.deploy().succeed();
         text(&controller::leader().0["spec"]["containers"][0]["image"])
     }
 
@@ -122,6 +127,48 @@ fn start_admissions(tenant: &Tenant) -> Repeater<Result<(), String>> {
     })
 }
 
+/// Holds the upgrade with two released replicas and one new one, and lets each kind lead. Gives the released pods.
+fn run_side_by_side(tenant: &Tenant, current: &Build) -> Vec<String> {
+    let names = || api::objects(controller::NAMESPACE, "Pod").names();
+    let mut released = names();
+    // The first new replica becomes Ready, and does not count as available for a long time.
+    let deployments = api::objects(controller::NAMESPACE, "Deployment");
+    deployments.patch("cmset", json!({"spec": {"minReadySeconds": 3000, "progressDeadlineSeconds": 3600}}));
+    current.deploy().env("CMSET_NO_WAIT", "1").succeed();
+    let new = eventually("a new replica to be ready", || {
+        let mut pods = api::objects(controller::NAMESPACE, "Pod").list("").into_iter().map(Pod);
+        pods.find(|pod| pod.is_ready() && !released.contains(&pod.name())).ok_or("none")
+    });
+    let deliver = |greeting: &str| {
+        tenant.stable("steady", &greet(tenant, "steady", greeting));
+        tenant.assert_serves("steady", LIVE, &[(greeting, 1)]);
+        assert_held(tenant);
+    };
+    greet(tenant, "steady", "one");
+    tenant.apply_set(set("steady", json!({})));
+    tenant.apply(deployment("steady", 1, json!({})));
+    tenant.ready_pods("steady", 1);
+    deliver("led by the release");
+    assert!(released.contains(&controller::lease_holder().unwrap()));
+
+    // Any replica may win a vacant Lease. Their ReplicaSet replaces the released ones that are deleted.
+    while let Some(leader) = Some(eventually("a leader", controller::lease_holder)).filter(|it| *it != new.name()) {
+        api::objects(controller::NAMESPACE, "Pod").delete(&leader);
+        eventually_eq("that it is gone", false, || names().contains(&leader));
+        released.extend(names().into_iter().filter(|name| *name != new.name()));
+    }
+    deliver("led by the new replica");
+    assert_eq!((names().len(), controller::owner_name(&tenant.namespace)), (3, Ok(new.name())));
+
+    // As in a rollback of the chart, a released replica takes over from a new one that falls silent.
+    let partition = Partition::silent(&new);
+    eventually_eq("that the release leads", true, || controller::lease_holder().is_ok_and(|it| released.contains(&it)));
+    drop(partition);
+    deliver("led by the release again");
+    deployments.patch("cmset", json!({"spec": {"minReadySeconds": null}}));
+    released
+}
+
 #[test]
 #[ignore = "needs a cluster and the release"]
 fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
@@ -137,11 +184,12 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
     let admissions = start_admissions(&tenant);
     assert_held(&tenant);
 
+    let released = run_side_by_side(&tenant, &current);
     let image = current.install();
 
     assert_ne!(image, released_image);
     tenant.assert_serves("encrypted", PASSWORD, &[("second", 2)]);
-    // A push that arrives shows that the new leader is at work. The others must then stay for longer than a trial.
+    // A push that arrives shows that the new owner is at work. The others must then stay for longer than a trial.
     tenant.stable("encrypted", &push_password(&tenant, &identity, "third"));
     tenant.assert_serves("encrypted", PASSWORD, &[("third", 2)]);
     throughout(5, || assert_held(&tenant));
@@ -183,6 +231,8 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
         assert_eq!(pod.all_restarts(), 0, "{pod:?}");
         assert_eq!(pod.0["spec"]["initContainers"][0]["image"], released_image);
     }
+    let writers = audit::writers_in_turn(&audit::calls(), &tenant.namespace, &released);
+    assert!(released.contains(&writers[0]) && !released.contains(writers.last().unwrap()), "{writers:?}");
     assert_eq!(controller::replicas().iter().map(Pod::all_restarts).sum::<u64>(), 0);
 
     // A new pod runs the new reloader beside the released ones.

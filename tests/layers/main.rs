@@ -16,23 +16,6 @@ use imports::Import;
 use modules::{Purpose, Sources};
 use table::Table;
 
-/// TEMPORARY: the imports of files with these prefixes are not checked for circles yet.
-const EXEMPT_FROM_CIRCLES: &[&str] = &[
-    "controller/",
-    "k8s/",
-    "store/",
-    "liveness.rs",
-    "git/worker.rs",
-    "git/child.rs",
-    "git/wire.rs",
-    "api/keys.rs",
-    "api/probe.rs",
-    "restart/class_upgrade.rs",
-    "cli/status/mod.rs",
-    "cli/controller.rs",
-    "ui/controller.rs",
-];
-
 static SOURCES: LazyLock<Sources> = LazyLock::new(|| read_sources(Path::new("src")));
 static IMPORTS: LazyLock<BTreeSet<Import>> = LazyLock::new(|| imports::find(&SOURCES));
 static TABLE: LazyLock<Table> = LazyLock::new(|| Table::parse(&read_to_string("docs/architecture.md").unwrap()));
@@ -82,8 +65,7 @@ fn no_modules_use_each_other_in_a_circle() {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let checked = IMPORTS.iter().filter(|it| !EXEMPT_FROM_CIRCLES.iter().any(|prefix| it.from.starts_with(prefix)));
-    let circles = circles_of_files(checked);
+    let circles = circles_of_files(IMPORTS.iter());
     assert!(circles.is_empty(), "move what these files share into a file of its own:\n{}", circles.join("\n"));
 }
 

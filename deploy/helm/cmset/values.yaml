@@ -13,7 +13,7 @@ reloaderImage:
 # For the controller's pods. A pod that gets the reloader pulls it with its own secrets.
 imagePullSecrets: []
 
-# A selected pod can be created only while a replica is up, so keep two or more.
+# A selected pod can be created only while a replica is up, so keep two or more. They share the namespaces out.
 replicas: 2
 
 # Runs the controller on its nodes' network, for an API server that cannot reach pods. Each replica needs its own node.
@@ -33,7 +33,7 @@ mesh:
   istioNamespace: istio-system
   linkerdNamespace: linkerd
 
-# The groups that may read the controller's Lease, and so are told by `cmset status` when it is down.
+# The groups that may read the controller's Leases, and so are told by `cmset status` when it is down.
 leaseReaders: ["system:authenticated"]
 
 # The only hosts that a ConfigRepository may name or be redirected to. Any host if empty.

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::finding::{ApiError, Finding, call_api};
 use super::refusal::{CallFailure, Refusal};
 use super::workloads::dry_run;
-use crate::api::{PROBE, ProbeAnswer, keys};
+use crate::api::{Ownership, PROBE, ProbeAnswer, keys};
 use crate::cli::cluster::Cluster;
 use crate::inject::{TRUST, TRUST_CA_KEY};
 
@@ -74,7 +74,26 @@ pub async fn check(cluster: &Cluster) -> Vec<Finding> {
     if matches!(reply, Reply::Failed) && matches!(&deployment, Ok(Some(deployment)) if is_down(deployment)) {
         webhook.cure = Some(START.into());
     }
-    vec![replicas(cluster, answer, deployment).await, webhook, version, ca]
+    vec![replicas(cluster, answer, deployment).await, owner(&cluster.namespace, answer), webhook, version, ca]
+}
+
+fn owner(namespace: &str, answer: Option<&ProbeAnswer>) -> Finding {
+    const CHECK: &str = "owner";
+    match answer.and_then(|answer| Some((answer.ownership.as_ref()?, &answer.namespace))) {
+        Some((Ownership::Replica(pod), _)) => Finding::ok(CHECK, format!("replica {pod} owns namespace {namespace}")),
+        Some((Ownership::NotNeeded, _)) => {
+            Finding::ok(CHECK, format!("namespace {namespace} has no set, and needs none"))
+        }
+        Some((Ownership::Vacant, controller)) => Finding::problem(
+            CHECK,
+            format!("no replica owns namespace {namespace}, so no commit is delivered there"),
+            format!(
+                "let the controller write Leases in its namespace, and {}",
+                LOGS.replace("cmset-system", controller)
+            ),
+        ),
+        None => Finding::skipped(CHECK, "the controller did not say who owns the namespace"),
+    }
 }
 
 async fn probe(cluster: &Cluster) -> (Finding, Reply) {

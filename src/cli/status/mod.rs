@@ -1,6 +1,7 @@
 //! `cmset status`: who runs what, what a rollout is waiting for, and what to run next.
 
 mod render;
+mod survey;
 
 use std::time::{Duration, Instant};
 
@@ -9,65 +10,17 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
-use serde::Serialize;
 
+pub use self::survey::Args;
+use self::survey::{Found, Survey};
 use super::cluster::{Cluster, block_on};
-use super::flags::{Flags, set_name};
 use super::terminal::{self, is_screen};
-use crate::api::{ConfigMapSet, ConfigMapSetStatus};
+use crate::api::ConfigMapSet;
 use crate::inject::PodView;
-use crate::liveness::{self, Liveness};
-use crate::rollout::{Advice, advise, shell_word};
+use crate::liveness::{self, Liveness, Service};
+use crate::rollout::{advise, shell_word};
 
 const REFRESH: Duration = Duration::from_secs(1);
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// One ConfigMapSet, with its pods [default: a line for each set]
-    #[arg(value_parser = set_name)]
-    set: Option<String>,
-    /// Look in every namespace
-    #[arg(short = 'A', long, conflicts_with = "namespace")]
-    all_namespaces: bool,
-    /// Keep showing it as it changes
-    #[arg(short, long)]
-    watch: bool,
-    /// List every pod, not only the first 20
-    #[arg(long)]
-    all_pods: bool,
-    /// A kubeconfig context to use; give several to see where clusters differ
-    #[arg(long)]
-    context: Vec<String>,
-    #[command(flatten)]
-    flags: Flags,
-}
-
-#[derive(Default, Serialize)]
-struct Survey {
-    sets: Vec<Found>,
-    /// The sets, as `namespace/name`, that the clusters do not all have with the same target and stable revision.
-    differences: Vec<String>,
-    /// What could not be read.
-    errors: Vec<String>,
-    /// The contexts that answered.
-    #[serde(skip)]
-    answered: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Found {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    context: Option<String>,
-    namespace: String,
-    name: String,
-    status: ConfigMapSetStatus,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pods: Option<Vec<PodView>>,
-    controller: Liveness,
-    next: Advice,
-    #[serde(skip)]
-    set: ConfigMapSet,
-}
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     block_on(async {
@@ -117,11 +70,14 @@ async fn survey(args: &Args, clusters: &[(Option<&String>, Cluster)]) -> Survey 
         };
         let Ok(sets) = answer.map_err(&mut note) else { continue };
         let in_detail = args.set.is_some() && sets.len() == 1 && clusters.len() == 1;
-        let controller = match sets.iter().find_map(|set| set.status.as_ref()?.controller_namespace.as_ref()) {
-            Some(namespace) => liveness::look(&cluster.client, namespace).await,
-            None => Liveness::Unknown,
+        let namespaces = sets.iter().filter_map(ResourceExt::namespace).collect();
+        let services = match sets.iter().find_map(|set| set.status.as_ref()?.controller_namespace.as_ref()) {
+            Some(controller) => liveness::look(&cluster.client, controller, namespaces).await,
+            None => Default::default(),
         };
         for set in sets {
+            let Service { liveness: controller, owner } =
+                services.get(&set.namespace().unwrap_or_default()).cloned().unwrap_or_default();
             let pods = if in_detail { pods(cluster, &set).await.map_err(&mut note).ok() } else { None };
             let mut next = advise(&set, context.map(String::as_str), controller == Liveness::Down);
             next.command.extend(args.flags.kubeconfig_words().iter().map(|word| format!(" {}", shell_word(word))));
@@ -132,6 +88,7 @@ async fn survey(args: &Args, clusters: &[(Option<&String>, Cluster)]) -> Survey 
                 status: set.status.clone().unwrap_or_default(),
                 pods,
                 controller,
+                owner,
                 next,
                 set,
             });
@@ -145,15 +102,6 @@ async fn survey(args: &Args, clusters: &[(Option<&String>, Cluster)]) -> Survey 
     });
     survey.differences = differing.map(|group| format!("{}/{}", group[0].namespace, group[0].name)).collect();
     survey
-}
-
-impl Survey {
-    /// Each set across the clusters. Without `-A`, each context may have its own namespace.
-    fn groups(&self, args: &Args) -> impl Iterator<Item = &[Found]> {
-        let by_namespace = args.all_namespaces;
-        self.sets
-            .chunk_by(move |one, other| one.name == other.name && (!by_namespace || one.namespace == other.namespace))
-    }
 }
 
 async fn sets(args: &Args, cluster: &Cluster, is_one_of_many: bool) -> anyhow::Result<Vec<ConfigMapSet>> {

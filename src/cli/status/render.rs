@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Args, Found, Survey};
+use super::survey::{Args, Found, Survey};
 use crate::api::{ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RevisionName};
 use crate::cli::names;
 use crate::cli::terminal::{Row, Style, ago, plain, printable, table};
 use crate::inject::PodView;
-use crate::liveness::{DOWN_REASON, Liveness, down_message};
+use crate::liveness::{Liveness, down_message};
 use crate::revision::one_line;
 
 const PODS_SHOWN: usize = 20;
@@ -52,7 +52,7 @@ fn state(found: &Found) -> ((Style, String), String) {
             (&it.reason, &it.message)
         });
     if found.controller == Liveness::Down {
-        return ((Style::Red, DOWN_REASON.into()), down_message(reason, message));
+        return ((Style::Red, Reason::ControllerDown.to_string()), down_message(reason, message));
     }
     let style = match urgency(found) {
         0 => Style::Red,
@@ -143,6 +143,9 @@ fn detail(found: &Found, all_pods: bool, now: Timestamp) -> Vec<String> {
     if let Some(git) = &found.set.spec.source.git {
         let (kind, name) = git.reference.describe();
         head += &format!("  {}\n", printable(&format!("From {}, {kind} {name}", git.repository)));
+    }
+    if let Some(owner) = &found.owner {
+        head += &format!("  {}\n", printable(&format!("Replica {owner} owns the namespace")));
     }
     if found.controller == Liveness::Unknown && found.status.controller_namespace.is_some() {
         head += &format!(

@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 
 use super::injection::Injector;
 use crate::api::{ConfigMapSet, RefusedPods};
-use crate::controller::index::{PodInfo, Pods, Sets, workload};
+use crate::controller::index::{PodInfo, PodWatch, PodWatches, Pods, Sets, workload};
 use crate::k8s::{Key, WithTimeout, has_code};
 use crate::rollout::clip;
 
@@ -96,7 +96,7 @@ pub struct RefusalReporter {
     pub refusals: Arc<Refusals>,
     pub injector: Injector,
     pub sets: Arc<Sets>,
-    pub pods: Arc<Pods>,
+    pub pod_watches: Arc<PodWatches>,
 }
 
 impl RefusalReporter {
@@ -119,8 +119,11 @@ impl RefusalReporter {
     }
 
     pub async fn run(self) {
+        // By namespace, while a confirmed refusal there stands.
+        let mut watches: BTreeMap<String, Arc<PodWatch>> = BTreeMap::new();
         loop {
             let known = self.refusals.known.lock().clone();
+            watches.retain(|namespace, _| known.keys().any(|key| key.namespace == *namespace));
             if known.is_empty() {
                 self.refusals.added.notified().await;
                 continue;
@@ -129,8 +132,14 @@ impl RefusalReporter {
                 if !refusal.is_confirmed && !self.confirm(&key, &refusal).await {
                     continue;
                 }
+                let watch = watches
+                    .entry(key.namespace.clone())
+                    .or_insert_with(|| self.pod_watches.shared(Some(&key.namespace)));
+                if tokio::time::timeout(RECHECK, watch.pods.filled()).await.is_err() {
+                    continue;
+                }
                 let (mut is_told, mut stands) = (true, false);
-                let current_refusal = self.current_refusal(&key, &refusal);
+                let current_refusal = self.current_refusal(&watch.pods, &key, &refusal);
                 for (set, generation) in
                     refusal.sets.iter().filter_map(|(name, at)| Some((self.sets.get(&key.sibling(name))?, at)))
                 {
@@ -148,10 +157,10 @@ impl RefusalReporter {
     }
 
     /// What the webhook would answer now, unless it would admit the pod, or the workload has given up or got a pod.
-    fn current_refusal(&self, key: &Key, refusal: &Refusal) -> Option<String> {
+    fn current_refusal(&self, pods: &Pods, key: &Key, refusal: &Refusal) -> Option<String> {
         // Creation times keep only whole seconds, and a pod of the same second may have been the last to fit a quota.
         let is_newer = |pod: &PodInfo| pod.created > refusal.last && *pod.workload == key.name;
-        if Timestamp::now() >= refusal.until() || !self.pods.in_namespace(&key.namespace, is_newer).is_empty() {
+        if Timestamp::now() >= refusal.until() || !pods.in_namespace(&key.namespace, is_newer).is_empty() {
             return None;
         }
         let Some(pod) = refusal.pod.as_ref().and_then(|text| serde_json::from_str::<DynamicObject>(text).ok()) else {

@@ -13,10 +13,10 @@ use kube::{Api, Client, ResourceExt};
 use super::certificates::Certificates;
 use super::injection::Injector;
 use super::refusals::Refusals;
-use crate::api::{ConfigMapSet, Labels, PROBE, ProbeAnswer};
-use crate::controller::delivery::Owners;
+use crate::api::{ConfigMapSet, Labels, Ownership, PROBE, ProbeAnswer};
 use crate::controller::index::Sets;
 use crate::controller::metrics::Metrics;
+use crate::controller::ownership::Owners;
 use crate::inject::selects;
 use crate::k8s::{WithTimeout, error_message};
 
@@ -41,7 +41,7 @@ async fn review_pod(State(webhook): State<Arc<Webhook>>, Json(review): Review) -
     let began = std::time::Instant::now();
     let response = match TryInto::<AdmissionRequest<DynamicObject>>::try_into(review) {
         Ok(request) if is_probe(&request) => {
-            return Json(AdmissionResponse::from(&request).deny(webhook.answer_probe()).into_review());
+            return Json(AdmissionResponse::from(&request).deny(webhook.answer_probe(&request)).into_review());
         }
         Ok(request) => {
             webhook.admit(&request).await.unwrap_or_else(|refusal| AdmissionResponse::from(&request).deny(refusal))
@@ -74,11 +74,18 @@ impl Webhook {
             .with_state(Arc::new(self))
     }
 
-    fn answer_probe(&self) -> String {
+    fn answer_probe(&self, request: &AdmissionRequest<DynamicObject>) -> String {
+        let namespace = request.namespace.as_deref().unwrap_or_default();
+        let ownership = match self.owners.of(namespace).member() {
+            Some(owner) => Ownership::Replica(owner.pod().to_owned()),
+            None if self.owners.is_needed(namespace) => Ownership::Vacant,
+            None => Ownership::NotNeeded,
+        };
         let answer = self.certificates.current().map(|issued| ProbeAnswer {
             version: env!("CARGO_PKG_VERSION").into(),
             namespace: self.namespace.clone(),
             has_leader: self.owners.has_leader(),
+            ownership: Some(ownership),
             ca: issued.root().into(),
             ca_expires: issued.expires(),
         });

@@ -6,19 +6,20 @@ mod auth;
 mod channels;
 mod connection;
 mod contents;
-mod owners;
+mod routing;
 mod server;
 mod session;
 mod table;
 #[cfg(test)]
 mod tests;
+mod token;
 
 pub use activity::Activity;
 pub use auth::Authenticator;
 pub use connection::Connections;
 pub use contents::{Content, Contents};
-pub use owners::{Owner, Owners};
-pub use server::Server;
+pub use routing::Router;
+pub use server::{LatestStreams, Server};
 #[cfg(test)]
 pub use table::SessionHandle;
-pub use table::{Candidate, Desired, PodReport, SessionGuard, SessionTable, Stream, Waiting};
+pub use table::{Candidate, Desired, PodReport, SessionGuard, SessionTable, Stream, Tables, Waiting};

@@ -16,7 +16,7 @@ use crate::k8s::{Key, Listener};
 use crate::protocol::{Assignment, DesiredState, ReloadAction, Request, SetReport};
 use crate::rollout;
 
-/// A standby ends the stream after this, and the reloader looks for the leader again.
+/// A standby ends the stream after this, and the reloader looks for the owner again.
 const STANDBY: Duration = Duration::from_secs(30);
 
 enum Role {
@@ -24,7 +24,7 @@ enum Role {
     Managed(SessionHandle),
     /// A validator's pod gets the candidate.
     Validator(Arc<Candidate>),
-    /// No leader can be reached, and a starting pod gets what is safe.
+    /// No owner can be reached, and a starting pod gets what is safe.
     Standby { until: Instant },
 }
 
@@ -125,7 +125,7 @@ impl Session {
                     refusals: 0,
                 }
             }
-            _ => rollout::without_leader(set, &pod.state(set, Some(set_report), Some(now)), now).map_err(Waiting)?,
+            _ => rollout::without_owner(set, &pod.state(set, Some(set_report), Some(now)), now).map_err(Waiting)?,
         };
         Ok(Arc::new(DesiredState { assignment, decrypted: set.spec.decryption.is_some(), action: ReloadAction::None }))
     }

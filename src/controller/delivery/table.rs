@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
 use super::contents::Content;
@@ -43,7 +44,13 @@ pub struct PodReport {
     pub desired: Option<Desired>,
 }
 
+/// By the name of each namespace that this replica owns.
+pub type Tables = Registry<SessionTable>;
+
+/// The reloaders of one namespace, at its owner.
 pub struct SessionTable {
+    /// Ends their streams.
+    pub closed: CancellationToken,
     pub pods: Arc<Pods>,
     /// By the validator's pod.
     pub candidates: Registry<Candidate>,
@@ -62,6 +69,7 @@ pub struct SessionTable {
 impl SessionTable {
     pub fn new(pods: Arc<Pods>, fence: Arc<Fence>, activity: Arc<Activity>) -> Arc<Self> {
         Arc::new(Self {
+            closed: CancellationToken::new(),
             pods,
             candidates: Registry::default(),
             pod_reported: Notifier::default(),

@@ -11,6 +11,7 @@ mod sidecars;
 mod surroundings;
 #[cfg(test)]
 mod tests;
+mod webhooks;
 
 use std::sync::Arc;
 
@@ -21,12 +22,13 @@ use kube::{Api, Client};
 
 pub use self::credentials::{Credential, Credentials};
 pub use self::pod::{PULL_FAILURES, PodInfo, workload};
-pub use self::pods::Pods;
+pub use self::pods::{PodWatch, PodWatches, Pods};
 pub use self::repositories::Repositories;
 pub use self::revisions::{Chunk, Revisions};
 pub use self::sets::Sets;
 pub use self::sidecars::Sidecars;
 pub use self::surroundings::Surroundings;
+pub use self::webhooks::Webhooks;
 use super::settings::{MeshSettings, NAME};
 use crate::api::ReloaderClass;
 use crate::inject::{Sidecar, TRUST};
@@ -44,7 +46,7 @@ pub struct Index {
     pub surroundings: Arc<Surroundings>,
     /// Each namespace's ConfigMap with the CA.
     pub trusts: Arc<Cache<ConfigMap>>,
-    pub webhooks: Arc<Cache<MutatingWebhookConfiguration>>,
+    pub webhooks: Arc<Cache<Webhooks>>,
 }
 
 impl Index {

@@ -1,11 +1,14 @@
 //! The pods, injected or not: a set must also count those that it selects but that have no reloader.
 
+use std::collections::HashMap;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Config;
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::pod::PodInfo;
 use super::sets::Sets;
@@ -31,10 +34,6 @@ impl Deref for Pods {
 }
 
 impl Pods {
-    pub async fn follow(&self, api: Api<Guarded<Pod>>, sets: &Sets) {
-        self.cache.follow(api, Config::default(), |key, before, after| self.note(sets, key, before, after)).await;
-    }
-
     fn note(&self, sets: &Sets, key: &Key, before: Option<&PodInfo>, after: Option<&PodInfo>) {
         if before.zip(after).is_some_and(|(before, after)| after.has_only_new_views(before)) {
             return;
@@ -63,5 +62,52 @@ impl Pods {
         let before = self.get(&key);
         self.cache.insert(pod);
         self.note(sets, &key, before.as_deref(), self.get(&key).as_deref());
+    }
+}
+
+/// The pods are followed for as long as this is kept.
+pub struct PodWatch {
+    pub pods: Arc<Pods>,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// Starts watches of pods, which a replica has only where it needs them.
+pub struct PodWatches {
+    client: Client,
+    sets: Arc<Sets>,
+    shared: Mutex<HashMap<Option<String>, Weak<PodWatch>>>,
+}
+
+impl PodWatches {
+    pub fn new(client: Client, sets: Arc<Sets>) -> Self {
+        Self { client, sets, shared: Mutex::default() }
+    }
+
+    /// Of one namespace, or of all. It lists them afresh, so it has all that was written before this call.
+    pub fn start(&self, namespace: Option<&str>) -> PodWatch {
+        let client = self.client.clone();
+        let api: Api<Guarded<Pod>> = match namespace {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => Api::all(client),
+        };
+        let pods = Arc::<Pods>::default();
+        let (followed, sets) = (pods.clone(), self.sets.clone());
+        let task = tokio::spawn(async move {
+            let note =
+                |key: &Key, before: Option<&PodInfo>, after: Option<&PodInfo>| followed.note(&sets, key, before, after);
+            followed.cache.follow(api, Config::default(), note).await;
+        });
+        PodWatch { pods, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// The same, but one that is running already will do.
+    pub fn shared(&self, namespace: Option<&str>) -> Arc<PodWatch> {
+        let (mut shared, key) = (self.shared.lock(), namespace.map(str::to_owned));
+        shared.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let watch = Arc::new(self.start(namespace));
+            shared.retain(|_, other| other.strong_count() > 0);
+            shared.insert(key, Arc::downgrade(&watch));
+            watch
+        })
     }
 }

@@ -21,6 +21,8 @@ pub struct Repositories {
     /// The same for another ConfigRepository with its URL.
     pub pushed_elsewhere: Notifier,
     by_url: Mutex<HashMap<String, BTreeSet<Key>>>,
+    /// The request that this replica last wrote for each. It has announced that push already.
+    relayed: Mutex<HashMap<Key, String>>,
 }
 
 impl Deref for Repositories {
@@ -51,12 +53,20 @@ impl Repositories {
             self.suspended_or_resumed.notify(key);
         }
         if after.is_none() {
+            self.relayed.lock().remove(key);
             self.deleted.notify(key);
         }
         self.refile(key, before.and_then(url_of), after.and_then(url_of));
-        if before.zip(after).is_some_and(|(before, after)| sync_request(before) != sync_request(after)) {
+        if let Some((before, after)) = before.zip(after)
+            && sync_request(before) != sync_request(after)
+            && self.relayed.lock().get(key).is_none_or(|own| Some(own) != sync_request(after))
+        {
             self.announce_push(key);
         }
+    }
+
+    pub fn note_relayed(&self, key: &Key, request: &str) {
+        self.relayed.lock().insert(key.clone(), request.to_owned());
     }
 
     fn refile(&self, key: &Key, before: Option<String>, after: Option<String>) {

@@ -44,4 +44,8 @@ fn a_push_reaches_every_repository_with_that_url() {
 
     let woken = listeners.each_ref().map(|own| own.each_ref().map(Listener::is_woken));
     assert_eq!(woken, [[true, false], [false, true], [false, false]]);
+
+    repositories.note_relayed(&key("config"), "later");
+    add("shop", "https://git.test/team/config.git", json!({keys::SYNC_REQUESTED_AT: "later"}));
+    assert!(!listeners.iter().flatten().any(Listener::is_woken), "a replica heard of its own hook twice");
 }

@@ -17,16 +17,16 @@ use kube::{Api, Client};
 use serde_json::json;
 
 use self::signature::Verifier;
-use super::delivery::Owners;
 use super::index::{Credentials, Repositories};
 use super::metrics::Metrics;
+use super::ownership::Owners;
 use crate::api::{ConfigRepository, keys};
 use crate::k8s::{Changes, Key, WithTimeout, has_code};
 use crate::revision::format_size;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause after a hook is passed on, which turns a burst into a few.
-const BREATHER: Duration = Duration::from_millis(250);
+const RELAY_PAUSE: Duration = Duration::from_millis(250);
 const TOKEN_KEY: &str = "token";
 
 pub struct Receiver {
@@ -57,9 +57,9 @@ impl Receiver {
     pub async fn relay(self: Arc<Self>) {
         loop {
             for key in self.to_relay.take().await {
-                let patch = Patch::Merge(
-                    json!({"metadata": {"annotations": {keys::SYNC_REQUESTED_AT: jiff::Timestamp::now()}}}),
-                );
+                let request = jiff::Timestamp::now().to_string();
+                self.repositories.note_relayed(&key, &request);
+                let patch = Patch::Merge(json!({"metadata": {"annotations": {keys::SYNC_REQUESTED_AT: request}}}));
                 let api = Api::<ConfigRepository>::namespaced(self.client.clone(), &key.namespace);
                 match api.patch(&key.name, &PatchParams::default(), &patch).with_timeout().await {
                     Err(error) if !has_code(&error, 404) => {
@@ -68,7 +68,7 @@ impl Receiver {
                     _ => {}
                 }
             }
-            tokio::time::sleep(BREATHER).await;
+            tokio::time::sleep(RELAY_PAUSE).await;
         }
     }
 }
@@ -101,9 +101,9 @@ async fn receive(
         let message = "refused: check the URL, the ConfigRepository's pushHook, and that its labelled Secret has this hook's secret as `token`\n";
         return (StatusCode::UNAUTHORIZED, message.into());
     }
-    if receiver.owners.leads() {
-        receiver.repositories.announce_push(&key);
-    } else {
+    receiver.repositories.announce_push(&key);
+    let concerned = receiver.repositories.sharing_url(&key);
+    if !concerned.iter().chain([&key]).all(|repository| receiver.owners.is_own(&repository.namespace)) {
         receiver.to_relay.add(key);
     }
     (StatusCode::OK, "fetching\n".into())

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::api::{ConfigHistory, ConfigHistorySpec, ConfigMapSet};
+use crate::api::{ConfigHistory, ConfigHistorySpec, ConfigMapSet, Reason};
 use crate::controller::admission::Certificates;
 use crate::controller::index::Sets;
 use crate::controller::metrics::Metrics;
@@ -101,7 +101,7 @@ impl HistoryReconciler {
             if !has_code(&error, 409) {
                 self.metrics.history_failures.inc();
                 let message = format!("cannot write its ConfigHistory, and will try again: {}", error_message(&error));
-                self.events.warning(set.object_ref(&()), "HistoryNotWritten", &message);
+                self.events.warning(set.object_ref(&()), Reason::HistoryNotWritten, &message);
             }
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_RETRY);

@@ -3,62 +3,37 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use kube::Client;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::budgets::Budgets;
 use super::class::ClassReconciler;
 use super::coverage::Coverage;
 use super::history::HistoryReconciler;
-use super::pod::{self, Annotator, PodReconciler, Restarter};
+use super::limiters::Limiters;
+use super::pod::{Annotator, PodReconciler, Restarter, Upgrader};
 use super::pod_writer::PodWriter;
-use super::repository::{self, Hosts, Repository, RepositoryReconciler};
+use super::repository::{self, Repository, RepositoryReconciler};
 use super::resolved::Resolved;
 use super::set::{self, PlanInputs, SetReconciler};
 use super::source::{Builder, Collector, SourceReconciler, Validators, Verifier};
 use super::timing::RETRY;
+use super::trust::{ServiceAddress, TrustReconciler};
 use super::webhook_config::WebhookReconciler;
 use crate::controller::admission::Certificates;
-use crate::controller::delivery::{Activity, Contents, Owner, Owners, SessionTable};
-use crate::controller::index::{Index, PodInfo, Pods, Sidecars};
+use crate::controller::delivery::{Contents, SessionTable, Tables};
+use crate::controller::index::{Index, PodInfo, PodWatches, Sidecars};
 use crate::controller::metrics::Metrics;
+use crate::controller::ownership::Work;
 use crate::controller::settings::Settings;
-use crate::k8s::{Events, FairSemaphore, Fence, Key, Registry, supervise};
+use crate::k8s::{Events, Fence, Key, Registry, supervise};
 use crate::store::Store;
 
 const LONGEST_RECONNECTION: Duration = Duration::from_secs(30);
 /// Fewer reloaders than this connect in no time, whatever else goes on.
 const MANY_RELOADERS: usize = 200;
-
-/// How much of each costly thing a replica does at once.
-pub struct Limiters {
-    builds: Arc<FairSemaphore>,
-    /// Reading a stored revision back.
-    loads: Arc<FairSemaphore>,
-    /// A set's status, or its collection. A thousand at once would each open a connection, and crowd out the Lease.
-    writes: Arc<FairSemaphore>,
-    /// Few, since nothing waits for a history.
-    histories: Arc<FairSemaphore>,
-    annotations: Arc<Semaphore>,
-    hosts: Arc<Hosts>,
-    activity: Arc<Activity>,
-}
-
-impl Default for Limiters {
-    fn default() -> Self {
-        Self {
-            // Each of these two holds a revision in memory.
-            builds: FairSemaphore::new(3, 2).into(),
-            loads: FairSemaphore::new(3, 2).into(),
-            writes: FairSemaphore::new(24, 8).into(),
-            histories: FairSemaphore::new(2, 1).into(),
-            annotations: Semaphore::new(pod::CONCURRENT_WRITES).into(),
-            hosts: Arc::default(),
-            activity: Arc::default(),
-        }
-    }
-}
 
 pub struct Manager {
     pub settings: Arc<Settings>,
@@ -70,10 +45,13 @@ pub struct Manager {
     pub events: Events,
     pub metrics: Arc<Metrics>,
     pub limiters: Limiters,
+    pub pod_watches: Arc<PodWatches>,
+    pub tables: Arc<Tables>,
+    pub service_address: watch::Receiver<ServiceAddress>,
 }
 
-/// What lasts only as long as the Lease is held.
-struct Held {
+/// What lasts only as long as one namespace is owned.
+struct Owned {
     /// Both are fenced.
     client: Client,
     events: Events,
@@ -84,7 +62,7 @@ struct Held {
     since: Instant,
 }
 
-impl Held {
+impl Owned {
     fn pod_writer(&self) -> PodWriter {
         PodWriter { client: self.client.clone(), pods: self.sessions.pods.clone(), events: self.events.clone() }
     }
@@ -102,21 +80,43 @@ impl Held {
     }
 }
 
+impl Work for Manager {
+    fn own(self: Arc<Self>, namespace: String, fence: Arc<Fence>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let watch = self.pod_watches.start(Some(&namespace));
+            watch.pods.filled().await;
+            let owned = Owned {
+                client: fence.client(&self.client),
+                events: self.events.fenced(&fence),
+                sessions: SessionTable::new(watch.pods.clone(), fence, self.limiters.activity.clone()),
+                repositories: Arc::default(),
+                budgets: Arc::default(),
+                coverage: Arc::default(),
+                since: Instant::now(),
+            };
+            let _streams = owned.sessions.closed.drop_guard_ref();
+            let _registration = self.tables.register(Key::new("", &namespace), owned.sessions.clone());
+            self.reconcile_namespace(&namespace, &owned).await;
+        })
+    }
+
+    fn lead(self: Arc<Self>, fence: Arc<Fence>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let (client, events) = (fence.client(&self.client), self.events.fenced(&fence));
+            let (webhook, class) = (self.webhook(client.clone(), events.clone()), self.class(client, events));
+            let each_class = |key: Key| {
+                let reconciler = class.clone();
+                async move { reconciler.run(&key).await }
+            };
+            tokio::join!(webhook.run(), supervise(&self.index.classes, None, |_| true, each_class));
+        })
+    }
+}
+
 impl Manager {
-    /// Runs for ever; dropping it stops every reconciler.
-    pub async fn run(&self, pods: Arc<Pods>, fence: Arc<Fence>, owners: &Owners) {
-        let held = Held {
-            client: fence.client(&self.client),
-            events: self.events.fenced(&fence),
-            sessions: SessionTable::new(pods, fence, self.limiters.activity.clone()),
-            repositories: Arc::default(),
-            budgets: Arc::default(),
-            coverage: Arc::default(),
-            since: Instant::now(),
-        };
-        owners.set(Owner::This(held.sessions.clone()));
+    async fn reconcile_namespace(&self, namespace: &str, owned: &Owned) {
         let reconnected = watch::Sender::new(false);
-        let of_sets = Arc::new((self.source(&held), self.set(&held), self.history(&held)));
+        let of_sets = Arc::new((self.source(owned), self.set(owned), self.history(owned)));
         let each_set = |key: Key| {
             let (reconcilers, mut reconnected) = (of_sets.clone(), reconnected.subscribe());
             async move {
@@ -129,141 +129,138 @@ impl Manager {
                 tokio::join!(after_reconnection, set.run(&key, resolved));
             }
         };
-        let (repository, class, pod) = (self.repository(&held), self.class(&held), self.pod(&held));
-        let webhook = self.webhook(&held);
+        let (repository, pod) = (self.repository(owned), self.pod(owned));
+        let each_repository = |key: Key| {
+            let reconciler = repository.clone();
+            async move { reconciler.run(&key).await }
+        };
+        let each_pod = |key: Key| {
+            let reconciler = pod.clone();
+            async move { reconciler.run(&key).await }
+        };
+        let reconnection = async {
+            owned.wait_for_most_reloaders().await;
+            reconnected.send_replace(true);
+        };
         tokio::join!(
-            async {
-                held.wait_for_most_reloaders().await;
-                reconnected.send_replace(true);
-            },
-            webhook.run(),
-            supervise(
-                &self.index.repositories,
-                |_| true,
-                |key| {
-                    let reconciler = repository.clone();
-                    async move { reconciler.run(&key).await }
-                }
-            ),
-            supervise(
-                &self.index.classes,
-                |_| true,
-                |key| {
-                    let reconciler = class.clone();
-                    async move { reconciler.run(&key).await }
-                }
-            ),
-            supervise(&self.index.sets, |set| set.metadata.deletion_timestamp.is_none(), each_set),
-            supervise(
-                &held.sessions.pods,
-                |pod| pod.injection.is_injected(),
-                |key| {
-                    let reconciler = pod.clone();
-                    async move { reconciler.run(&key).await }
-                }
-            ),
+            reconnection,
+            self.trust(owned).run(namespace),
+            supervise(&self.index.repositories, Some(namespace), |_| true, each_repository),
+            supervise(&self.index.sets, Some(namespace), |set| set.metadata.deletion_timestamp.is_none(), each_set),
+            supervise(&owned.sessions.pods, None, |pod| pod.injection.is_injected(), each_pod),
         );
     }
 
-    fn repository(&self, held: &Held) -> Arc<RepositoryReconciler> {
+    fn repository(&self, owned: &Owned) -> Arc<RepositoryReconciler> {
         let repositories = self.index.repositories.clone();
         Arc::new(RepositoryReconciler {
             settings: self.settings.clone(),
             repositories: repositories.clone(),
             credentials: self.index.credentials.clone(),
-            running: held.repositories.clone(),
+            running: owned.repositories.clone(),
             hosts: self.limiters.hosts.clone(),
-            status: repository::StatusWriter { client: held.client.clone(), repositories, events: held.events.clone() },
+            status: repository::StatusWriter {
+                client: owned.client.clone(),
+                repositories,
+                events: owned.events.clone(),
+            },
             metrics: self.metrics.clone(),
         })
     }
 
-    fn source(&self, held: &Held) -> SourceReconciler {
+    fn source(&self, owned: &Owned) -> SourceReconciler {
         SourceReconciler {
             sets: self.index.sets.clone(),
-            pods: held.sessions.pods.clone(),
+            pods: owned.sessions.pods.clone(),
             repositories: self.index.repositories.clone(),
-            running: held.repositories.clone(),
+            running: owned.repositories.clone(),
             builder: Builder {
-                client: held.client.clone(),
+                client: owned.client.clone(),
                 settings: self.settings.clone(),
                 revisions: self.index.revisions.clone(),
                 credentials: self.index.credentials.clone(),
                 contents: self.contents.clone(),
                 validators: Validators {
-                    client: held.client.clone(),
+                    client: owned.client.clone(),
                     sets: self.index.sets.clone(),
                     sidecars: self.sidecars.clone(),
-                    sessions: held.sessions.clone(),
+                    sessions: owned.sessions.clone(),
                 },
                 builds: self.limiters.builds.clone(),
                 metrics: self.metrics.clone(),
             },
             verifier: Verifier {
-                store: Store::new(held.client.clone(), self.settings.limits),
+                store: Store::new(owned.client.clone(), self.settings.limits),
                 revisions: self.index.revisions.clone(),
                 contents: self.contents.clone(),
                 loads: self.limiters.loads.clone(),
             },
             collector: Collector {
-                client: held.client.clone(),
+                client: owned.client.clone(),
                 revisions: self.index.revisions.clone(),
-                sessions: held.sessions.clone(),
+                sessions: owned.sessions.clone(),
                 contents: self.contents.clone(),
                 writes: self.limiters.writes.clone(),
-                since: held.since,
+                since: owned.since,
             },
         }
     }
 
-    fn set(&self, held: &Held) -> SetReconciler {
+    fn set(&self, owned: &Owned) -> SetReconciler {
         SetReconciler {
             inputs: PlanInputs {
                 sets: self.index.sets.clone(),
                 repositories: self.index.repositories.clone(),
                 revisions: self.index.revisions.clone(),
                 sidecars: self.sidecars.clone(),
-                coverage: held.coverage.clone(),
+                coverage: owned.coverage.clone(),
                 controller_namespace: self.settings.namespace.clone(),
             },
             status: set::StatusWriter {
-                client: held.client.clone(),
+                client: owned.client.clone(),
                 sets: self.index.sets.clone(),
                 writes: self.limiters.writes.clone(),
-                events: held.events.clone(),
+                events: owned.events.clone(),
                 metrics: self.metrics.clone(),
             },
-            sessions: held.sessions.clone(),
+            sessions: owned.sessions.clone(),
             credentials: self.index.credentials.clone(),
-            pod_writer: held.pod_writer(),
-            budgets: held.budgets.clone(),
-            since: held.since,
+            pod_writer: owned.pod_writer(),
+            budgets: owned.budgets.clone(),
+            since: owned.since,
         }
     }
 
-    fn history(&self, held: &Held) -> HistoryReconciler {
+    fn history(&self, owned: &Owned) -> HistoryReconciler {
         HistoryReconciler {
-            client: held.client.clone(),
+            client: owned.client.clone(),
             sets: self.index.sets.clone(),
             certificates: self.certificates.clone(),
             writes: self.limiters.histories.clone(),
-            events: held.events.clone(),
+            events: owned.events.clone(),
             metrics: self.metrics.clone(),
         }
     }
 
-    fn pod(&self, held: &Held) -> Arc<PodReconciler> {
+    fn pod(&self, owned: &Owned) -> Arc<PodReconciler> {
         Arc::new(PodReconciler {
-            sessions: held.sessions.clone(),
+            sessions: owned.sessions.clone(),
             restarter: Restarter {
                 sets: self.index.sets.clone(),
-                sessions: held.sessions.clone(),
-                writer: held.pod_writer(),
-                since: held.since,
+                sessions: owned.sessions.clone(),
+                writer: owned.pod_writer(),
+                upgrader: Upgrader {
+                    sets: self.index.sets.clone(),
+                    sidecars: self.sidecars.clone(),
+                    sessions: owned.sessions.clone(),
+                    budgets: owned.budgets.clone(),
+                    writer: owned.pod_writer(),
+                },
+                since: owned.since,
             },
             annotator: Annotator {
-                client: held.client.clone(),
-                sessions: held.sessions.clone(),
+                client: owned.client.clone(),
+                sessions: owned.sessions.clone(),
                 writes: self.limiters.annotations.clone(),
                 activity: self.limiters.activity.clone(),
                 revision_label: self.settings.revision_label,
@@ -271,28 +268,32 @@ impl Manager {
         })
     }
 
-    fn class(&self, held: &Held) -> Arc<ClassReconciler> {
-        Arc::new(ClassReconciler {
-            client: held.client.clone(),
+    fn trust(&self, owned: &Owned) -> TrustReconciler {
+        TrustReconciler {
+            client: owned.client.clone(),
             sets: self.index.sets.clone(),
-            sidecars: self.sidecars.clone(),
-            sessions: held.sessions.clone(),
-            budgets: held.budgets.clone(),
-            pod_writer: held.pod_writer(),
-            events: held.events.clone(),
-            since: held.since,
-        })
+            trusts: self.index.trusts.clone(),
+            webhooks: self.index.webhooks.clone(),
+            certificates: self.certificates.clone(),
+            address: self.service_address.clone(),
+            coverage: owned.coverage.clone(),
+        }
     }
 
-    fn webhook(&self, held: &Held) -> WebhookReconciler {
+    fn class(&self, client: Client, events: Events) -> Arc<ClassReconciler> {
+        let (sets, sidecars, pod_watches) = (self.index.sets.clone(), self.sidecars.clone(), self.pod_watches.clone());
+        Arc::new(ClassReconciler { client, sets, sidecars, pod_watches, events })
+    }
+
+    fn webhook(&self, client: Client, events: Events) -> WebhookReconciler {
         WebhookReconciler {
-            client: held.client.clone(),
+            client,
             settings: self.settings.clone(),
             sets: self.index.sets.clone(),
             trusts: self.index.trusts.clone(),
             webhooks: self.index.webhooks.clone(),
             certificates: self.certificates.clone(),
-            coverage: held.coverage.clone(),
+            events,
         }
     }
 }

@@ -11,7 +11,7 @@ use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use crate::api::{Resources, keys};
+use crate::api::{Reason, Resources, keys};
 use crate::controller::index::{PodInfo, Pods};
 use crate::inject::RELOADER;
 use crate::k8s::{Events, WithTimeout, error_message, has_code};
@@ -55,8 +55,8 @@ impl PodWriter {
         let params = PatchParams::default();
         let written = if pod.subject(None).in_service.is_some_and(|now| now != in_service) {
             // The status subresource takes annotations too, so no pod is drained without its record.
-            let (status, reason) = if in_service { ("True", "InService") } else { ("False", "Draining") };
-            let condition = json!({"type": keys::IN_SERVICE, "status": status, "reason": reason, "lastTransitionTime": Time(Timestamp::now())});
+            let (status, reason) = if in_service { ("True", Reason::InService) } else { ("False", Reason::Draining) };
+            let condition = json!({"type": keys::IN_SERVICE, "status": status, "reason": reason.as_str(), "lastTransitionTime": Time(Timestamp::now())});
             patch["status"] = json!({"conditions": [condition]});
             api.patch_status(&pod.key.name, &params, &Patch::Strategic(patch)).with_timeout().await?
         } else {
@@ -66,7 +66,7 @@ impl PodWriter {
         if let Some(reason) = record.skipped.as_ref().filter(|_| pod.record.skipped.is_none()) {
             self.events.warning(
                 pod.reference(),
-                "RestartSkipped",
+                Reason::RestartSkipped,
                 &format!("the app still runs older config: {reason}"),
             );
         }
@@ -104,11 +104,11 @@ impl PodWriter {
         };
         let events = &self.events;
         match &outcome {
-            Ok(()) => events.normal(pod.reference(), "Replacing", &format!("cmset {verb} the pod {why}")),
+            Ok(()) => events.normal(pod.reference(), Reason::Replacing, &format!("cmset {verb} the pod {why}")),
             Err(error) if has_code(error, 404) => return true,
             Err(error) if attempt == Attempt::First => events.warning(
                 pod.reference(),
-                "EvictionBlocked",
+                Reason::EvictionBlocked,
                 &format!("the pod cannot be {verb} yet: {}", error_message(error)),
             ),
             Err(_) => {}

@@ -1,5 +1,5 @@
 //! Seeded histories of pushes, reverts, requests, changes of shares, scaling, rolling updates, pods that fail for
-//! their own reasons, a second set in the same pods, and new leaders.
+//! their own reasons, a second set in the same pods, and new owners.
 //!
 //! `CMSET_SEED=7 cargo test histories -- --nocapture` replays one of them aloud.
 
@@ -30,7 +30,7 @@ struct History {
     world: World,
     rng: Rng,
     aloud: bool,
-    leaders: usize,
+    owners: usize,
     retries: usize,
 }
 
@@ -55,7 +55,7 @@ impl History {
         });
         let mut world = World::new(json!({"load": {"strategy": strategy}, "rollout": rollout}));
         (world.planner, world.aloud) = (planner, aloud);
-        let mut history = Self { world, rng, aloud, leaders: 1, retries: 0 };
+        let mut history = Self { world, rng, aloud, owners: 1, retries: 0 };
         if aloud {
             println!("{strategy:?} {rollout}");
         }
@@ -113,18 +113,18 @@ impl History {
         if self.rng.u8(..8) > 0 {
             return self.advance(millis);
         }
-        // The leader dies, perhaps between its status and its assignments, and its successor hears pods one by one.
+        // The owner dies, perhaps between its status and its assignments, and its successor hears pods one by one.
         self.world.pass(millis);
         if self.rng.bool() {
             self.world.set.status = Some(self.world.plan_at(self.world.now).status);
         }
-        self.world.change_leader();
-        self.leaders += 1;
+        self.world.change_owner();
+        self.owners += 1;
         let (now, strategy) = (self.world.now, self.world.set.spec.load.strategy);
         self.world.pods.iter_mut().filter(|_| self.rng.bool()).for_each(|pod| pod.live(now, strategy));
         let sources = std::mem::take(&mut self.world.sources);
         if self.aloud {
-            println!("new leader");
+            println!("new owner");
         }
         self.world.reconcile();
         self.world.sources = sources;
@@ -368,21 +368,20 @@ impl History {
         }
         self.world.edit(json!({}));
         self.world.moves = 0;
-        let leaders = self.leaders;
+        let owners = self.owners;
         self.finish(true);
         let after = spread(&self.world);
         let fewest: usize = before.iter().map(|(it, pods)| pods.saturating_sub(*after.get(it).unwrap_or(&0))).sum();
-        // A new leader cannot know where the last one put a replacement that no status counts yet.
-        let unknown =
-            if self.world.set.spec.load.strategy == Strategy::RecreatePod { self.leaders - leaders } else { 0 };
+        // A new owner cannot know where the last one put a replacement that no status counts yet.
+        let unknown = if self.world.set.spec.load.strategy == Strategy::RecreatePod { self.owners - owners } else { 0 };
         assert!((fewest..=fewest + unknown).contains(&self.world.moves), "fewest: {before:?} became {after:?}");
     }
 
-    fn finish(&mut self, new_leaders: bool) {
+    fn finish(&mut self, new_owners: bool) {
         for _ in 0..200 {
             self.promote();
             self.retry_beside_twin();
-            if new_leaders {
+            if new_owners {
                 self.go_on();
             } else {
                 self.advance(5000);

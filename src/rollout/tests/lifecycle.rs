@@ -1,11 +1,11 @@
-//! Pods that keep their revision or are replaced, and what happens around a plan: no leader, collection, a restore.
+//! Pods that keep their revision or are replaced, and what happens around a plan: no owner, collection, a restore.
 
 use serde_json::json;
 
 use super::pod::{CRASHES, Pod, content, revision};
 use super::world::World;
 use crate::api::ConfigMapSetStatus;
-use crate::rollout::{Mark, marks, restore, retained, without_leader};
+use crate::rollout::{Mark, marks, restore, retained, without_owner};
 
 #[test]
 fn recreate_pod_replaces_each_pod_once_and_waits_for_the_disruption_budget() {
@@ -69,20 +69,20 @@ fn a_reloader_that_lost_its_checkpoint_keeps_its_files() {
     world.push(2);
     world.run(3);
     world.pods.iter_mut().for_each(|pod| pod.own.assigned = None);
-    world.change_leader();
+    world.change_owner();
     world.run(3);
     assert_eq!((world.spread(), world.moves), (vec![(1, 3), (2, 1)], 1));
 }
 
 #[test]
-fn without_a_leader_a_pod_gets_the_stable_revision_of_its_version_or_its_pin() {
+fn without_a_owner_a_pod_gets_the_stable_revision_of_its_version_or_its_pin() {
     let versions = json!([{"name": "batch", "ref": {}, "selector": {"matchLabels": {"tier": "batch"}}}]);
     let mut world = World::new(json!({"versions": versions}));
     let mut pod = Pod::new("new".into(), world.now).seen;
     let given = |world: &World, pod: &_| {
-        without_leader(&world.set, pod, world.now).map(|it| (content(&it.revision), it.known_good))
+        without_owner(&world.set, pod, world.now).map(|it| (content(&it.revision), it.known_good))
     };
-    assert_eq!(given(&world, &pod), Err("the set has no revision yet, and there is no leader to fetch one".into()));
+    assert_eq!(given(&world, &pod), Err("the set has no revision yet, and there is no owner to fetch one".into()));
 
     world.push(1);
     world.push_to("batch", 101);
@@ -115,7 +115,7 @@ fn collection_keeps_the_newest_and_all_in_use_once_pods_have_reported() {
         retained(&world.set, &pods, &stored, true).map(|kept| kept.iter().map(content).collect::<Vec<_>>())
     };
     assert_eq!(kept(&world), Some(vec![1, 4, 5, 8, 9]));
-    world.change_leader();
+    world.change_owner();
     assert_eq!(kept(&world), None);
 }
 

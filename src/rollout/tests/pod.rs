@@ -30,7 +30,7 @@ pub fn later(time: Timestamp, seconds: i64) -> Timestamp {
 
 #[derive(Clone)]
 pub struct Pod {
-    /// What the leader knows.
+    /// What the owner knows.
     pub seen: PodState,
     /// What the reloader knows.
     pub own: Report,
@@ -108,7 +108,7 @@ impl Pod {
         self.own.active.as_ref().map(content)
     }
 
-    /// What it has, or has on its way, whether or not this leader knows.
+    /// What it has, or has on its way, whether or not this owner knows.
     pub fn holds(&self) -> Option<&Assignment> {
         self.seen.assignment.as_ref().or(self.own.assigned.as_ref())
     }
@@ -126,7 +126,7 @@ impl Pod {
     }
 
     fn hear(&mut self, now: Timestamp, strategy: Strategy) {
-        // A reloader's greeting has its old report, and the leader's assignment follows it.
+        // A reloader's greeting has its old report, and the owner's assignment follows it.
         let is_greeting = self.seen.connected_at.is_none() && self.seen.assignment.is_some();
         self.seen.connected_at = self.seen.connected_at.or(Some(now)).filter(|_| self.seen.connected);
         if self.seen.connected {

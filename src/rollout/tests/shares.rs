@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::pod::{CRASHES, revision};
 use super::world::World;
 use crate::api::SourceReason;
-use crate::rollout::{Candidate, known_pin, settings, without_leader};
+use crate::rollout::{Candidate, known_pin, settings, without_owner};
 
 fn weights(a: u32, b: u32) -> Value {
     json!({"versions": [{"name": "a", "ref": {}, "weight": a}, {"name": "b", "ref": {}, "weight": b}]})
@@ -92,7 +92,7 @@ fn a_pinned_pod_waits_for_its_commit_and_stays_outside_rollouts() {
 }
 
 #[test]
-fn a_pin_of_a_commit_in_the_history_needs_no_source_and_no_leader() {
+fn a_pin_of_a_commit_in_the_history_needs_no_source_and_no_owner() {
     let mut world = World::running(1, json!({}));
     for content in [2, 3, 4] {
         let candidate = Candidate { settings: settings(&world.set), ..world.commit(content) };
@@ -105,7 +105,7 @@ fn a_pin_of_a_commit_in_the_history_needs_no_source_and_no_leader() {
         pod.pin = Some(sha.into());
         pod.clone()
     });
-    assert_eq!(without_leader(&world.set, &kept, world.now).unwrap().revision, revision(2));
+    assert_eq!(without_owner(&world.set, &kept, world.now).unwrap().revision, revision(2));
 
     world.run(5);
 

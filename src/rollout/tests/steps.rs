@@ -104,12 +104,12 @@ fn a_revert_skips_steps_and_pause_but_what_it_left_does_not() {
 }
 
 #[test]
-fn a_new_leader_does_not_pick_a_second_canary_while_the_first_is_silent() {
+fn a_new_owner_does_not_pick_a_second_canary_while_the_first_is_silent() {
     let mut world = World::running(8, manual());
     world.push(2);
     world.run(3);
     world.pods.iter_mut().for_each(|pod| pod.cut_off = pod.active() == Some(2));
-    world.change_leader();
+    world.change_owner();
     world.run(10);
     assert_eq!(world.spread(), [(1, 7), (2, 1)]);
 }

@@ -18,7 +18,7 @@ fn a_revision_is_stable_one_trial_period_after_its_last_pod_is_ready() {
     world.until(|world| world.spread() == [(2, 4)]);
     assert_eq!((world.reason(), world.is("Ready")), ("OnTrial", true));
     assert!(world.pods.iter().all(|pod| pod.own.last_known_good == Some(revision(1))));
-    world.change_leader();
+    world.change_owner();
     assert_eq!(world.until(|world| world.status().stable_revision == Some(revision(2))), 10);
     world.tick();
     assert!(world.pods.iter().all(|pod| pod.own.last_known_good == Some(revision(2))));
@@ -217,7 +217,7 @@ fn an_overtaken_revision_is_stable_when_its_trial_would_have_ended_unless_a_pod_
         world.push(next);
         world.run(6);
         assert_eq!(world.status().stable_revision, Some(revision(1)));
-        world.change_leader();
+        world.change_owner();
         world.tick();
         assert_eq!(world.status().stable_revision, Some(revision(stable)));
     }

@@ -149,13 +149,13 @@ impl World {
         }
     }
 
-    /// The new leader knows only the status, and what pods tell it from now on.
-    pub fn change_leader(&mut self) {
+    /// The new owner knows only the status, and what pods tell it from now on.
+    pub fn change_owner(&mut self) {
         let read_back: ConfigMapSetStatus =
             serde_json::from_slice(&serde_json::to_vec(self.status()).unwrap()).unwrap();
         assert_eq!(read_back, *self.status());
         self.pods.iter_mut().for_each(Pod::forget);
-        self.twin.iter_mut().for_each(|twin| twin.change_leader());
+        self.twin.iter_mut().for_each(|twin| twin.change_owner());
     }
 
     /// The set is deleted with its revisions and made again, while its pods run on.

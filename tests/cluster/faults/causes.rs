@@ -10,40 +10,80 @@ use crate::support::*;
 
 pub const RELOADER: &str = "cmset-reloader";
 
-/// Ends the leader with no chance to hand over, and waits until a new process leads.
+/// Ends a Lease's holder with no chance to hand over, and waits until a new process holds it.
+fn kill_holder(replica: &Pod, lease: &str) {
+    let identity = || api::objects(controller::NAMESPACE, "Lease").get(lease)["spec"]["holderIdentity"].clone();
+    let before = identity();
+    Process::of(replica, "controller").signal(Signal::KILL);
+    eventually_eq(&format!("that another process holds {lease}"), true, || identity() != before);
+}
+
+pub fn kill_owner(namespace: &str) {
+    kill_holder(&controller::owner(namespace), &format!("cmset-namespace-{namespace}"));
+}
+
 pub fn kill_leader() {
-    let identity = || api::objects(controller::NAMESPACE, "Lease").get("cmset")["spec"]["holderIdentity"].clone();
-    let (leader, before) = (controller::leader(), identity());
-    Process::of(&leader, "controller").signal(Signal::KILL);
-    eventually_eq("that another process leads", true, || identity() != before);
+    kill_holder(&controller::leader(), "cmset");
 }
 
-/// A leader that is stopped until this is dropped.
-pub struct FrozenLeader {
-    pub pod: Pod,
-    process: Process,
+/// Waits until the namespace's Lease names another pod than this.
+pub fn successor_of(replica: &Pod, namespace: &str) -> String {
+    eventually("another replica to own the namespace", || {
+        controller::owner_name(namespace).and_then(|pod| if pod == replica.name() { Err(pod) } else { Ok(pod) })
+    })
 }
 
-impl FrozenLeader {
-    pub fn start() -> Self {
-        let pod = controller::leader();
-        let process = Process::of(&pod, "controller");
+/// A replica that is stopped until this is dropped.
+pub struct Frozen(Process);
+
+impl Frozen {
+    pub fn start(replica: &Pod) -> Self {
+        let process = Process::of(replica, "controller");
         process.signal(Signal::STOP);
-        Self { pod, process }
-    }
-
-    pub fn successor(&self) -> String {
-        eventually("the other replica to take the Lease", || {
-            controller::lease_holder().and_then(|pod| if pod == self.pod.name() { Err(pod) } else { Ok(pod) })
-        })
+        Self(process)
     }
 }
 
-impl Drop for FrozenLeader {
+impl Drop for Frozen {
     fn drop(&mut self) {
-        if self.process.is_alive() {
-            self.process.signal(Signal::CONT);
+        if self.0.is_alive() {
+            self.0.signal(Signal::CONT);
         }
+    }
+}
+
+/// A replica that reaches pods and git but not the API server, until this is dropped.
+pub struct Partition {
+    address: String,
+    target: &'static [&'static str],
+}
+
+impl Partition {
+    /// Its packets vanish.
+    pub fn silent(replica: &Pod) -> Self {
+        Self::start(replica, &["DROP"])
+    }
+
+    /// Its connections are reset.
+    pub fn resetting(replica: &Pod) -> Self {
+        Self::start(replica, &["REJECT", "--reject-with", "tcp-reset"])
+    }
+
+    fn start(replica: &Pod, target: &'static [&'static str]) -> Self {
+        let partition = Self { address: replica.ip(), target };
+        partition.rule("--insert").unwrap();
+        partition
+    }
+
+    fn rule(&self, action: &str) -> Result<String, String> {
+        let rule = ["--source", &self.address, "--protocol", "tcp", "--dport", "6443", "--jump"];
+        Command::new("iptables").args(["--wait", action, "INPUT"]).args(rule).args(self.target).attempt()
+    }
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        let _ = self.rule("--delete");
     }
 }
 

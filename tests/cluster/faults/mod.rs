@@ -1,9 +1,10 @@
 //! Under each fault no app sees missing or mixed files, the budget holds, and the system converges unaided.
 
-mod causes;
-mod leader;
+pub mod causes;
+mod failover;
 mod neighbours;
 mod reloader;
+mod replicas;
 mod slow;
 mod storage;
 mod workload;

@@ -59,7 +59,7 @@ fn hanging_and_huge_repositories_and_an_unreadable_set_affect_no_other() {
     noisy.source_fails("huge", "TooLarge");
 
     // A replica that starts now meets them all in its first list.
-    api::objects(controller::NAMESPACE, "Pod").delete(&controller::leader().name());
+    api::objects(controller::NAMESPACE, "Pod").delete(&controller::owner(&noisy.namespace).name());
     controller::leader();
     assert_unaffected(&workload, restarts());
     workload.finish();
@@ -79,7 +79,7 @@ impl Rogue {
         let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
         let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
         let tls = ClientConnection::new(config, "cmset.cmset-system.svc".try_into().unwrap()).unwrap();
-        let socket = TcpStream::connect((controller::leader().ip(), 9444)).unwrap();
+        let socket = TcpStream::connect((controller::owner(&tenant.namespace).ip(), 9444)).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
         socket.set_write_timeout(Some(Duration::from_secs(30))).unwrap();
 

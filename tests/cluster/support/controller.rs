@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Pod, Run, api, eventually, text};
+use super::{Pod, Run, api, eventually, http, text};
 
 pub const NAMESPACE: &str = "cmset-system";
 
@@ -12,26 +12,58 @@ pub fn kubectl(args: &[&str]) -> Command {
     command
 }
 
-/// Waits until there are two, both Ready.
+/// Waits until there are as many as the Deployment wants, all Ready.
 pub fn replicas() -> Vec<Pod> {
-    eventually("two ready controller replicas", || {
+    eventually("the controller's replicas to be ready", || {
+        let wanted =
+            api::objects(NAMESPACE, "Deployment").try_get("cmset").unwrap_or_default()["spec"]["replicas"].clone();
         let pods: Vec<_> = api::objects(NAMESPACE, "Pod").list("").into_iter().map(Pod).collect();
         let is_up = |pod: &Pod| pod.is_ready() && pod.0["metadata"]["deletionTimestamp"].is_null();
-        if pods.len() == 2 && pods.iter().all(is_up) { Ok(pods) } else { Err(pods) }
+        if wanted == pods.len() && pods.iter().all(is_up) { Ok(pods) } else { Err(pods) }
     })
 }
 
-/// The name of the pod that the Lease names.
-pub fn lease_holder() -> Result<String, String> {
-    let identity = text(&api::objects(NAMESPACE, "Lease").try_get("cmset")?["spec"]["holderIdentity"]);
+fn holder(lease: &str) -> Result<String, String> {
+    let identity = text(&api::objects(NAMESPACE, "Lease").try_get(lease)?["spec"]["holderIdentity"]);
     identity.split_once('_').map(|(pod, _)| pod.to_owned()).ok_or("the Lease is free".into())
 }
 
-pub fn leader() -> Pod {
-    eventually("a replica to hold the Lease", || {
-        let holder = lease_holder()?;
-        replicas().into_iter().find(|pod| pod.name() == holder).ok_or(holder)
+/// The name of the pod that the shared Lease names.
+pub fn lease_holder() -> Result<String, String> {
+    holder("cmset")
+}
+
+/// The same for a namespace's Lease.
+pub fn owner_name(namespace: &str) -> Result<String, String> {
+    holder(&format!("cmset-namespace-{namespace}"))
+}
+
+fn replica_named(what: &str, name: impl Fn() -> Result<String, String>) -> Pod {
+    eventually(what, || {
+        let (replicas, name) = (replicas(), name()?);
+        replicas.into_iter().find(|pod| pod.name() == name).ok_or(name)
     })
+}
+
+pub fn leader() -> Pod {
+    replica_named("a replica to hold the Lease", lease_holder)
+}
+
+pub fn owner(namespace: &str) -> Pod {
+    replica_named(&format!("a replica to own {namespace}"), || owner_name(namespace))
+}
+
+/// The sum of a metric's series that begin so, in every replica.
+pub fn metric(series: &str) -> f64 {
+    let pages = replicas().into_iter().map(|pod| http::get(&format!("http://{}:8081/metrics", pod.ip())).unwrap());
+    let pages: Vec<String> = pages.collect();
+    let lines = pages.iter().flat_map(|page| page.lines()).filter(|line| line.starts_with(series));
+    lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+pub fn scale(count: usize) {
+    kubectl(&["scale", "deployment/cmset", &format!("--replicas={count}")]).succeed();
+    leader();
 }
 
 /// Ends every replica, and waits until none is left.
@@ -45,8 +77,7 @@ pub fn wait_until_gone() {
 }
 
 pub fn start() {
-    kubectl(&["scale", "deployment/cmset", "--replicas=2"]).succeed();
-    leader();
+    scale(2);
 }
 
 pub fn log() -> Result<String, String> {

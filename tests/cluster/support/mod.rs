@@ -1,6 +1,7 @@
 //! What the tests share. Nothing here uses cmset's own code.
 
 pub mod api;
+pub mod audit;
 pub mod browser;
 pub mod class;
 pub mod controller;

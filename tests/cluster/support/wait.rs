@@ -5,13 +5,13 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// The slowest thing awaited is the kubelet's refresh of a ConfigMap volume, which takes up to 90 s.
-const PATIENCE: Duration = Duration::from_secs(150);
+const TIMEOUT: Duration = Duration::from_secs(150);
 const POLL: Duration = Duration::from_millis(200);
 
 /// Polls until `probe` succeeds. Its error is what it saw instead.
 #[track_caller]
 pub fn eventually<T, Seen: Debug>(what: &str, mut probe: impl FnMut() -> Result<T, Seen>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         match probe() {
             Ok(value) => return value,

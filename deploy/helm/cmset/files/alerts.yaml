@@ -7,6 +7,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No cmset replica leads. Running pods keep their files, but no change reaches them.
+      - alert: CmsetNamespaceUnowned
+        expr: max by (object_namespace) (cmset_namespace_unowned)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No cmset replica owns namespace {{ $labels.object_namespace }}, so no change reaches its pods."
       - alert: CmsetStalled
         expr: max by (kind, object_namespace, name, reason) (cmset_condition{type="Stalled", status="True"})
         labels: {severity: warning}

@@ -19,7 +19,7 @@ rules:
   - apiGroups: [cmset.dev]
     resources: [configmapsets/status, configrepositories/status, reloaderclasses/status]
     verbs: [update]
-  # A replica that is not the leader passes a push hook on by setting the sync annotation.
+  # A replica passes a push hook on to the others by setting the sync annotation.
   - apiGroups: [cmset.dev]
     resources: [configrepositories]
     verbs: [patch]
@@ -71,7 +71,9 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # Learns which pod a reloader's token belongs to.
+  # Learns which pod a reloader's token belongs to: by the API server's public keys, or else by asking it.
+  - nonResourceURLs: [/openid/v1/jwks]
+    verbs: [get]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -106,15 +108,10 @@ rules:
     resources: [secrets]
     resourceNames: [cmset-ca]
     verbs: [update]
-  # Makes the Lease by which the replicas elect a leader.
+  # Elects a leader by the Lease `cmset`, and shares the namespaces out by one Lease for each.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
-  # Takes, renews and follows that Lease.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [cmset]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch, create, update, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -25,7 +25,7 @@ rules:
     verbs: [create, update, patch, delete, deletecollection]
 {{- with ternary .Values.leaseReaders (list "system:authenticated") (hasKey .Values "leaseReaders") }}
 ---
-# `cmset status` and the dashboard tell from the Lease whether the controller runs.
+# `cmset status` and the dashboard tell from the Leases whether the controller runs, and who owns a namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -35,7 +35,6 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [cmset]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

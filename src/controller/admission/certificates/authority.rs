@@ -40,7 +40,7 @@ pub enum Advance {
     NotBefore(Timestamp),
 }
 
-/// Not rcgen's default, P-384: its handshakes cost many times as much, and a new leader has one with every pod.
+/// Not rcgen's default, P-384: its handshakes cost many times as much, and a new owner has one with every pod.
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }

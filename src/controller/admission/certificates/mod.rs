@@ -137,7 +137,7 @@ impl Issuer {
     pub async fn run(self) {
         let key = Key::new(&self.namespace, SECRET);
         let secrets = Cache::<Secret>::default();
-        let changes = secrets.changes();
+        let changes = secrets.changes(None);
         let keep = async {
             secrets.filled().await;
             loop {

@@ -49,6 +49,8 @@ pub struct PodInfo {
     pub resize_refusal: Option<String>,
     /// Why it is waiting with a resize, or failing at it, and since when. Either may pass.
     pub resize_delay: Option<Box<(String, Timestamp)>>,
+    /// The attempt for which the leader has marked it for an upgrade.
+    pub upgrade_mark: Option<Box<str>>,
     /// For a pod that pulls a class's image.
     pub pull: Option<Pull>,
     /// While the app has not started: the reloader's last run that ended, and why it had no files.
@@ -120,6 +122,7 @@ impl From<Pod> for PodInfo {
                     condition(&status, kind).filter(|it| matches!(it.reason.as_deref(), Some("Deferred" | "Error")))?;
                 Some(Box::new((delay.message.clone()?, delay.last_transition_time.as_ref()?.0)))
             }),
+            upgrade_mark: pod.annotations().get(keys::UPGRADE).map(|attempt| attempt.as_str().into()),
             pull: pod.labels().contains_key(keys::PREDOWNLOAD).then(|| pull(&status)),
             failed_start: reloader
                 .filter(|_| !is_true(&status, "Initialized"))

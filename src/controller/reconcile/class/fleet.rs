@@ -6,10 +6,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::api::{ConfigMapSet, ReloaderClass, Resources};
-use crate::controller::delivery::SessionTable;
-use crate::controller::index::{PodInfo, Sets, Sidecars};
-use crate::inject::{Sidecar, selects};
+use crate::api::{ReloaderClass, Resources};
+use crate::controller::index::{PodInfo, Pods, Sets, Sidecars};
+use crate::controller::reconcile::wanted_reloader::sets_of;
+use crate::inject::Sidecar;
 use crate::restart::class_upgrade::{Reloader, is_resize_overdue};
 
 pub struct Fleet<'a> {
@@ -18,18 +18,11 @@ pub struct Fleet<'a> {
     /// In the same order.
     pub pods: Vec<Arc<PodInfo>>,
     pub reloaders: Vec<Reloader>,
-    pub wanted: Vec<Resources>,
-}
-
-/// The sets that serve the pod, by name.
-pub fn sets_of(sets: &Sets, pod: &PodInfo) -> Vec<Arc<ConfigMapSet>> {
-    let sets = pod.injection.sets().filter_map(|name| sets.get(&pod.key.sibling(name)));
-    sets.filter(|set| selects(set, &pod.labels)).collect()
 }
 
 impl<'a> Fleet<'a> {
     pub fn find(
-        sessions: &SessionTable,
+        pods: &Pods,
         sets: &Sets,
         sidecars: &Sidecars,
         class: &ReloaderClass,
@@ -37,8 +30,7 @@ impl<'a> Fleet<'a> {
         attempt: &'a str,
     ) -> Self {
         let name = class.name_any();
-        let mut pods = sessions.pods.all();
-        // While a pod's sets disagree on its class, the first decides, so that two classes never fight over it.
+        let mut pods = pods.all();
         pods.retain(|pod| {
             let lasts = !pod.finished && !pod.terminating && !pod.of_job && pod.node.is_some() && !pod.marked_lost;
             lasts && sets_of(sets, pod).first().is_some_and(|set| set.spec.reloader_class_name == name)
@@ -53,13 +45,13 @@ impl<'a> Fleet<'a> {
             });
             wanted.push(sidecar.resources_for(&pod.injection));
         }
-        let mut fleet = Self { sidecar, attempt, pods, reloaders: Vec::new(), wanted };
-        let each = fleet.pods.iter().zip(&fleet.wanted);
-        fleet.reloaders = each.map(|(pod, wanted)| fleet.reloader(sessions, pod, wanted)).collect();
+        let mut fleet = Self { sidecar, attempt, pods, reloaders: Vec::new() };
+        let each = fleet.pods.iter().zip(&wanted);
+        fleet.reloaders = each.map(|(pod, wanted)| fleet.reloader(pod, wanted)).collect();
         fleet
     }
 
-    fn reloader(&self, sessions: &SessionTable, pod: &PodInfo, wanted: &Resources) -> Reloader {
+    fn reloader(&self, pod: &PodInfo, wanted: &Resources) -> Reloader {
         let has_resources = pod.injection.resources.include(wanted);
         let failed = pod.record.failed_upgrade.as_ref().filter(|failed| failed.attempt == self.attempt);
         let overdue = pod.resize_delay.as_deref().filter(|(_, since)| {
@@ -79,7 +71,8 @@ impl<'a> Fleet<'a> {
             restarting: pod.record.is_under_way(),
             resizing: has_resources && pod.granted.as_ref().is_some_and(|granted| !granted.include(wanted)),
             running: pod.reloader_runs(),
-            connected: sessions.is_connected(pod),
+            // Its owner copies its reports there.
+            connected: pod.reloader_runs() && pod.view.is_some(),
             failure: failed.map(|failed| failed.reason.clone()).or(infeasible),
         }
     }

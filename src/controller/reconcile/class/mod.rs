@@ -1,34 +1,30 @@
-//! Carries out one ReloaderClass's upgrades, and writes its status.
+//! The leader's part in a ReloaderClass's upgrade: it pulls the image, marks pods for their owners, and writes the status.
 
 mod fleet;
+mod marks;
 mod pulls;
 mod status;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use kube::api::PostParams;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Patch, PatchParams, PostParams};
 use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource, ResourceExt};
-use tokio::time::{Instant, sleep, sleep_until};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
 
-use self::fleet::{Fleet, sets_of};
+use self::fleet::Fleet;
+use self::marks::Marks;
 use self::pulls::Pulls;
-use super::budgets::Budgets;
-use super::pod_writer::PodWriter;
-use super::snapshot::PodSnapshot;
-use super::timing::{RECONNECT_GRACE, RETRY};
-use crate::api::{Halt, ReloaderClass, keys};
-use crate::controller::delivery::SessionTable;
-use crate::controller::index::{PodInfo, Sets, Sidecars};
-use crate::inject::RELOADER;
+use super::timing::RETRY;
+use super::wanted_reloader::attempt;
+use crate::api::{Halt, Reason, ReloaderClass, keys};
+use crate::controller::index::{PodInfo, PodWatches, Pods, Sets, Sidecars};
 use crate::k8s::{Events, Key, Listener, WithTimeout, error_message, has_code, is_refusal};
-use crate::restart;
 use crate::restart::class_upgrade::{self, Input, Plan, Stage};
-use crate::revision::{fingerprint, one_line};
-use crate::rollout::allows_disruption;
+use crate::revision::one_line;
 
 /// Each reconcile looks at every pod of the cluster, so a burst of changes makes one.
 const COALESCE: Duration = Duration::from_millis(200);
@@ -37,23 +33,21 @@ pub struct ClassReconciler {
     pub client: Client,
     pub sets: Arc<Sets>,
     pub sidecars: Arc<Sidecars>,
-    pub sessions: Arc<SessionTable>,
-    pub budgets: Arc<Budgets>,
-    pub pod_writer: PodWriter,
+    pub pod_watches: Arc<PodWatches>,
     pub events: Events,
-    /// When this replica took over.
-    pub since: Instant,
 }
 
 impl ClassReconciler {
     pub async fn run(&self, key: &Key) {
         let mut listener = Listener::to(key, &[&self.sidecars.classes.changed]);
         listener.add_any(&self.sets.class_changed);
-        let pods = self.sessions.pods.changes();
-        sleep_until(self.since + RECONNECT_GRACE).await;
+        // Only while a class exists does any replica follow every pod.
+        let watch = self.pod_watches.shared(None);
+        let (changes, mut marks) = (watch.pods.changes(None), Marks::default());
+        watch.pods.filled().await;
         while let Some(class) = self.sidecars.classes.get(key) {
-            // A set's budget gains room without word, and pulls time out.
-            let is_busy = self.reconcile(&class).await.unwrap_or_else(|error| {
+            // Marks and pulls time out.
+            let is_busy = self.reconcile(&class, &watch.pods, &mut marks).await.unwrap_or_else(|error| {
                 if !has_code(&error, 409) {
                     tracing::warn!(%error, "cannot reconcile ReloaderClass {}", key.name);
                 }
@@ -61,22 +55,17 @@ impl ClassReconciler {
             });
             tokio::select! {
                 () = listener.wait_at_most(is_busy.then_some(RETRY)) => {}
-                _ = pods.take() => sleep(COALESCE).await,
+                _ = changes.take() => sleep(COALESCE).await,
             }
         }
     }
 
     /// Returns whether an upgrade is under way.
-    async fn reconcile(&self, class: &ReloaderClass) -> Result<bool, kube::Error> {
+    async fn reconcile(&self, class: &ReloaderClass, pods: &Pods, marks: &mut Marks) -> Result<bool, kube::Error> {
         let sidecar = self.sidecars.built_in.of_class(&class.spec);
-        let attempt = fingerprint(&(
-            class.uid(),
-            class.metadata.generation,
-            &sidecar.image,
-            class.annotations().get(keys::RETRY),
-        ));
-        let fleet = Fleet::find(&self.sessions, &self.sets, &self.sidecars, class, &sidecar, &attempt);
-        let pulls = Pulls::find(&self.sessions.pods, class, &attempt);
+        let attempt = attempt(class, &sidecar);
+        let fleet = Fleet::find(pods, &self.sets, &self.sidecars, class, &sidecar, &attempt);
+        let pulls = Pulls::find(pods, class, &attempt);
         let input = Input {
             strategy: &class.spec.update_strategy,
             attempt: &attempt,
@@ -93,14 +82,21 @@ impl ClassReconciler {
             for index in &plan.start_pulls {
                 pulls::start(&self.client, &self.sidecars.surroundings, class, &sidecar, &attempt, &fleet.pods[*index])
                     .await
-                    .map_err(|error| ("PullFailed", error))?;
+                    .map_err(|error| (Reason::PullFailed, error))?;
             }
-            self.upgrade(&fleet, &plan, &sidecar.image, &attempt).await.map_err(|error| ("UpgradeFailed", error))
+            let changes = marks.next(&fleet.pods, &plan, &attempt, Instant::now());
+            let unmark = changes.unmark.into_iter().map(|index| (index, None));
+            for (index, mark) in unmark.chain(changes.mark.into_iter().map(|index| (index, Some(attempt.as_str())))) {
+                self.write_mark(pods, &fleet.pods[index], mark)
+                    .await
+                    .map_err(|error| (Reason::UpgradeFailed, error))?;
+            }
+            Ok(())
         };
         match act.await {
             Err((reason, error)) if is_refusal(&error) => {
                 let message = one_line(&error_message(&error), 600);
-                let halt = Halt { attempt: attempt.clone(), reason: reason.into(), message };
+                let halt = Halt { attempt: attempt.clone(), reason: reason.to_string(), message };
                 plan = class_upgrade::plan(&Input { halt: Some(&halt), ..input });
                 self.write_status(class, &sidecar.image, fleet.reloaders.len(), &plan).await?;
             }
@@ -109,41 +105,13 @@ impl ClassReconciler {
         Ok(is_busy)
     }
 
-    async fn upgrade(&self, fleet: &Fleet<'_>, plan: &Plan, image: &str, attempt: &str) -> Result<(), kube::Error> {
-        let mut room = plan.room;
-        for index in &plan.waiting {
-            let (pod, reloader) = (&fleet.pods[*index], &fleet.reloaders[*index]);
-            if room == 0 {
-                break;
-            }
-            // Resources go first: the new image may need them, and a limit is slow to lower after a restart.
-            if reloader.has_resources {
-                room -= usize::from(self.replace_image(pod, image, attempt).await?);
-            } else {
-                self.pod_writer.resize_reloader(pod, &fleet.wanted[*index]).await?;
-                room -= 1;
-            }
-        }
+    /// A compare-and-swap, so a mark is not taken back from a pod whose upgrade has just begun.
+    async fn write_mark(&self, pods: &Pods, pod: &PodInfo, mark: Option<&str>) -> Result<(), kube::Error> {
+        let metadata = json!({"resourceVersion": pod.resource_version, "annotations": {keys::UPGRADE: mark}});
+        let api = Api::<Pod>::namespaced(self.client.clone(), &pod.key.namespace);
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        pods.wrote(api.patch(&pod.key.name, &PatchParams::default(), &patch).with_timeout().await?);
         Ok(())
-    }
-
-    /// Returns whether the pod's sets could spare it.
-    async fn replace_image(&self, pod: &PodInfo, image: &str, attempt: &str) -> Result<bool, kube::Error> {
-        let sets = sets_of(&self.sets, pod);
-        let mut held = Vec::new();
-        for set in &sets {
-            let Some(budget) = self.budgets.get(&Key::of(&set.metadata)) else { return Ok(false) };
-            held.push(budget.lock_owned().await);
-        }
-        let now = Timestamp::now();
-        let is_spare = sets
-            .iter()
-            .all(|set| allows_disruption(set, &PodSnapshot::take(&self.sessions, set).states(), &pod.key.name, now));
-        let begun = restart::begin_upgrade(&pod.subject(Some(true)), RELOADER, image, attempt, now);
-        let Some(record) = begun.filter(|_| is_spare) else { return Ok(false) };
-        let images = BTreeMap::from([(RELOADER.to_owned(), image.to_owned())]);
-        self.pod_writer.write_images(pod, &record, &images).await?;
-        Ok(true)
     }
 
     /// Returns the class as it is afterwards.

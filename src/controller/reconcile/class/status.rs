@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use crate::api::{ReloaderClass, ReloaderClassStatus, keys};
+use crate::api::{ConditionStatus, ConditionType, Reason, ReloaderClass, ReloaderClassStatus, keys};
 use crate::k8s::condition;
 use crate::restart::class_upgrade::{Plan, Stage};
 
@@ -16,19 +16,27 @@ pub fn after_plan(class: &ReloaderClass, image: &str, replicas: usize, plan: &Pl
         keys::RETRY
     );
     let (reason, message) = match (&plan.halt, plan.stage) {
-        (Some(halt), _) => (halt.reason.as_str(), format!("{}; {retry}", halt.message)),
-        (_, Stage::Pulling) => ("Pulling", format!("{pulled} of {nodes} nodes have pulled {image}")),
-        (_, Stage::Upgrading) => ("Upgrading", format!("{updated} of {replicas} reloaders are upgraded")),
+        (Some(halt), _) => (Reason::parse(&halt.reason), format!("{}; {retry}", halt.message)),
+        (_, Stage::Pulling) => (Reason::Pulling, format!("{pulled} of {nodes} nodes have pulled {image}")),
+        (_, Stage::Upgrading) => (Reason::Upgrading, format!("{updated} of {replicas} reloaders are upgraded")),
         (_, Stage::OnRecreate) => {
-            ("OnRecreate", format!("{} reloaders change when their pods are replaced", replicas - updated))
+            (Reason::OnRecreate, format!("{} reloaders change when their pods are replaced", replicas - updated))
         }
-        _ => ("UpToDate", format!("all {replicas} reloaders are up to date")),
+        _ => (Reason::UpToDate, format!("all {replicas} reloaders are up to date")),
     };
-    let make = |kind: &str, status: &str| condition(&before.conditions, generation, kind, status, reason, &message);
+    let make = |kind: ConditionType, status: ConditionStatus| {
+        condition(&before.conditions, generation, kind, status, &reason, &message)
+    };
     let conditions = match plan.stage {
-        Stage::Done | Stage::OnRecreate => vec![make("Ready", "True")],
-        Stage::Pulling | Stage::Upgrading => vec![make("Ready", "False"), make("Reconciling", "True")],
-        Stage::Halted => vec![make("Ready", "False"), make("Stalled", "True")],
+        Stage::Done | Stage::OnRecreate => vec![make(ConditionType::Ready, ConditionStatus::True)],
+        Stage::Pulling | Stage::Upgrading => vec![
+            make(ConditionType::Ready, ConditionStatus::False),
+            make(ConditionType::Reconciling, ConditionStatus::True),
+        ],
+        Stage::Halted => vec![
+            make(ConditionType::Ready, ConditionStatus::False),
+            make(ConditionType::Stalled, ConditionStatus::True),
+        ],
     };
     let count = |number: usize| i32::try_from(number).unwrap_or(i32::MAX);
     ReloaderClassStatus {

@@ -1,12 +1,14 @@
-//! What is done for each injected pod: its restarts, and the annotation that shows its reloader's report.
+//! What is done for each injected pod: its restarts and upgrades, and the annotation that shows its reloader's report.
 
 mod annotations;
 mod restarts;
+mod upgrades;
 
 use std::sync::Arc;
 
 pub use self::annotations::{Annotator, CONCURRENT_WRITES};
 pub use self::restarts::Restarter;
+pub use self::upgrades::Upgrader;
 use crate::controller::delivery::{SessionGuard, SessionTable};
 use crate::k8s::Key;
 

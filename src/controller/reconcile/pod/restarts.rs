@@ -7,7 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::api::Strategy;
+use super::upgrades::Upgrader;
+use crate::api::{Reason, Strategy};
 use crate::controller::delivery::SessionTable;
 use crate::controller::index::{PodInfo, Sets};
 use crate::controller::reconcile::pod_writer::{Attempt, EVICTION_RETRY, PodWriter};
@@ -23,6 +24,7 @@ pub struct Restarter {
     pub sets: Arc<Sets>,
     pub sessions: Arc<SessionTable>,
     pub writer: PodWriter,
+    pub upgrader: Upgrader,
     /// When this replica took over.
     pub since: Instant,
 }
@@ -53,7 +55,7 @@ impl Restarter {
     /// The kubelet's own event says only that the hook failed.
     fn explain_failed_start(&self, pod: &PodInfo) {
         if let Some((_, why)) = pod.failed_start.as_deref().filter(|_| !pod.terminating) {
-            self.writer.events.warning(pod.reference(), "NoFiles", why);
+            self.writer.events.warning(pod.reference(), Reason::NoFiles, why);
         }
     }
 
@@ -69,7 +71,8 @@ impl Restarter {
         match restart::step(&pod.subject(connected), &due, Timestamp::now()) {
             // Its Services may not have heard that it is drained.
             Step::Retag { .. } if !unsettled.is_zero() && pod.record.is_draining() => Ok(Some(unsettled)),
-            Step::Wait(time) => Ok(time.map(until)),
+            Step::Wait(None) => self.upgrader.reconcile(pod).await,
+            Step::Wait(Some(time)) => Ok(Some(until(time))),
             Step::Record { record, in_service } => {
                 self.writer.write_record(pod, &record, in_service).await.map(|()| None)
             }
@@ -94,7 +97,7 @@ impl Restarter {
             Ok(()) => {
                 let names: Vec<&str> = images.keys().map(String::as_str).collect();
                 let message = format!("restarting {} in place", names.join(", "));
-                self.writer.events.normal(pod.reference(), "Restarting", &message);
+                self.writer.events.normal(pod.reference(), Reason::Restarting, &message);
                 Ok(())
             }
             // An admission policy does not allow the image.

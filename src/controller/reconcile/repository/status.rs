@@ -7,7 +7,10 @@ use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource};
 
 use super::access::Access;
-use crate::api::{ConfigRepository, ConfigRepositorySpec, ConfigRepositoryStatus, SourceError};
+use crate::api::{
+    ConditionExt, ConditionStatus, ConditionType, ConfigRepository, ConfigRepositorySpec, ConfigRepositoryStatus,
+    Reason, SourceError,
+};
 use crate::controller::index::Repositories;
 use crate::k8s::{Events, Key, WithTimeout, condition};
 
@@ -27,23 +30,23 @@ fn after_fetch(
     failure: Option<&SourceError>,
 ) -> ConfigRepositoryStatus {
     let generation = fetched.metadata.generation.unwrap_or_default();
-    let make = |kind: &str, status: &str, reason: &str, message: &str| {
+    let make = |kind: ConditionType, status: ConditionStatus, reason: Reason, message: &str| {
         condition(&before.conditions, generation, kind, status, reason, message)
     };
-    let was_ready = before.conditions.iter().find(|condition| condition.type_ == "Ready");
+    let was_ready = ConditionType::Ready.find(&before.conditions);
     let conditions = match failure {
         _ if fetched.spec.suspend => {
             vec![make(
-                "Ready",
-                was_ready.map_or("Unknown", |ready| &ready.status),
-                "Suspended",
+                ConditionType::Ready,
+                was_ready.map_or(ConditionStatus::Unknown, ConditionExt::status),
+                Reason::Suspended,
                 "fetching is suspended",
             )]
         }
-        None => vec![make("Ready", "True", "Fetched", &success(&fetched.spec))],
+        None => vec![make(ConditionType::Ready, ConditionStatus::True, Reason::Fetched, &success(&fetched.spec))],
         Some(error) => vec![
-            make("Ready", "False", &error.reason.to_string(), &error.message),
-            make("Reconciling", "True", "Retrying", "the fetch is being retried"),
+            make(ConditionType::Ready, ConditionStatus::False, error.reason.into(), &error.message),
+            make(ConditionType::Reconciling, ConditionStatus::True, Reason::Retrying, "the fetch is being retried"),
         ],
     };
     ConfigRepositoryStatus { observed_generation: generation, conditions }
@@ -61,7 +64,7 @@ impl StatusWriter {
             && before.is_none_or(|before| before.unknown_keys != now.unknown_keys)
         {
             let message = format!("of Secret {}, {remark}", secret.name);
-            self.events.warning(object.object_ref(&()), "UnknownKey", &message);
+            self.events.warning(object.object_ref(&()), Reason::UnknownKey, &message);
         }
     }
 
@@ -79,7 +82,7 @@ impl StatusWriter {
         if let Some(ready) = status.conditions.first()
             && before.conditions.first().is_none_or(|was| was.message != ready.message)
         {
-            let type_ = if ready.status == "False" { EventType::Warning } else { EventType::Normal };
+            let type_ = if ready.is_false() { EventType::Warning } else { EventType::Normal };
             self.events.emit(object.object_ref(&()), type_, &ready.reason, &ready.message);
         }
         Ok(())

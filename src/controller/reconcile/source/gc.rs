@@ -19,7 +19,7 @@ use crate::inject::VALIDATOR_PREFIX;
 use crate::k8s::{FairSemaphore, Key, WithTimeout, delete};
 use crate::rollout;
 
-/// How long a new leader puts collection off for pods that it has not heard from. After that it goes by the status.
+/// How long a new owner puts collection off for pods that it has not heard from. After that it goes by the status.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One write, to the object of that name.
@@ -160,7 +160,7 @@ impl Collector {
         self.contents.forget(&set.uid().unwrap_or_default(), |name| building.contains(name) || served.contains(&name));
     }
 
-    /// Deletes validators' pods that nothing waits for, such as an earlier leader's.
+    /// Deletes validators' pods that nothing waits for, such as an earlier owner's.
     async fn remove_stray_validators(&self, set: &Key) -> Result<(), kube::Error> {
         for pod in self.sessions.pods.find(&set.sibling(VALIDATOR_PREFIX), |pod| !pod.terminating) {
             if pod.labels.get(keys::VALIDATES) == Some(&set.name) && self.sessions.candidates.get(&pod.key).is_none() {

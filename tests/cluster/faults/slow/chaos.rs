@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::team::{self, Event};
-use crate::faults::causes::{self, BlackHole, FrozenLeader, FullVolume, RELOADER};
+use crate::faults::causes::{self, BlackHole, Frozen, FullVolume, Partition, RELOADER};
 use crate::faults::workload::Workload;
 use crate::support::installation::Installation;
 use crate::support::objects::reloading_app;
@@ -18,7 +18,10 @@ const PODS: usize = 4;
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     KillLeader,
-    FreezeLeader,
+    KillOwner,
+    FreezeOwner,
+    PartitionOwner,
+    ScaleReplicas,
     UpgradeWhileScaling,
     StopEveryReplica,
     Reinstall,
@@ -34,9 +37,12 @@ enum Fault {
     Team(Event),
 }
 
-const FAULTS: [Fault; 14] = [
+const FAULTS: [Fault; 17] = [
     Fault::KillLeader,
-    Fault::FreezeLeader,
+    Fault::KillOwner,
+    Fault::FreezeOwner,
+    Fault::PartitionOwner,
+    Fault::ScaleReplicas,
     Fault::UpgradeWhileScaling,
     Fault::StopEveryReplica,
     Fault::Reinstall,
@@ -64,7 +70,23 @@ fn cause(fault: Fault, workload: &Workload, installation: &Installation, rng: &m
     match fault {
         Fault::Team(event) => team::cause(event, workload, PODS, &a_while),
         Fault::KillLeader => causes::kill_leader(),
-        Fault::FreezeLeader => drop(FrozenLeader::start().successor()),
+        Fault::KillOwner => causes::kill_owner(&tenant.namespace),
+        Fault::FreezeOwner => {
+            let owner = controller::owner(&tenant.namespace);
+            let _frozen = Frozen::start(&owner);
+            causes::successor_of(&owner, &tenant.namespace);
+        }
+        Fault::PartitionOwner => {
+            let owner = controller::owner(&tenant.namespace);
+            let _partition = Partition::silent(&owner);
+            causes::successor_of(&owner, &tenant.namespace);
+        }
+        Fault::ScaleReplicas => {
+            for count in [1, 4, 2] {
+                controller::scale(count);
+                a_while();
+            }
+        }
         Fault::UpgradeWhileScaling => {
             let admissions = workload.admissions();
             tenant.scale("web", PODS + 2);

@@ -1,11 +1,12 @@
 //! Faults that take minutes. `make chaos` runs these, and `make test` does not.
 
 mod chaos;
+mod replicas;
 mod team;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::causes::{FrozenLeader, RELOADER, api_outage};
+use super::causes::{Frozen, RELOADER, api_outage, successor_of};
 use super::workload::Workload;
 use crate::support::installation::Installation;
 use crate::support::objects::LIVE;
@@ -13,7 +14,7 @@ use crate::support::*;
 
 #[test]
 #[ignore = "needs a cluster, and is slow"]
-fn leader_frozen_past_its_lease_assigns_nothing_when_it_resumes() {
+fn owner_frozen_past_its_lease_assigns_nothing_when_it_resumes() {
     let tenant = Tenant::alone();
     let workload = Workload::rereading(&tenant, 4);
     tenant.change_set("web", json!({"rollout": {"steps": [{"pods": 1, "pause": "8s"}]}}));
@@ -21,16 +22,18 @@ fn leader_frozen_past_its_lease_assigns_nothing_when_it_resumes() {
     tenant.serves("web", LIVE, &[("one", 3), ("two", 1)]);
 
     // It wakes with the pause run out and pods still connected, and has yet to hear that the rollout is paused.
-    let frozen = FrozenLeader::start();
+    let owner = controller::owner(&tenant.namespace);
+    let frozen = Frozen::start(&owner);
     tenant.change_set("web", json!({"rollout": {"paused": true}}));
-    let (old, successor) = (frozen.pod.name(), frozen.successor());
+    let old = owner.name();
+    successor_of(&owner, &tenant.namespace);
     drop(frozen);
 
     eventually_eq("that it has stepped down", true, || {
         controller::kubectl(&["logs", &old, "--since=20s"]).succeed().contains("no longer leading")
     });
     throughout(5, || tenant.assert_serves("web", LIVE, &[("one", 3), ("two", 1)]));
-    assert_eq!(controller::lease_holder().unwrap(), successor);
+    audit::writers_in_turn(&audit::calls(), &tenant.namespace, &[]);
     tenant.change_set("web", json!({"rollout": {"paused": false}}));
     workload.finish();
 }
@@ -53,7 +56,7 @@ fn after_the_api_server_restarts_pods_reconnect_with_no_stampede() {
     let counters =
         metrics.lines().filter(|it| it.starts_with("apiserver_request_total") && it.contains("tokenreviews"));
     let reviews: usize = counters.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum();
-    assert!((PODS..=3 * PODS).contains(&reviews), "{PODS} pods caused {reviews} token reviews");
+    assert!(reviews <= PODS, "{PODS} pods caused {reviews} token reviews");
     for pod in tenant.pods("web") {
         let log = tenant.kubectl(&["logs", &pod.name(), "--container", RELOADER]).succeed();
         assert!(log.matches("WARN").count() <= 15, "{pod:?} did not back off: {log}");
@@ -87,7 +90,7 @@ fn while_certificates_rotate_pods_are_admitted_carry_on_and_then_reconnect() {
     workload.converge();
 
     // New streams, which only the new root can vouch for.
-    api::objects(controller::NAMESPACE, "Pod").delete(&controller::leader().name());
+    api::objects(controller::NAMESPACE, "Pod").delete(&controller::owner(&tenant.namespace).name());
     controller::leader();
     workload.push("three");
     workload.finish();

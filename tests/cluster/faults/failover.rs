@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::causes::{RELOADER, kill_container, kill_leader};
+use super::causes::{RELOADER, kill_container, kill_owner};
 use super::workload::Workload;
 use crate::support::installation::Installation;
 use crate::support::node::Process;
@@ -12,7 +12,7 @@ use crate::support::*;
 
 #[test]
 #[ignore = "needs a cluster"]
-fn leader_killed_in_mid_drain_and_in_mid_restart_leaves_each_pod_restarted_once() {
+fn owner_killed_in_mid_drain_and_in_mid_restart_leaves_each_pod_restarted_once() {
     let tenant = Tenant::alone();
     let workload = Workload::restarting(&tenant, 3, json!({}));
     let traffic = workload.traffic();
@@ -21,11 +21,11 @@ fn leader_killed_in_mid_drain_and_in_mid_restart_leaves_each_pod_restarted_once(
     workload.push("two");
     let first =
         eventually("a pod to be drained", || tenant.pods("web").into_iter().find(Pod::is_drained).ok_or("none"));
-    kill_leader();
+    kill_owner(&tenant.namespace);
     eventually_eq("that another pod's restart has begun", true, || {
         tenant.pods("web").iter().any(|pod| pod.uid() != first.uid() && pod.is_drained() && is_retagged(pod))
     });
-    kill_leader();
+    kill_owner(&tenant.namespace);
 
     workload.finish();
     traffic.assert_unbroken(&["one", "two"]);
@@ -79,7 +79,7 @@ fn upgrade_during_a_scale_up_fails_no_pod_and_passes_the_lease_within_two_second
     println!("the Lease passed within {vacancy:?}");
     assert!(!tenant.objects("Event").list("").iter().any(|event| event["reason"] == "FailedCreate"));
     tenant.rolled_out("idle", &workload.push("two"));
-    assert_eq!(ready_since(), before, "the new leader took a settled set for unready");
+    assert_eq!(ready_since(), before, "the new owner took a settled set for unready");
     workload.finish();
 }
 

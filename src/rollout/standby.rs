@@ -1,4 +1,4 @@
-//! What any replica may give a starting pod while there is no leader.
+//! What any replica may give a starting pod while there is no owner.
 
 use jiff::Timestamp;
 
@@ -10,8 +10,8 @@ use crate::api::{ConfigMapSet, ConfigMapSetStatus, RevisionName};
 use crate::protocol::Assignment;
 
 /// The stable revision, or else a target that is not rejected; or why the pod has to wait. Shares by weight or count
-/// need a view of all pods, so the next leader puts those right.
-pub fn without_leader(set: &ConfigMapSet, pod: &PodState, now: Timestamp) -> Result<Assignment, String> {
+/// need a view of all pods, so the next owner puts those right.
+pub fn without_owner(set: &ConfigMapSet, pod: &PodState, now: Timestamp) -> Result<Assignment, String> {
     let status = set.status.clone().unwrap_or_default();
     let state = RolloutState::open(set, &status, now);
     let (revision, version) = match &pod.pin {
@@ -52,12 +52,12 @@ fn pinned(status: &ConfigMapSetStatus, sha: &str) -> Result<RevisionName, String
 fn safest(state: &RolloutState, index: usize) -> Result<&RevisionName, String> {
     let version = &state.versions[index];
     if let (Some(name), None) = (&version.name, &version.target) {
-        return Err(format!("version {name} has no revision yet, and there is no leader to fetch one"));
+        return Err(format!("version {name} has no revision yet, and there is no owner to fetch one"));
     }
     let target = state.on_trial(index);
     let past_steps = target.filter(|_| version.step.is_none());
     version.stable.as_ref().or(past_steps).or(state.baseline(index)).or(target).ok_or_else(|| match &version.target {
-        Some(target) => format!("{target} was rejected, there is no stable revision, and no leader to choose another"),
-        None => "the set has no revision yet, and there is no leader to fetch one".into(),
+        Some(target) => format!("{target} was rejected, there is no stable revision, and no owner to choose another"),
+        None => "the set has no revision yet, and there is no owner to fetch one".into(),
     })
 }

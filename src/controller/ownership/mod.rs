@@ -1,0 +1,12 @@
+//! Shares the namespaces out among the replicas. Each has a Lease that names its owner, and holds for as long as the
+//! shared Lease lists that replica.
+
+mod claim;
+mod keeper;
+mod owners;
+mod replica_pods;
+#[cfg(test)]
+mod tests;
+
+pub use keeper::{Work, run};
+pub use owners::{Owner, Owners};

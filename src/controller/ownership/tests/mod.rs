@@ -1,0 +1,56 @@
+//! Who owns what, under random joins, deaths and pauses.
+
+mod simulation;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+
+use self::simulation::{NAMESPACES, Simulation};
+use super::claim::preferred;
+use crate::k8s::lease::{Member, RENEW_DEADLINE};
+
+/// Two minutes of faults, and then one of calm.
+fn run(seed: u64, renew_deadline: Duration) -> Result<(), String> {
+    let mut simulation = Simulation::new(Rng::with_seed(seed), renew_deadline);
+    for second in 0..180 {
+        match second {
+            ..120 => simulation.disturb(),
+            120 => simulation.calm_down(),
+            _ => {}
+        }
+        simulation.run_for_a_second().map_err(|fault| format!("seed {seed}, second {second}: {fault}"))?;
+    }
+    NAMESPACES.iter().try_for_each(|namespace| match simulation.owners_of(namespace) {
+        owners if owners == [simulation.preferred_for(namespace)] => Ok(()),
+        owners => Err(format!("seed {seed}: {namespace} ends with {owners:?}")),
+    })
+}
+
+#[test]
+fn a_namespace_never_has_two_owners_and_ends_with_the_preferred_one() {
+    let histories = std::env::var("CMSET_HISTORIES").map_or(200, |count| count.parse().unwrap());
+    (0..histories).for_each(|seed| run(seed, RENEW_DEADLINE).unwrap());
+}
+
+#[test]
+fn a_replica_that_worked_on_past_its_lease_would_be_caught() {
+    assert!((0..200).any(|seed| run(seed, RENEW_DEADLINE * 3).is_err_and(|fault| fault.contains("two owners"))));
+}
+
+#[test]
+fn a_replica_that_comes_or_goes_moves_only_its_own_share() {
+    let members = ["a", "b", "c", "d"].map(|pod| Member {
+        identity: format!("{pod}_1"),
+        address: String::new(),
+        joined: Timestamp::UNIX_EPOCH,
+    });
+    let mut moved = 0;
+    for namespace in (0..2000).map(|index| format!("team-{index}")) {
+        let [of_three, of_four] = [&members[..3], &members].map(|members| preferred(&namespace, members));
+        assert!(of_four == of_three || of_four == members.last());
+        moved += usize::from(of_four != of_three);
+    }
+    assert!((440..560).contains(&moved), "{moved} of 2,000 moved");
+}

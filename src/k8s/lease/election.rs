@@ -1,0 +1,229 @@
+//! Joins the shared Lease, renews this replica's entry, and removes those of the dead.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::runtime::watcher::Config;
+use kube::{Api, Client};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::observer::{Members, Observer, RENEW_DEADLINE};
+use super::record::{Holder, Member, Record, renewal, without_pod};
+use crate::k8s::{Cache, Fence, Guarded, Key, Listener, Notifier, WithTimeout, has_code};
+
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(500);
+/// How often the clock and the dead are looked at.
+const TICK: Duration = Duration::from_millis(100);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// This replica, while it is listed and renews in time.
+#[derive(Clone)]
+pub struct Membership {
+    pub member: Member,
+    pub fence: Arc<Fence>,
+}
+
+pub struct Election {
+    client: Client,
+    shared: Key,
+    pod_name: String,
+    address: String,
+    /// Every Lease of the namespace, by one watch. So whoever sees a Lease that a member wrote has seen it join.
+    pub leases: Cache<Lease>,
+    /// [`Self::members`] or [`Self::membership`] changed. A renewal changes neither.
+    pub changed: Notifier,
+    observer: Mutex<Observer>,
+    membership: Mutex<Option<Membership>>,
+    is_leaving: AtomicBool,
+}
+
+impl Election {
+    pub fn new(client: Client, shared: Key, pod_name: String, address: String) -> Self {
+        let (leases, changed, observer, membership, is_leaving) = Default::default();
+        Self { client, shared, pod_name, address, leases, changed, observer, membership, is_leaving }
+    }
+
+    pub fn shared(&self) -> &Key {
+        &self.shared
+    }
+
+    fn api(&self) -> Api<Lease> {
+        Api::namespaced(self.client.clone(), &self.shared.namespace)
+    }
+
+    fn observed<T>(&self, read: impl FnOnce(&Observer, Instant) -> T) -> T {
+        let mut observer = self.observer.lock();
+        let lease = self.leases.get(&self.shared);
+        let now = Instant::now();
+        observer.observe(lease.as_deref(), now);
+        read(&observer, now)
+    }
+
+    pub fn members(&self) -> Members {
+        self.observed(Observer::members)
+    }
+
+    pub fn renewed_at(&self, identity: &str) -> Option<Instant> {
+        self.observed(|observer, _| observer.renewed_at(identity))
+    }
+
+    pub fn membership(&self) -> Option<Membership> {
+        self.membership.lock().clone().filter(|membership| membership.fence.is_held())
+    }
+
+    pub fn leads(&self) -> bool {
+        self.membership().is_some_and(|own| self.members().holder == Holder::Member(own.member))
+    }
+
+    /// Follows the Leases for ever.
+    pub async fn follow(&self) {
+        let announce = async {
+            let (listener, mut last) = (Listener::to(&self.shared, &[&self.leases.changed]), Members::default());
+            loop {
+                let members = self.members();
+                if members != last {
+                    last = members;
+                    self.changed.notify_all();
+                }
+                listener.wait_at_most(Some(RETRY)).await;
+            }
+        };
+        let api = Api::<Guarded<Lease>>::namespaced(self.client.clone(), &self.shared.namespace);
+        tokio::join!(self.leases.follow(api, Config::default(), |_, _, _| {}), announce);
+    }
+
+    /// Runs `work` while this replica is a member, and joins again whenever it has lapsed. `has_ended` says of
+    /// another member that its process is known to be gone.
+    pub async fn take_part(&self, has_ended: impl Fn(&Member) -> bool, work: impl AsyncFn(Membership)) {
+        self.leases.filled().await;
+        loop {
+            let own = self.join(&has_ended).await;
+            tracing::info!(identity = own.member.identity, "joined the replicas");
+            *self.membership.lock() = Some(own.clone());
+            self.changed.notify_all();
+            tokio::select! {
+                () = self.keep_renewing(&own) => {}
+                () = self.remove_the_dead(&own.member, &has_ended) => {}
+                () = work(own.clone()) => {}
+            }
+            own.fence.release();
+            self.changed.notify_all();
+            if self.is_leaving.load(Ordering::Relaxed) {
+                return std::future::pending().await;
+            }
+            tracing::warn!("lost its place in the Lease; no longer leading, or owning any namespace");
+        }
+    }
+
+    async fn join(&self, has_ended: impl Fn(&Member) -> bool) -> Membership {
+        let listener = Listener::to(&self.shared, &[&self.leases.changed]);
+        loop {
+            let identity = format!("{}_{:08x}", self.pod_name, fastrand::u32(..));
+            let member = Member { identity, address: self.address.clone(), joined: Timestamp::now() };
+            let sent = Instant::now();
+            let next = self.observed(|it, now| it.next_lease(&member, true, &has_ended, (now, Timestamp::now())));
+            let Some(lease) = next else {
+                listener.wait_at_most(Some(TICK)).await;
+                continue;
+            };
+            match self.write_shared(lease).await {
+                Ok(()) => return Membership { member, fence: Fence::until(sent + RENEW_DEADLINE) },
+                Err(error) if has_code(&error, 409) => listener.wait_at_most(Some(RETRY)).await,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot join the Lease");
+                    sleep(RETRY).await;
+                }
+            }
+        }
+    }
+
+    async fn write_shared(&self, mut lease: Lease) -> Result<(), kube::Error> {
+        lease.metadata.name = Some(self.shared.name.clone());
+        self.write(&lease).await
+    }
+
+    /// Creates a Lease, or replaces the version that it names.
+    pub async fn write(&self, lease: &Lease) -> Result<(), kube::Error> {
+        let (name, params) = (lease.metadata.name.as_deref().unwrap_or_default(), PostParams::default());
+        self.leases.wrote(match lease.metadata.resource_version {
+            Some(_) => self.api().replace(name, &params, lease).with_timeout().await?,
+            None => self.api().create(&params, lease).with_timeout().await?,
+        });
+        Ok(())
+    }
+
+    /// Returns when this replica has been removed, or could not renew in time.
+    async fn keep_renewing(&self, own: &Membership) {
+        let mut pause = RENEW_EVERY;
+        while own.fence.is_held() {
+            let attempt = async {
+                sleep(pause).await;
+                let (sent, patch) = (Instant::now(), renewal(&own.member, self.leads(), Timestamp::now()));
+                let patch = Patch::Json::<()>(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
+                Ok((sent, self.api().patch(&self.shared.name, &PatchParams::default(), &patch).await?))
+            };
+            match timeout_at(own.fence.deadline(), attempt).await {
+                Ok(Ok((sent, renewed))) if !matches!(Record::of(&renewed).holder, Holder::Alone(_)) => {
+                    own.fence.extend(sent + RENEW_DEADLINE);
+                    self.leases.wrote(renewed);
+                    pause = RENEW_EVERY;
+                }
+                // The patch's test fails with 422.
+                Ok(Err(error)) if !has_code(&error, 422) && !has_code(&error, 404) => {
+                    tracing::warn!(%error, "cannot renew the Lease");
+                    pause = RETRY;
+                }
+                _ => break,
+            }
+        }
+    }
+
+    async fn remove_the_dead(&self, me: &Member, has_ended: impl Fn(&Member) -> bool) {
+        loop {
+            sleep(TICK).await;
+            let next = self.observed(|it, now| it.next_lease(me, false, &has_ended, (now, Timestamp::now())));
+            if let Some(lease) = next
+                && let Err(error) = self.write_shared(lease).await
+                && !has_code(&error, 409)
+            {
+                tracing::warn!(%error, "cannot remove a dead replica from the Lease");
+                sleep(RETRY).await;
+            }
+        }
+    }
+
+    /// Refuses new writes, and waits for those under way. Work must go on meanwhile.
+    pub async fn stop_writing(&self) {
+        self.is_leaving.store(true, Ordering::Relaxed);
+        let own = self.membership.lock().clone();
+        if let Some(own) = own {
+            own.fence.close().await;
+        }
+    }
+
+    /// Lets the others take over at once. All work must have ended.
+    pub async fn leave(&self) {
+        self.membership.lock().take().iter().for_each(|own| own.fence.release());
+        self.changed.notify_all();
+        let attempt = async {
+            while let Some(lease) = self.api().get_opt(&self.shared.name).await?
+                && let Some(left) = without_pod(&lease, &self.pod_name, Timestamp::now())
+            {
+                match self.write(&left).await {
+                    Err(error) if has_code(&error, 409) => {}
+                    done => return done,
+                }
+            }
+            Ok(())
+        };
+        if !matches!(timeout(LEAVE_TIMEOUT, attempt).await, Ok(Ok(()))) {
+            tracing::warn!("cannot leave the Lease; this replica's place in it will expire");
+        }
+    }
+}

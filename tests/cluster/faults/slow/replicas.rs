@@ -1,0 +1,111 @@
+//! Replicas freeze, are cut off, come and go, while a dozen namespaces are in the middle of their rollouts.
+
+use std::collections::BTreeSet;
+
+use crate::faults::causes::{Frozen, Partition, successor_of};
+use crate::faults::replicas::{busiest, owners, start_tenants};
+use crate::support::installation::Installation;
+use crate::support::objects::{AT_START, LIVE};
+use crate::support::*;
+
+/// What a namespace's set owes when the fault comes.
+#[derive(Clone, Copy, PartialEq)]
+enum Owed {
+    /// To hold a manual step.
+    Step,
+    /// To keep a rejected commit off its pods.
+    Rejection,
+    /// To drain and restart each pod once.
+    Restart,
+}
+
+impl Owed {
+    fn of(index: usize) -> Self {
+        [Self::Step, Self::Rejection, Self::Restart][index % 3]
+    }
+
+    fn set_changes(self) -> Value {
+        match self {
+            Self::Step => json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}),
+            Self::Rejection => json!({}),
+            Self::Restart => json!({"load": {"strategy": "RestartAppContainers", "drain": "3s"}}),
+        }
+    }
+}
+
+fn each(tenants: &[Tenant], owed: Owed) -> impl Iterator<Item = &Tenant> {
+    tenants.iter().enumerate().filter(move |(index, _)| Owed::of(*index) == owed).map(|(_, tenant)| tenant)
+}
+
+/// Takes every namespace from the greeting `old` to `new`, with `fault` in the middle.
+fn through(tenants: &[Tenant], (old, new): (&str, &str), restarts: u64, fault: impl FnOnce()) {
+    let traffic: Vec<_> =
+        each(tenants, Owed::Restart).map(|it| http::Traffic::start(it.service_url("web", AT_START))).collect();
+    each(tenants, Owed::Step).for_each(|tenant| drop(tenant.repo.greet(new)));
+    let bad: Vec<_> = each(tenants, Owed::Rejection).map(|tenant| tenant.repo.greet(&format!("bad {new}"))).collect();
+    for (tenant, commit) in each(tenants, Owed::Rejection).zip(&bad) {
+        tenant.stable("web", commit);
+        tenant.cmset(&["rollback", "web"]).succeed();
+    }
+    each(tenants, Owed::Step).for_each(|tenant| tenant.serves("web", LIVE, &[(old, 1), (new, 1)]));
+    let restarting: Vec<_> = each(tenants, Owed::Restart).map(|tenant| (tenant, tenant.repo.greet(new))).collect();
+    eventually_eq("that a pod is drained", true, || {
+        restarting.iter().any(|(it, _)| it.pods("web").iter().any(Pod::is_drained))
+    });
+
+    fault();
+
+    for (tenant, commit) in restarting {
+        tenant.stable("web", &commit);
+        tenant.serves("web", AT_START, &[(new, 2)]);
+        assert!(tenant.ready_pods("web", 2).iter().all(|pod| pod.restarts("app") == restarts), "{}", tenant.namespace);
+    }
+    for tenant in each(tenants, Owed::Rejection) {
+        tenant.rolled_back("web");
+        tenant.assert_serves("web", LIVE, &[(old, 2)]);
+        tenant.repo.greet(new);
+    }
+    for tenant in each(tenants, Owed::Step) {
+        tenant.assert_serves("web", LIVE, &[(old, 1), (new, 1)]);
+        tenant.cmset(&["promote", "web"]).succeed();
+    }
+    tenants.iter().for_each(|tenant| drop(tenant.stable("web", &tenant.repo.git(&["rev-parse", "HEAD"]))));
+    traffic.into_iter().for_each(|traffic| traffic.assert_unbroken(&[old, new]));
+}
+
+/// Until each of the replica's namespaces has another owner.
+fn until_replaced<Fault>(tenants: &[Tenant], start: impl FnOnce(&Pod) -> Fault) {
+    let (before, victim) = (owners(tenants), busiest(tenants));
+    let fault = start(&victim);
+    tenants.iter().for_each(|tenant| drop(successor_of(&victim, &tenant.namespace)));
+    for (before, after) in before.iter().zip(owners(tenants)) {
+        assert!(*before == after || *before == victim.name(), "a namespace of {before} moved to {after}");
+    }
+    drop(fault);
+    eventually_eq("the owners", before, || owners(tenants));
+}
+
+#[test]
+#[ignore = "needs a cluster, and is slow"]
+fn no_namespace_gets_two_writers_and_no_step_rejection_or_restart_is_lost() {
+    let first = Tenant::alone();
+    let _installation = Installation::note();
+    controller::scale(3);
+    let tenants = start_tenants(&first, 2, |index| Owed::of(index).set_changes());
+
+    through(&tenants, ("one", "two"), 1, || until_replaced(&tenants, Frozen::start));
+    through(&tenants, ("two", "three"), 2, || until_replaced(&tenants, Partition::silent));
+    through(&tenants, ("three", "four"), 3, || controller::scale(1));
+    through(&tenants, ("four", "five"), 4, || {
+        controller::scale(4);
+        eventually_eq("that the new replicas have namespaces", true, || {
+            BTreeSet::from_iter(owners(&tenants)).len() > 1
+        });
+    });
+    through(&tenants, ("five", "six"), 5, || controller::scale(1));
+
+    let calls = audit::calls();
+    let turns: Vec<_> = tenants.iter().map(|it| audit::writers_in_turn(&calls, &it.namespace, &[]).len()).collect();
+    println!("the namespaces' writers took {turns:?} turns");
+    assert!(turns.iter().any(|turns| *turns > 2));
+}
