@@ -16,8 +16,12 @@ use imports::Import;
 use modules::{Purpose, Sources};
 use table::Table;
 
+/// Only unit tests are built with it, in any row.
+const SAMPLES: &str = "controller/samples.rs";
+
 static SOURCES: LazyLock<Sources> = LazyLock::new(|| read_sources(Path::new("src")));
-static IMPORTS: LazyLock<BTreeSet<Import>> = LazyLock::new(|| imports::find(&SOURCES));
+static IMPORTS: LazyLock<BTreeSet<Import>> =
+    LazyLock::new(|| imports::find(&SOURCES).into_iter().filter(|import| import.to != SAMPLES).collect());
 static TABLE: LazyLock<Table> = LazyLock::new(|| Table::parse(&read_to_string("docs/architecture.md").unwrap()));
 
 fn read_sources(path: &Path) -> Sources {
