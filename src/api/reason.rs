@@ -114,6 +114,7 @@ reasons! {
     Retrying,
     RequestIgnored,
     HistoryNotWritten,
+    ValidatorQueued,
     // A repository, which may also be `Suspended` or `Retrying`.
     Fetched,
     UnknownKey,

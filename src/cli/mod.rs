@@ -86,6 +86,14 @@ enum Command {
     Reference,
     #[command(name = crate::git::WORKER_COMMAND, hide = true)]
     GitWorker,
+    #[command(name = crate::git::SERVER_COMMAND, hide = true)]
+    GitServer {
+        #[arg(long, env = "CMSET_GIT_SOCKET")]
+        socket: std::path::PathBuf,
+        /// The container's, in bytes
+        #[arg(long, env = "CMSET_MEMORY_LIMIT")]
+        memory_limit: u64,
+    },
     #[command(hide = true)]
     ApiReference,
 }
@@ -121,6 +129,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         Command::Ui(args) => ui::run(&args),
         Command::GitWorker => crate::git::serve(),
+        Command::GitServer { socket, memory_limit } => crate::git::run_server(&socket, memory_limit),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,10 +1,7 @@
-//! Accepting connections, within bounds.
+//! Serves HTTP on a port, with deadlines.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context as _;
 use axum::Router;
 use axum::extract::State;
 use axum::http::header::{CONNECTION, HeaderValue};
@@ -14,50 +11,18 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// All the reloaders of a replica return at once. One that the kernel drops waits out a timeout and its back-off.
-const BACKLOG: u32 = 2048;
-const MAX_CONNECTIONS: usize = 1024;
-pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+use super::listener::{HANDSHAKE_TIMEOUT, Port};
+
 /// It also ends idle connections. The API server's client keeps one for 90 s, and must be the one to close it, or
 /// a review could be sent into a closing socket.
 const WEBHOOK_HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(3);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-/// On every address of the family of `own`.
-pub fn listen(own: IpAddr, port: u16) -> anyhow::Result<TcpListener> {
-    let bind = || {
-        let (socket, any) = match own {
-            IpAddr::V4(_) => (TcpSocket::new_v4()?, IpAddr::from(Ipv4Addr::UNSPECIFIED)),
-            IpAddr::V6(_) => (TcpSocket::new_v6()?, IpAddr::from(Ipv6Addr::UNSPECIFIED)),
-        };
-        socket.set_reuseaddr(true)?;
-        socket.bind(SocketAddr::new(any, port))?;
-        socket.listen(BACKLOG)
-    };
-    bind().with_context(|| format!("cannot listen on port {port}; choose another in the chart's `ports`"))
-}
-
-/// The next connection, once one of the `slots` is free.
-pub async fn accept(listener: &TcpListener, slots: &Arc<Semaphore>) -> (TcpStream, OwnedSemaphorePermit) {
-    loop {
-        let slot = slots.clone().acquire_owned().await;
-        match (listener.accept().await, slot) {
-            (Ok((socket, _)), Ok(slot)) if socket.set_nodelay(true).is_ok() => return (socket, slot),
-            (Err(error), _) => tracing::warn!(%error, "cannot accept a connection"),
-            _ => {}
-        }
-        tokio::time::sleep(ACCEPT_RETRY).await;
-    }
-}
 
 /// The API server keeps using its connections to a replica that has left the Service, and does not retry a review that
 /// meets a closing one. So each is ended by its next answer, and only those that stay unused are cut.
@@ -82,13 +47,11 @@ async fn close_when_ending(State(closing): State<CancellationToken>, mut respons
     response
 }
 
-pub async fn serve(listener: TcpListener, routes: Router, tls: Option<TlsAcceptor>, closing: Closing) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+pub async fn serve(port: Port, routes: Router, tls: Option<TlsAcceptor>, closing: Closing) {
     let routes = routes.layer(map_response_with_state(closing.begun.clone(), close_when_ending));
-    loop {
-        let (socket, slot) = accept(&listener, &slots).await;
+    port.serve(move |socket, permit| {
         let (routes, tls) = (routes.clone(), tls.clone());
-        closing.connections.spawn(async move {
+        closing.connections.track_future(async move {
             match tls {
                 None => answer(socket, routes, HEADER_TIMEOUT).await,
                 Some(tls) => {
@@ -97,9 +60,10 @@ pub async fn serve(listener: TcpListener, routes: Router, tls: Option<TlsAccepto
                     }
                 }
             }
-            drop(slot);
-        });
-    }
+            drop(permit);
+        })
+    })
+    .await;
 }
 
 async fn answer(
@@ -118,15 +82,18 @@ async fn answer(
 mod tests {
     use futures::FutureExt;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
+    use crate::controller::listener::Caps;
 
     #[tokio::test]
     async fn an_idle_connection_takes_one_more_request_while_closing() {
         const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nHost: test\r\n\r\n";
         let (listener, closing) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Closing::default());
         let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        tokio::spawn(serve(listener, Router::new().route("/", axum::routing::get(|| async {})), None, closing.clone()));
+        let port = Port::of(listener, Caps { all: 1, per_peer: 1, waiting: 0 });
+        tokio::spawn(serve(port, Router::new().route("/", axum::routing::get(|| async {})), None, closing.clone()));
         client.write_all(REQUEST).await.unwrap();
         assert_ne!(client.read(&mut [0; 1024]).await.unwrap(), 0);
 

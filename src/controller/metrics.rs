@@ -26,6 +26,7 @@ pub struct Metrics {
     commit_to_pod_seconds: Histogram,
     streams: Gauge,
     pub builds: Counter,
+    pub queued_validators: Counter,
     pub history_failures: Counter,
     pub sent_bytes: Counter,
 }
@@ -45,6 +46,7 @@ impl Default for Metrics {
             commit_to_pod_seconds: Histogram::new(exponential_buckets(0.01, 2.0, 19)),
             streams: Gauge::default(),
             builds: Counter::default(),
+            queued_validators: Counter::default(),
             history_failures: Counter::default(),
             sent_bytes: Counter::default(),
         };
@@ -75,6 +77,11 @@ impl Default for Metrics {
             "history_failures",
             "Writes of a ConfigHistory that failed",
             metrics.history_failures.clone(),
+        );
+        registry.register(
+            "validators_queued",
+            "Times that a revision's validators had to wait for memory",
+            metrics.queued_validators.clone(),
         );
         registry.register("sent_bytes", "Files and their lists sent to reloaders", metrics.sent_bytes.clone());
         // A counter that is born at 1 shows no increase.

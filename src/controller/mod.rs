@@ -6,6 +6,7 @@ mod delivery;
 mod health;
 mod http;
 mod index;
+mod listener;
 mod metrics;
 mod ownership;
 mod receiver;

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use kube::Client;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -16,6 +15,7 @@ use super::delivery::{Authenticator, Connections, Contents, LatestStreams, Route
 use super::health::Health;
 use super::http::{self, Closing};
 use super::index::{Index, PodWatches, Sidecars};
+use super::listener::{Caps, Port};
 use super::metrics::Metrics;
 use super::ownership::{self, Owners};
 use super::receiver::Receiver;
@@ -26,6 +26,12 @@ use crate::k8s::{Changes, Events, Key, connect};
 use crate::store::Store;
 
 const RELEASE_MEMORY_EVERY: Duration = Duration::from_secs(10);
+/// An API server has a connection for each review under way.
+const WEBHOOK_CAPS: Caps = Caps { all: 2048, per_peer: 128, waiting: 1024 };
+const STREAM_CAPS: Caps = Caps { all: 1024, per_peer: 64, waiting: 4096 };
+/// Every hook may come through one proxy.
+const HOOKS_CAPS: Caps = Caps { all: 1024, per_peer: 64, waiting: 256 };
+const HEALTH_CAPS: Caps = Caps { all: 512, per_peer: 8, waiting: 64 };
 
 /// Runs until SIGTERM, and hands its namespaces over.
 pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
@@ -39,7 +45,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
     let replica = Replica::start(connect(config)?, settings, &mut tasks);
     let health = Arc::new(replica.health());
-    let health_port = replica.listen(replica.settings.ports.health_port)?;
+    let health_port = replica.listen(replica.settings.ports.health_port, HEALTH_CAPS)?;
     tasks.spawn(http::serve(health_port, health.clone().routes(), None, replica.closing.clone()));
     let stop = async {
         tokio::select! {
@@ -124,7 +130,12 @@ impl Replica {
         let store = Store::new(client.clone(), settings.limits);
         Self {
             sidecars: index.sidecars(settings.sidecar(), settings.limits),
-            contents: Arc::new(Contents::new(store, index.credentials.clone(), settings.limits)),
+            contents: Arc::new(Contents::new(
+                store,
+                index.credentials.clone(),
+                index.revisions.clone(),
+                settings.limits,
+            )),
             settings: Arc::new(settings),
             pod_watches: Arc::new(PodWatches::new(client.clone(), index.sets.clone())),
             tables: Arc::default(),
@@ -138,8 +149,8 @@ impl Replica {
         }
     }
 
-    fn listen(&self, port: u16) -> anyhow::Result<TcpListener> {
-        http::listen(self.settings.pod_ip, port)
+    fn listen(&self, port: u16, caps: Caps) -> anyhow::Result<Port> {
+        Port::open(self.settings.pod_ip, port, caps)
     }
 
     fn health(&self) -> Health {
@@ -171,7 +182,7 @@ impl Replica {
             sets: self.index.sets.clone(),
             pod_watches: self.pod_watches.clone(),
         };
-        let (port, tls) = (self.listen(self.settings.ports.webhook_port)?, self.certificates.acceptor()?);
+        let (port, tls) = (self.listen(self.settings.ports.webhook_port, WEBHOOK_CAPS)?, self.certificates.acceptor()?);
         tasks.spawn(http::serve(port, webhook.routes(), Some(tls), self.closing.clone()));
         tasks.spawn(reporter.run());
         Ok(())
@@ -187,7 +198,7 @@ impl Replica {
             max_hook_size: self.settings.max_hook_size,
             to_relay: Changes::default(),
         });
-        let port = self.listen(self.settings.ports.hooks_port)?;
+        let port = self.listen(self.settings.ports.hooks_port, HOOKS_CAPS)?;
         tasks.spawn(http::serve(port, receiver.clone().routes(), None, self.closing.clone()));
         tasks.spawn(receiver.relay());
         Ok(())
@@ -204,7 +215,7 @@ impl Replica {
             latest: LatestStreams::default(),
             events: self.events.clone(),
         };
-        tasks.spawn(server.serve(self.listen(self.settings.ports.stream_port)?));
+        tasks.spawn(server.serve(self.listen(self.settings.ports.stream_port, STREAM_CAPS)?));
         Ok(())
     }
 

@@ -42,6 +42,9 @@ pub struct Settings {
     /// Where fetched repositories are kept; nothing in it outlives the process
     #[arg(long, default_value = "/var/cache/cmset")]
     pub(super) cache_dir: PathBuf,
+    /// Where the container that runs git listens; by default git runs in this one
+    #[arg(long, env = "CMSET_GIT_SOCKET", value_name = "PATH")]
+    pub(super) git_socket: Option<PathBuf>,
     #[command(flatten)]
     pub(super) limits: Limits,
     #[command(flatten)]

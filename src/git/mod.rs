@@ -1,7 +1,7 @@
 //! From a git repository to a revision's files. The `git` program does what needs the network, and git2 reads objects.
 //!
-//! A [`Worker`] is the handle; the work happens in a child process, which can be killed and can run out of memory
-//! without harm to its parent.
+//! A [`Worker`] is the handle; the work happens in another process, which can be killed and can run out of memory
+//! without harm to this one.
 
 mod address;
 mod backoff;
@@ -21,10 +21,12 @@ mod local;
 mod missing;
 mod network;
 mod page;
+mod process;
 mod program;
 mod range;
 mod read_set;
 mod refs;
+mod server;
 mod signers;
 mod symptom;
 mod tree;
@@ -45,6 +47,7 @@ pub use network::answer_ssh_prompt;
 pub use page::commit_page;
 pub use read_set::ReadSet;
 use serde::{Deserialize, Serialize};
+pub use server::{SERVER_COMMAND, run as run_server};
 pub use signers::Signers;
 pub use worker::Worker;
 

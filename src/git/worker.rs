@@ -2,23 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
 use super::address::Address;
-use super::child::{WORKER_COMMAND, out_of_memory};
-use super::wire::{self, Announced, Encoded, Reply, Request, Settings};
+use super::child::out_of_memory;
+use super::process::{End, Process, Server};
+use super::wire::{Encoded, Reply, Request, Settings};
 use super::{Blame, Boundary, Built, CommitInfo, Needs, ReadSet, Recipe, Remote, Signers};
 use crate::api::SourceReason::{FetchFailed, TooLarge, ValidationFailed};
 use crate::api::{self, CommitId, GitRef, SourceError, Validator};
-use crate::revision::{File, Files, Limits, MAX_PATH, validate};
+use crate::revision::{Files, Limits, validate};
 
 /// For work that needs no network.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,33 +26,22 @@ const DEEPEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Any call may be cancelled: that kills the process, and the next call starts another on the same cache.
 pub struct Worker {
     settings: Settings,
+    /// Without one, the process is a child of this one.
+    server: Option<Server>,
     /// Taken out for the length of a call, so that a dropped call drops, and so kills, the process.
     process: Option<Process>,
-}
-
-struct Process {
-    child: Child,
-    input: ChildStdin,
-    output: BufReader<ChildStdout>,
-    _group: Group,
-}
-
-/// The worker's process group, with git and all that git started. They end when this is dropped.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0.filter(|leader| kill_process_group(*leader, Signal::KILL).is_ok()) {
-            // In a container, orphans fall to this process, and would stay as zombies.
-            std::thread::spawn(move || while waitpgid(leader, WaitOptions::empty()).is_ok() {});
-        }
-    }
 }
 
 impl Worker {
     /// `cache` is a folder for this worker alone. It is made when needed, and stays when the worker is dropped.
     pub fn new(cache: PathBuf, limits: Limits) -> Self {
-        Self { settings: Settings { cache, limits, allow_local: false }, process: None }
+        Self { settings: Settings { cache, limits, allow_local: false }, server: None, process: None }
+    }
+
+    /// Has the server at `socket`, if any, start the process, and count its memory towards `namespace`.
+    pub fn through(mut self, socket: Option<PathBuf>, namespace: &str) -> Self {
+        self.server = socket.map(|socket| Server { socket, namespace: namespace.to_owned() });
+        self
     }
 
     /// Also takes local paths and `file://`.
@@ -196,10 +181,10 @@ impl Worker {
     }
 
     async fn call(&mut self, request: &Request) -> Result<(Reply, Option<Built>), SourceError> {
-        self.process.take_if(|process| !matches!(process.child.try_wait(), Ok(None)));
+        self.process.take_if(|process| process.has_ended());
         let mut process = match self.process.take() {
             Some(process) => process,
-            None => Process::start(&self.settings)
+            None => Process::start(&self.settings, self.server.as_ref())
                 .await
                 .map_err(|error| FetchFailed.because(format!("cannot start the git worker: {error}")))?,
         };
@@ -208,7 +193,7 @@ impl Worker {
                 self.process = Some(process);
                 if let (Reply::Failed(error), _) = answer { Err(error) } else { Ok(answer) }
             }
-            Err(error) => Err(process.cause_of_end(error, &self.settings).await),
+            Err(error) => Err(explain_end(process.end().await, &error, &self.settings)),
         }
     }
 }
@@ -217,59 +202,16 @@ fn out_of_turn() -> SourceError {
     FetchFailed.because("the git worker answered another question than it was asked")
 }
 
-impl Process {
-    async fn start(settings: &Settings) -> io::Result<Self> {
-        // On Linux this is the running program even after an upgrade has replaced its file.
-        let own = PathBuf::from("/proc/self/exe");
-        let mut child = Command::new(if own.exists() { own } else { std::env::current_exe()? })
-            .arg0("cmset")
-            .arg(WORKER_COMMAND)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .kill_on_drop(true)
-            .spawn()?;
-        let (mut input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        let _group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-        input.write_all(&wire::line(settings)?).await?;
-        Ok(Self { child, input, output: BufReader::new(output), _group })
-    }
-
-    async fn exchange(&mut self, request: &Request, limits: &Limits) -> io::Result<(Reply, Option<Built>)> {
-        self.input.write_all(&wire::line(request)?).await?;
-        let longest_line = (limits.max_files as u64).saturating_mul(2 * MAX_PATH as u64).saturating_add(1 << 20);
-        let mut line = Vec::new();
-        (&mut self.output).take(longest_line).read_until(b'\n', &mut line).await?;
-        let reply = serde_json::from_slice(&line)?;
-        let built = match &reply {
-            Reply::Built { files, schemas, read_set } => Some(Built {
-                read_set: read_set.clone(),
-                files: self.read_files(files, limits).await?,
-                schemas: self.read_files(schemas, limits).await?,
-            }),
-            _ => None,
-        };
-        Ok((reply, built))
-    }
-
-    async fn read_files(&mut self, announced: &[Announced], limits: &Limits) -> io::Result<Files> {
-        let (mut files, mut total) = (Files::new(), 0u64);
-        for Announced { path, size, executable } in announced {
-            total = total.saturating_add(*size as u64);
-            limits.check_size(total, path).map_err(io::Error::other)?;
-            let mut bytes = vec![0; *size];
-            self.output.read_exact(&mut bytes).await?;
-            files.insert(path.clone(), File { bytes: bytes.into(), executable: *executable });
+fn explain_end(end: Option<End>, error: &io::Error, settings: &Settings) -> SourceError {
+    match end {
+        Some(End::OutOfMemory) => out_of_memory(settings),
+        Some(End::Evicted) => FetchFailed.because(
+            "the controller's container `git` was short of memory, and this namespace had the most of it; \
+             it is tried again, so if this lasts, raise the chart's git.resources.limits.memory",
+        ),
+        Some(End::Other(status)) => {
+            FetchFailed.because(format!("the git worker stopped ({status}), and will be restarted"))
         }
-        Ok(files)
-    }
-
-    async fn cause_of_end(mut self, error: io::Error, settings: &Settings) -> SourceError {
-        match timeout(Duration::from_secs(1), self.child.wait()).await {
-            // Rust aborts when an allocation fails.
-            Ok(Ok(status)) if status.signal() == Some(Signal::ABORT.as_raw()) => out_of_memory(settings),
-            Ok(Ok(status)) => FetchFailed.because(format!("the git worker stopped ({status}), and will be restarted")),
-            _ => FetchFailed.because(format!("the git worker gave no proper answer: {error}")),
-        }
+        None => FetchFailed.because(format!("the git worker gave no proper answer: {error}")),
     }
 }

@@ -6,11 +6,10 @@ use std::fmt::Debug;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
 use kube::api::{ObjectMeta, PartialObjectMeta};
 use kube::core::DeserializeGuard;
 use kube::core::error_boundary::InvalidObject;
-use kube::runtime::watcher::{Config, Event, watcher};
+use kube::runtime::watcher::Config;
 use kube::{Api, Resource};
 use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
@@ -18,9 +17,7 @@ use tokio::sync::{Notify, watch};
 
 use super::key::Key;
 use super::notify::Notifier;
-
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+use super::watch::{Event, FIRST_PAUSE};
 
 pub type Guarded<K> = DeserializeGuard<K>;
 
@@ -87,7 +84,7 @@ enum State {
     Current {
         settled_at: Instant,
     },
-    /// The watch has failed, and the objects have not been listed again yet.
+    /// The watch has failed, and has not caught up yet.
     Stale {
         since: Instant,
     },
@@ -102,7 +99,7 @@ impl State {
     }
 
     /// Kubernetes' own watchers double their pause at each failure, add as much in jitter, and stop at a minute.
-    fn after_list(self) -> Self {
+    fn after_catching_up(self) -> Self {
         let outage = if let Self::Stale { since } = self { since.elapsed() } else { Duration::ZERO };
         Self::Current { settled_at: Instant::now() + (outage * 3).min(Duration::from_secs(60)) }
     }
@@ -247,40 +244,34 @@ impl<V> Cache<V> {
             self.tell_followers(key);
         };
         let mut listed = BTreeMap::new();
-        let start = || watcher(api.clone(), config.clone()).boxed();
-        let (mut events, mut pause) = (start(), FIRST_PAUSE);
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(object)) => listed.extend(read(object)),
-                Ok(Event::InitDone) => {
-                    let keys: Vec<Key> = listed.keys().cloned().collect();
-                    let mut before = std::mem::replace(&mut *self.entries.write(), std::mem::take(&mut listed));
-                    keys.iter().for_each(|key| announce(key, before.remove(key).as_ref().map(|entry| &*entry.value)));
-                    before.iter().for_each(|(key, entry)| announce(key, Some(&entry.value)));
-                    self.state.send_modify(|state| *state = state.after_list());
-                    self.changed.notify_all();
-                }
-                Ok(Event::Apply(object)) => {
-                    pause = FIRST_PAUSE;
-                    let Some((key, entry)) = read(object) else { continue };
+        super::watch::watch(api, config, |event| match event {
+            Event::ListBegun => listed.clear(),
+            Event::Listed(object) => listed.extend(read(object)),
+            Event::ListDone => {
+                let keys: Vec<Key> = listed.keys().cloned().collect();
+                let mut before = std::mem::replace(&mut *self.entries.write(), std::mem::take(&mut listed));
+                keys.iter().for_each(|key| announce(key, before.remove(key).as_ref().map(|entry| &*entry.value)));
+                before.iter().for_each(|(key, entry)| announce(key, Some(&entry.value)));
+                self.state.send_modify(|state| *state = state.after_catching_up());
+                self.changed.notify_all();
+            }
+            Event::Applied(object) => {
+                if let Some((key, entry)) = read(object) {
                     let before = self.apply(&key, entry);
                     announce(&key, before.as_deref());
                 }
-                Ok(Event::Delete(object)) => {
-                    let key = Key::of(object.meta());
-                    let before = self.entries.write().remove(&key);
-                    announce(&key, before.as_ref().map(|entry| &*entry.value));
-                }
-                // A watch that resumes gives no sign of having caught up, but a list does.
-                Err(error) => {
-                    tracing::warn!(%kind, %error, "a watch failed; listing again");
-                    self.state.send_if_modified(|state| std::mem::replace(state, state.after_failure()) != *state);
-                    tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                    (events, pause) = (start(), LONGEST_PAUSE.min(pause * 2));
-                }
             }
-        }
+            Event::Deleted(object) => {
+                let key = Key::of(object.meta());
+                let before = self.entries.write().remove(&key);
+                announce(&key, before.as_ref().map(|entry| &*entry.value));
+            }
+            Event::Failed => {
+                self.state.send_if_modified(|state| std::mem::replace(state, state.after_failure()) != *state);
+            }
+            Event::CaughtUp => self.state.send_modify(|state| *state = state.after_catching_up()),
+        })
+        .await;
     }
 
     fn tell_followers(&self, key: &Key) {

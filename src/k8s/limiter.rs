@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+/// It counts tasks, or bytes. Those that wait are served in order.
 pub struct FairSemaphore {
     all: Arc<Semaphore>,
     share: usize,
@@ -25,8 +26,25 @@ impl FairSemaphore {
     }
 
     pub async fn take(&self, namespace: &str) -> Permit {
-        let own = self.of(namespace).acquire_owned().await.ok();
-        Permit { _permits: [self.all.clone().acquire_owned().await.ok(), own] }
+        self.take_many(namespace, 1).await
+    }
+
+    /// More than a namespace's share counts as all of it.
+    pub async fn take_many(&self, namespace: &str, count: u64) -> Permit {
+        let count = self.within_share(count);
+        let own = self.of(namespace).acquire_many_owned(count).await.ok();
+        Permit { _permits: [self.all.clone().acquire_many_owned(count).await.ok(), own] }
+    }
+
+    /// `None` if it would have to wait.
+    pub fn try_take(&self, namespace: &str, count: u64) -> Option<Permit> {
+        let count = self.within_share(count);
+        let own = self.of(namespace).try_acquire_many_owned(count).ok()?;
+        Some(Permit { _permits: [Some(self.all.clone().try_acquire_many_owned(count).ok()?), Some(own)] })
+    }
+
+    fn within_share(&self, count: u64) -> u32 {
+        u32::try_from(count.min(self.share as u64)).unwrap_or(u32::MAX)
     }
 
     fn of(&self, namespace: &str) -> Arc<Semaphore> {
@@ -56,6 +74,17 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
+
+    #[test]
+    fn bytes_are_shared_and_nothing_is_too_large_to_get_its_turn() {
+        let budget = FairSemaphore::new(100, 40);
+        let large = budget.try_take("busy", 1000);
+        assert!(large.is_some() && budget.try_take("busy", 1).is_none());
+        let others = [budget.try_take("other", 40), budget.try_take("third", 30), budget.try_take("third", 20)];
+        assert_eq!(others.each_ref().map(Option::is_some), [true, false, true]);
+        drop(large);
+        assert!(budget.try_take("busy", 40).is_some());
+    }
 
     #[test]
     fn a_busy_namespace_leaves_permits_for_others() {

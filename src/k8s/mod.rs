@@ -12,6 +12,7 @@ mod limiter;
 mod notify;
 mod registry;
 mod supervisor;
+mod watch;
 
 pub use cache::{Cache, Changes, Guarded, named, version_of};
 pub use calls::{Object, WithTimeout, delete, error_message, has_code, is_over_quota, is_refusal};

@@ -189,3 +189,18 @@ fn kustomize_names_one_image_or_two() {
     assert_eq!(images(&[]), ["big:a", "big:a"]);
     assert_eq!(images(&["deploy/small-reloader"]), ["big:a", "small:b"]);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_network_policy_opens_each_port_to_its_own_peers() {
+    let policy = |values: &str| rendered(values).unwrap().into_iter().find(|it| it["kind"] == "NetworkPolicy");
+    assert_eq!(policy(""), None);
+
+    let peers = json!([{"ipBlock": {"cidr": "10.0.0.0/24"}}]);
+    let policy = policy(&json!({"networkPolicy": {"enabled": true, "from": {"webhook": peers}}}).to_string()).unwrap();
+
+    let rules =
+        Vec::from_iter(items(&policy["spec"]["ingress"]).iter().map(|it| json!([it["ports"][0]["port"], it["from"]])));
+    assert_eq!(json!(rules), json!([["webhook", peers], ["streams", null], ["hooks", null], ["health", null]]));
+    controller::kubectl(&["create", "--dry-run=server", "--filename=-"]).input(&policy.to_string()).succeed();
+}

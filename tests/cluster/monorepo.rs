@@ -67,9 +67,9 @@ fn server_that_hangs_leaves_no_process_behind_and_holds_up_no_other() {
     eventually_eq("that three fetches have been cut off", true, || gate.waiting() > 3);
 
     hung.objects("ConfigRepository").delete("config");
-    // The controller is the first process of its container, and so the parent of every orphan.
-    let pid = node::Process::of(&controller::owner(&hung.namespace), "controller").0.as_raw_pid();
-    eventually_eq("the gits that the controller has been left with", 0, || {
+    // The git server is the first process of its container, and so the parent of every orphan.
+    let pid = node::Process::of(&controller::owner(&hung.namespace), "git").0.as_raw_pid();
+    eventually_eq("the gits that the server has been left with", 0, || {
         let read = |entry: std::fs::DirEntry| std::fs::read_to_string(entry.path().join("status")).ok();
         let all = std::fs::read_dir("/proc").unwrap().flatten().filter_map(read);
         all.filter(|status| status.starts_with("Name:\tgit") && status.contains(&format!("\nPPid:\t{pid}\n"))).count()

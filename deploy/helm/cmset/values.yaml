@@ -25,6 +25,15 @@ ports:
   hooks: 8080
   health: 8081
 
+# Lets only the four ports be reached, each by the peers under its name, as in a NetworkPolicy. By anyone if it has none.
+networkPolicy:
+  enabled: false
+  from:
+    webhook: []
+    streams: []
+    hooks: []
+    health: []
+
 # Labels each pod with its revision. Turn it off where a new label value is costly, as with Cilium's identities.
 revisionLabel: true
 
@@ -40,7 +49,7 @@ leaseReaders: ["system:authenticated"]
 allowedGitHosts: []
 # More arguments for `cmset controller`, such as its limits.
 extraArgs: []
-# More environment for the controller, as in a pod: [{name: HTTPS_PROXY, value: "http://proxy.example.com:3128"}]
+# More environment for the controller and git, as in a pod: [{name: HTTPS_PROXY, value: "http://proxy.example.com:3128"}]
 extraEnv: []
 
 # text or json.
@@ -57,6 +66,11 @@ monitoring:
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 1Gi}
+# The container beside it that runs git and JSON Schemas.
+git:
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
 # The emptyDir that holds the git caches.
 cacheVolume: {}
 

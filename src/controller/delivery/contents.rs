@@ -7,18 +7,19 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
 use crate::api::{ConfigMapSet, Digest, RevisionName};
-use crate::controller::index::Credentials;
+use crate::controller::index::{Credentials, Revisions};
+use crate::k8s::{FairSemaphore, Key, Permit};
 use crate::protocol::{Listing, PIECE_BYTES, Part, Sections};
 use crate::revision::{Extent, FileHash, Files, Limits, Manifest, decrypt};
 use crate::store::Store;
 
-/// Past this, the revisions that were asked for longest ago are dropped. They can be read from the cluster again.
+/// Past this, the namespace that has the most loses what was asked for longest ago. It can be read again.
 const MAX_BYTES: usize = 128 << 20;
 const SLOT_BYTES: usize = 512;
-const CONCURRENT_LOADS: usize = 2;
+/// What even the smallest load counts as, so that few run at once.
+const LEAST_LOAD_BYTES: u64 = 32 << 20;
 /// So that a thousand pods that ask for a lost revision cause one look-up.
 const FAILURE_MEMORY: Duration = Duration::from_secs(1);
 
@@ -39,6 +40,11 @@ impl Content {
         let whole_listing = Bytes::from(serde_json::to_vec(&listing)?);
         let size = 2 * whole_listing.len() + files.values().map(Bytes::len).sum::<usize>();
         Ok(Self { whole_listing, sections: Sections::of(&listing)?, files, size, extent })
+    }
+
+    /// In memory.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     pub fn piece(&self, part: &Part) -> Result<Bytes, String> {
@@ -68,6 +74,7 @@ struct Id {
 }
 
 struct Slot {
+    namespace: String,
     outcome: Result<Arc<Content>, String>,
     /// The last use of a content; the time of a failure.
     time: Instant,
@@ -96,11 +103,11 @@ impl Slots {
         (slot.time.elapsed() < FAILURE_MEMORY).then(|| slot.outcome.clone())
     }
 
-    fn remember(&mut self, set: &str, id: Id, outcome: Result<Arc<Content>, String>) {
-        let slot = Slot { outcome, time: Instant::now() };
+    fn remember(&mut self, (namespace, set): (&str, &str), id: Id, outcome: Result<Arc<Content>, String>) {
+        let slot = Slot { namespace: namespace.to_owned(), outcome, time: Instant::now() };
         self.remove(set, |other| *other == id);
         while self.size + slot.size() > MAX_BYTES
-            && let Some((set, oldest)) = self.oldest()
+            && let Some((set, oldest)) = self.next_to_drop()
         {
             self.remove(&set, |other| *other == oldest);
         }
@@ -108,9 +115,12 @@ impl Slots {
         self.of_sets.entry(set.to_owned()).or_default().insert(id, slot);
     }
 
-    fn oldest(&self) -> Option<(String, Id)> {
-        let all = self.of_sets.iter().flat_map(|(set, slots)| slots.iter().map(move |(id, slot)| (set, id, slot.time)));
-        all.min_by_key(|(_, _, time)| *time).map(|(set, id, _)| (set.clone(), id.clone()))
+    fn next_to_drop(&self) -> Option<(String, Id)> {
+        let all = || self.of_sets.iter().flat_map(|(set, slots)| slots.iter().map(move |(id, slot)| (set, id, slot)));
+        let mut sizes: HashMap<&str, usize> = HashMap::new();
+        all().for_each(|(_, _, slot)| *sizes.entry(&slot.namespace).or_default() += slot.size());
+        let rank = |slot: &Slot| (std::cmp::Reverse(sizes.get(slot.namespace.as_str()).copied()), slot.time);
+        all().min_by_key(|(_, _, slot)| rank(slot)).map(|(set, id, _)| (set.clone(), id.clone()))
     }
 
     fn remove(&mut self, set: &str, goes: impl Fn(&Id) -> bool) {
@@ -127,18 +137,38 @@ pub struct Contents {
     credentials: Arc<Credentials>,
     limits: Limits,
     slots: Mutex<Slots>,
-    loads: Semaphore,
+    revisions: Arc<Revisions>,
+    /// In bytes.
+    loads: FairSemaphore,
 }
 
 impl Contents {
-    pub fn new(store: Store, credentials: Arc<Credentials>, limits: Limits) -> Self {
-        Self { store, credentials, limits, slots: Mutex::default(), loads: Semaphore::new(CONCURRENT_LOADS) }
+    pub fn new(store: Store, credentials: Arc<Credentials>, revisions: Arc<Revisions>, limits: Limits) -> Self {
+        Self {
+            store,
+            credentials,
+            limits,
+            slots: Mutex::default(),
+            revisions,
+            loads: FairSemaphore::new(160 << 20, 96 << 20),
+        }
+    }
+
+    /// Waits for the memory that it takes to read a stored revision: its archive, its files, and their plaintext.
+    pub async fn reserve(&self, namespace: &str, revision: &RevisionName) -> Permit {
+        let record = self.revisions.records.get(&Key::new(namespace, revision.as_str()));
+        let size = record.map_or(self.limits.max_size, |record| record.spec.size.unsigned_abs());
+        self.loads.take_many(namespace, size.saturating_mul(3).max(LEAST_LOAD_BYTES)).await
     }
 
     /// Keeps what was just built, so that the first pod need not wait for the API server.
     pub fn insert(&self, set: &ConfigMapSet, revision: &RevisionName, content: Arc<Content>) {
         let id = Id { revision: revision.clone(), decrypted: set.spec.decryption.is_some() };
-        self.slots.lock().remember(&set.uid().unwrap_or_default(), id, Ok(content));
+        self.slots.lock().remember(
+            (&set.namespace().unwrap_or_default(), &set.uid().unwrap_or_default()),
+            id,
+            Ok(content),
+        );
     }
 
     /// Drops a set's contents, but for those that `keep` names.
@@ -157,12 +187,12 @@ impl Contents {
         if let Some(known) = get() {
             return known;
         }
-        let _permit = self.loads.acquire().await;
+        let _permit = self.reserve(&set.namespace().unwrap_or_default(), revision).await;
         if let Some(known) = get() {
             return known;
         }
         let outcome = self.load(set, revision, decrypted).await.map(Arc::new).map_err(|error| error.to_string());
-        self.slots.lock().remember(&uid, id, outcome.clone());
+        self.slots.lock().remember((&set.namespace().unwrap_or_default(), &uid), id, outcome.clone());
         outcome
     }
 
@@ -196,16 +226,31 @@ mod tests {
         let id = Id { revision: RevisionName::new("web", &manifest.digest()), decrypted: false };
         let mut slots = Slots::default();
         for set in ["asked", "idle", "idle"] {
-            slots.remember(set, id.clone(), Ok(half.clone()));
+            slots.remember(("shop", set), id.clone(), Ok(half.clone()));
         }
         slots.of_sets.get_mut("idle").unwrap().get_mut(&id).unwrap().time -= Duration::from_millis(500);
         slots.get("asked", &id);
 
-        slots.remember("new", id.clone(), Ok(half));
+        slots.remember(("shop", "new"), id.clone(), Ok(half));
 
         assert_eq!(["asked", "idle", "new"].map(|set| slots.get(set, &id).is_some()), [true, false, true]);
         ["asked", "new"].into_iter().for_each(|set| slots.remove(set, |_| true));
         assert_eq!((slots.size, slots.of_sets.len()), (0, 0));
+    }
+
+    #[test]
+    fn a_namespace_that_fills_the_cache_pushes_out_only_its_own() {
+        let manifest = Manifest::default();
+        let id = Id { revision: RevisionName::new("web", &manifest.digest()), decrypted: false };
+        let of_size = |size| {
+            Ok(Arc::new(Content { size, ..Content::new(manifest.digest(), &Files::new(), manifest.clone()).unwrap() }))
+        };
+        let mut slots = Slots::default();
+        slots.remember(("quiet", "small"), id.clone(), of_size(1000));
+
+        (0..10).for_each(|set| slots.remember(("busy", &set.to_string()), id.clone(), of_size(MAX_BYTES / 4)));
+
+        assert!(slots.get("small", &id).is_some() && slots.size <= MAX_BYTES);
     }
 
     #[test]

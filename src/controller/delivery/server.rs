@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 use futures::StreamExt;
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::codec::Framed;
@@ -20,13 +20,11 @@ use super::session::Session;
 use super::table::SessionTable;
 use super::token::BoundPod;
 use crate::api::Reason;
-use crate::controller::http::{HANDSHAKE_TIMEOUT, accept};
 use crate::controller::index::{PodInfo, PodWatches, Pods, Sets};
-use crate::k8s::{Events, Listener};
+use crate::controller::listener::{HANDSHAKE_TIMEOUT, Port};
+use crate::k8s::{Events, Listener, Permit};
 use crate::protocol::{Codec, Frame, SetReport, ToController, ToReloader, VERSION};
 
-/// Streams that have not shown a valid token yet. Those that have are bounded by the pods: one each.
-const MAX_STRANGERS: usize = 512;
 const USUAL_FRAME_BYTES: usize = 1024;
 /// How long the cache may take to show a new pod.
 const POD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -70,23 +68,22 @@ async fn refuse(stream: &mut Socket, message: String) -> anyhow::Result<()> {
 }
 
 impl Server {
-    pub async fn serve(self, listener: TcpListener) {
-        let (server, strangers) = (Arc::new(self), Arc::new(Semaphore::new(MAX_STRANGERS)));
-        let accept_all = async {
-            loop {
-                let (socket, slot) = accept(&listener, &strangers).await;
-                let server = server.clone();
-                tokio::spawn(async move {
-                    if let Err(error) = server.attend(socket, slot).await {
-                        tracing::debug!("a stream ended: {error:#}");
-                    }
-                });
+    pub async fn serve(self, port: Port) {
+        let server = Arc::new(self);
+        let attending = server.clone();
+        let accept = port.serve(move |socket, permit| {
+            let server = attending.clone();
+            async move {
+                if let Err(error) = server.attend(socket, permit).await {
+                    tracing::debug!("a stream ended: {error:#}");
+                }
             }
-        };
-        tokio::join!(server.authenticator.follow_keys(), accept_all);
+        });
+        tokio::join!(server.authenticator.follow_keys(), accept);
     }
 
-    async fn attend(&self, socket: TcpStream, stranger: OwnedSemaphorePermit) -> anyhow::Result<()> {
+    /// The port counts a stream until it has shown a valid token. From then on the pods bound them: one each.
+    async fn attend(&self, socket: TcpStream, permit: Permit) -> anyhow::Result<()> {
         let socket = Box::pin(timeout(HANDSHAKE_TIMEOUT, self.tls.accept(socket))).await??;
         let mut stream = Framed::with_capacity(socket, Codec::default(), USUAL_FRAME_BYTES);
         let greeting = match Box::pin(self.greeting(&mut stream)).await? {
@@ -94,7 +91,7 @@ impl Server {
             Err(message) => return refuse(&mut stream, message).await,
         };
         let replaced = self.latest.replace(&greeting.pod.uid);
-        drop(stranger);
+        drop(permit);
         tokio::select! {
             ended = self.answer(&mut stream, greeting) => ended,
             () = replaced.notified() => bail!("the pod has opened another"),

@@ -10,9 +10,10 @@ use crate::controller::delivery::Activity;
 use crate::k8s::FairSemaphore;
 
 pub struct Limiters {
+    /// These two count bytes.
     pub(super) builds: Arc<FairSemaphore>,
-    /// Reading a stored revision back.
-    pub(super) loads: Arc<FairSemaphore>,
+    /// Revisions that are kept while their validators run.
+    pub(super) validators: Arc<FairSemaphore>,
     /// A set's status, or its collection. A thousand at once would each open a connection, and crowd out the Lease.
     pub(super) writes: Arc<FairSemaphore>,
     /// Few, since nothing waits for a history.
@@ -25,9 +26,8 @@ pub struct Limiters {
 impl Default for Limiters {
     fn default() -> Self {
         Self {
-            // Each of these two holds a revision in memory.
-            builds: FairSemaphore::new(3, 2).into(),
-            loads: FairSemaphore::new(3, 2).into(),
+            builds: FairSemaphore::new(288 << 20, 192 << 20).into(),
+            validators: FairSemaphore::new(192 << 20, 64 << 20).into(),
             writes: FairSemaphore::new(24, 8).into(),
             histories: FairSemaphore::new(2, 1).into(),
             annotations: Semaphore::new(pod::CONCURRENT_WRITES).into(),

@@ -187,13 +187,14 @@ impl Manager {
                     sessions: owned.sessions.clone(),
                 },
                 builds: self.limiters.builds.clone(),
+                validator_memory: self.limiters.validators.clone(),
+                events: owned.events.clone(),
                 metrics: self.metrics.clone(),
             },
             verifier: Verifier {
                 store: Store::new(owned.client.clone(), self.settings.limits),
                 revisions: self.index.revisions.clone(),
                 contents: self.contents.clone(),
-                loads: self.limiters.loads.clone(),
             },
             collector: Collector {
                 client: owned.client.clone(),

@@ -20,6 +20,8 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(500);
 /// How often the clock and the dead are looked at.
 const TICK: Duration = Duration::from_millis(100);
+/// Short, so that a watch that has gone silent is noticed before a Lease expires.
+const WATCH_SECONDS: u32 = 8;
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// This replica, while it is listed and renews in time.
@@ -95,7 +97,7 @@ impl Election {
             }
         };
         let api = Api::<Guarded<Lease>>::namespaced(self.client.clone(), &self.shared.namespace);
-        tokio::join!(self.leases.follow(api, Config::default(), |_, _, _| {}), announce);
+        tokio::join!(self.leases.follow(api, Config::default().timeout(WATCH_SECONDS), |_, _, _| {}), announce);
     }
 
     /// Runs `work` while this replica is a member, and joins again whenever it has lapsed. `has_ended` says of

@@ -1,5 +1,6 @@
 //! Under each fault no app sees missing or mixed files, the budget holds, and the system converges unaided.
 
+mod bounds;
 pub mod causes;
 mod failover;
 mod neighbours;

@@ -1,6 +1,8 @@
 {{- $ports := include "cmset.ports" . | fromJson -}}
 {{- /* Values that are newer than 0.1.0 are absent after `helm upgrade --reuse-values`. */ -}}
 {{- $mesh := .Values.mesh | default dict -}}
+{{- $git := dict "requests" (dict "cpu" "50m" "memory" "64Mi") "limits" (dict "memory" "1Gi") -}}
+{{- if .Values.git }}{{ $git = .Values.git.resources }}{{ end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -28,9 +30,7 @@ spec:
         {{- with .Values.podLabels }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      annotations: {{- merge (dict) (.Values.podAnnotations | default dict) (dict "kubectl.kubernetes.io/default-container" "controller") | toYaml | nindent 8 }}
     spec:
       serviceAccountName: cmset
       # Service links would define CMSET_PORT and the like, in the controller's own prefix.
@@ -40,6 +40,29 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       securityContext: {{- include "cmset.podSecurityContext" . | nindent 8 }}
+      initContainers:
+        # Runs git and schemas, whose memory a repository decides, under a limit of their own.
+        - name: git
+          restartPolicy: Always
+          image: {{ include "cmset.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [/usr/local/bin/cmset, git-server]
+          env:
+            - name: CMSET_GIT_SOCKET
+              value: /var/cache/cmset/git.sock
+            - name: CMSET_MEMORY_LIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.memory}}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          resources: {{- toYaml $git | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: cache, mountPath: /var/cache/cmset}
       containers:
         - name: controller
           image: {{ include "cmset.image" . | quote }}
@@ -59,6 +82,8 @@ spec:
               value: {{ include "cmset.reloaderImage" . | quote }}
             - name: CMSET_RELOADER_PULL_POLICY
               value: {{ .Values.image.pullPolicy }}
+            - name: CMSET_GIT_SOCKET
+              value: /var/cache/cmset/git.sock
             - name: CMSET_LOG_FORMAT
               value: {{ .Values.logFormat }}
             - name: CMSET_WEBHOOK_PORT

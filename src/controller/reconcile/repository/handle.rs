@@ -46,7 +46,9 @@ impl Repository {
     pub(super) fn new(key: Key, settings: &Settings, hosts: Arc<Hosts>, metrics: Arc<Metrics>) -> Self {
         let cache = caches(&settings.cache_dir).join(format!("{:016x}", fastrand::u64(..)));
         Self {
-            worker: Worker::new(cache.clone(), settings.limits).into(),
+            worker: Worker::new(cache.clone(), settings.limits)
+                .through(settings.git_socket.clone(), &key.namespace)
+                .into(),
             build_queue: tokio::sync::Mutex::default(),
             subscriptions: Mutex::default(),
             access: Mutex::default(),

@@ -4,24 +4,30 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
 use super::blame::{NeedsHistory, Tip};
 use super::failure::{Failure, SOON};
+use super::reservation::Reservation;
 use super::stored::Stored;
 use super::validators::Validators;
 use crate::api::{
-    Change, CommitId, ConfigMapSet, ConfigRevision, RevisionName, SourceError, SourceReason, Validator, keys,
+    Change, CommitId, ConfigMapSet, ConfigRevision, Reason, RevisionName, SourceError, SourceReason, Validator, keys,
 };
 use crate::controller::delivery::{Candidate, Content, Contents};
 use crate::controller::index::{Credentials, Revisions};
 use crate::controller::metrics::Metrics;
 use crate::controller::settings::Settings;
 use crate::git::{Built, ReadSet, Worker};
-use crate::k8s::{FairSemaphore, Key, Permit, WithTimeout, error_message, is_over_quota};
+use crate::k8s::{Events, FairSemaphore, Key, Permit, WithTimeout, error_message, is_over_quota};
 use crate::revision::{Files, Manifest, check_max_size, decrypt, fingerprint, format_size, validate};
 use crate::store::{Packed, Store};
+
+/// What even the smallest build counts as, so that few run at once.
+const LEAST_BUILD_BYTES: u64 = 64 << 20;
+/// The same for a revision whose validators run.
+const LEAST_VALIDATOR_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
@@ -36,6 +42,19 @@ pub struct Made {
     pub change: Option<Change>,
     /// Absent if the next commit must be built whatever it changes.
     pub read_set: Option<ReadSet>,
+}
+
+#[derive(Clone)]
+pub enum Unmade {
+    Failed(Failure),
+    /// Its validators wait for so many bytes. Nothing of it is kept meanwhile.
+    Queued(u64),
+}
+
+impl From<Failure> for Unmade {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
 }
 
 fn internal(error: impl std::fmt::Display) -> SourceError {
@@ -66,6 +85,8 @@ pub struct Builder {
     pub contents: Arc<Contents>,
     pub validators: Validators,
     pub builds: Arc<FairSemaphore>,
+    pub validator_memory: Arc<FairSemaphore>,
+    pub events: Events,
     pub metrics: Arc<Metrics>,
 }
 
@@ -75,9 +96,10 @@ impl Builder {
         set: &ConfigMapSet,
         origin: Origin<'_>,
         stored: &mut Stored<'_>,
-    ) -> Result<Made, Failure> {
-        let mut made = self.make(set, origin, stored).await;
-        if let (Err(failure), Origin::Commit(tip)) = (&mut made, origin) {
+        reservation: &mut Reservation,
+    ) -> Result<Made, Unmade> {
+        let mut made = self.make(set, origin, stored, reservation).await;
+        if let (Err(Unmade::Failed(failure)), Origin::Commit(tip)) = (&mut made, origin) {
             tip.blame(set, &mut failure.error).await;
             // A full quota may pass, and no commit is the cause of it.
             let is_the_commits = failure.is_verdict || failure.retry_after.is_none();
@@ -86,7 +108,13 @@ impl Builder {
         made
     }
 
-    async fn make(&self, set: &ConfigMapSet, origin: Origin<'_>, stored: &mut Stored<'_>) -> Result<Made, Failure> {
+    async fn make(
+        &self,
+        set: &ConfigMapSet,
+        origin: Origin<'_>,
+        stored: &mut Stored<'_>,
+        reservation: &mut Reservation,
+    ) -> Result<Made, Unmade> {
         self.metrics.builds.inc();
         let Prepared { packed, content, change, read_set, permit } = self.prepare(set, origin).await?;
         let revision = RevisionName::new(&set.name_any(), &packed.digest);
@@ -99,8 +127,16 @@ impl Builder {
         let is_sealed = record.as_ref().is_some_and(|record| record.annotations().get(keys::VALIDATED) == Some(&seal));
         let candidate = Arc::new(Candidate { revision: revision.clone(), content: content.clone() });
         let must_run = !commands.is_empty() && !is_sealed;
-        // The permit also bounds the revisions that wait to be stored, but a command may take minutes.
-        let _permit = (!must_run).then_some(permit);
+        // A command may take minutes, and other builds must go on meanwhile.
+        let _permit = if must_run {
+            let bytes = (content.size() + packed.archive.len()) as u64;
+            let reserved =
+                reservation.take(bytes.max(LEAST_VALIDATOR_BYTES)).ok_or_else(|| self.queued(set, &revision, bytes))?;
+            drop(permit);
+            reserved
+        } else {
+            permit
+        };
         let passed = must_run && self.validators.run(set, &commands, &candidate).await?;
 
         if record.is_none() || !stored.is_intact(&revision).await {
@@ -117,6 +153,22 @@ impl Builder {
         self.contents.insert(set, &revision, content);
         // Commands that were skipped for want of a pod get their chance with the next commit.
         Ok(Made { revision, change, read_set: read_set.filter(|_| !must_run || passed) })
+    }
+
+    fn queued(&self, set: &ConfigMapSet, revision: &RevisionName, bytes: u64) -> Unmade {
+        let message = format!(
+            "{revision} waits for other validators to end, as the controller needs {} for it",
+            format_size(bytes)
+        );
+        self.events.normal(set.object_ref(&()), Reason::ValidatorQueued, &message);
+        self.metrics.queued_validators.inc();
+        Unmade::Queued(bytes.max(LEAST_VALIDATOR_BYTES))
+    }
+
+    /// Waits for the memory that a build may take: its files, their plaintext and its archive.
+    async fn reserve(&self, set: &ConfigMapSet) -> Permit {
+        let bytes = self.settings.limits.max_size.saturating_mul(3).max(LEAST_BUILD_BYTES);
+        self.builds.take_many(&set.namespace().unwrap_or_default(), bytes).await
     }
 
     async fn save(&self, set: &ConfigMapSet, packed: &Packed, commit: Option<CommitId>) -> Result<(), Failure> {
@@ -136,7 +188,7 @@ impl Builder {
 
     async fn prepare(&self, set: &ConfigMapSet, origin: Origin<'_>) -> Result<Prepared, Failure> {
         let limits = self.settings.limits;
-        let (validators, namespace) = (set.spec.validate.clone(), set.namespace().unwrap_or_default());
+        let validators = set.spec.validate.clone();
         // The worker comes first: a repository that hangs must not hold a permit that others need.
         let (mut worker, (permit, built, change)) = match origin {
             Origin::Commit(tip) => {
@@ -153,7 +205,7 @@ impl Builder {
             Origin::Files(files) => {
                 limits.check(files)?;
                 let built = Built { files: files.clone(), schemas: Files::new(), read_set: None };
-                (None, (self.builds.take(&namespace).await, built, None))
+                (None, (self.reserve(set).await, built, None))
             }
         };
         let (identities, committed) = (self.credentials.identities(set)?, built.files.clone());
@@ -198,8 +250,8 @@ impl Builder {
         tip: Tip<'_>,
         worker: &mut Worker,
     ) -> Result<(Permit, Built, Option<Change>), Failure> {
-        let (namespace, recipe) = (set.namespace().unwrap_or_default(), tip.recipe(set));
-        let permit = self.builds.take(&namespace).await;
+        let recipe = tip.recipe(set);
+        let permit = self.reserve(set).await;
         let needs = match worker.build(tip.commit, &recipe).await? {
             Ok(built) => match tip.change_at_hand(set, worker).await {
                 Ok(change) => return Ok((permit, built, change)),
@@ -213,7 +265,7 @@ impl Builder {
             downloaded.map_err(|error| Failure { is_download: true, ..error.into() })?;
         }
         let change = tip.change(set, worker).await;
-        let permit = self.builds.take(&namespace).await;
+        let permit = self.reserve(set).await;
         Ok((permit, worker.build_downloaded(tip.commit, &recipe).await?, change))
     }
 

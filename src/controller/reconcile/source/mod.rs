@@ -6,6 +6,7 @@ mod build;
 mod config_map;
 mod failure;
 mod gc;
+mod reservation;
 mod resolver;
 mod stored;
 mod validator_pod;

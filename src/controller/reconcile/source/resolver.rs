@@ -9,9 +9,10 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::blame::Tip;
-use super::build::{Builder, Made, Origin};
+use super::build::{Builder, Made, Origin, Unmade};
 use super::config_map::Watched;
 use super::failure::Failure;
+use super::reservation::Reservation;
 use super::stored::{Stored, Verifier};
 use crate::api::{
     Change, CommitId, ConfigMapSet, GitRef, GitSource, RevisionName, SourceError, SourceReason, Version, VersionStatus,
@@ -27,7 +28,7 @@ use crate::rollout::{Candidate, Resolution, expanded, remembered, settings};
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
 struct LastBuild {
-    outcome: Result<Made, Failure>,
+    outcome: Result<Made, Unmade>,
     at: Instant,
     /// Whether the present pass has used it.
     used: bool,
@@ -40,15 +41,23 @@ impl LastBuild {
         self.outcome.as_ref().ok()?.read_set.as_ref()
     }
 
+    fn failure(&self) -> Option<&Failure> {
+        if let Err(Unmade::Failed(failure)) = &self.outcome { Some(failure) } else { None }
+    }
+
+    fn queued_bytes(&self) -> Option<u64> {
+        if let Err(Unmade::Queued(bytes)) = self.outcome { Some(bytes) } else { None }
+    }
+
     /// How long until a failure is worth another attempt, if it ever is.
     fn retry_in(&self) -> Option<Duration> {
-        let first = self.outcome.as_ref().err()?.retry_after?;
+        let first = self.failure()?.retry_after?;
         let pause = first.saturating_mul(1 << self.earlier.min(8)).min(LONGEST_RETRY).max(first);
         Some(pause.saturating_sub(self.at.elapsed()))
     }
 }
 
-/// Each method gives `None` while it waits for a fetch or a watch.
+/// Each method gives `None` while it waits for a fetch, a watch or memory.
 pub struct Resolver<'a> {
     builder: &'a Builder,
     repositories: &'a Repositories,
@@ -60,6 +69,7 @@ pub struct Resolver<'a> {
     access: Option<Arc<Access>>,
     config_map: Option<Watched>,
     stored: Stored<'a>,
+    reservation: Reservation,
     /// What the builds were made with, beside their commit.
     inputs: String,
     /// By commit, or by the ConfigMap's version.
@@ -96,6 +106,7 @@ impl<'a> Resolver<'a> {
             access: None,
             config_map: None,
             stored,
+            reservation: Reservation::new(builder.validator_memory.clone(), key.clone()),
             inputs: String::new(),
             builds: HashMap::new(),
         }
@@ -145,6 +156,10 @@ impl<'a> Resolver<'a> {
             self.builds.clear();
             self.stored.forget_keys();
         }
+        listener.add(&self.reservation.granted, self.key.clone());
+        if self.reservation.is_granted() {
+            self.builds.retain(|_, build| build.queued_bytes().is_none());
+        }
         self.builds.values_mut().for_each(|build| build.used = false);
 
         if let Some(left) =
@@ -174,6 +189,7 @@ impl<'a> Resolver<'a> {
         let is_outage = !self.builds.values().any(|build| build.used);
         self.builds.retain(|_, build| build.used || (is_outage && build.outcome.is_ok()));
         self.stored.forget_collected();
+        self.reservation.want(self.builds.values().filter_map(LastBuild::queued_bytes).max());
         if let Some(repository) = &self.repository {
             let read_sets =
                 self.builds.iter().filter_map(|(commit, build)| Some((commit.clone(), build.read_set()?.clone())));
@@ -263,7 +279,7 @@ impl<'a> Resolver<'a> {
             Err(error) => return Some(Err(error)),
         };
         let tip = Tip { repository: &repository, commit: &commit.id, known };
-        let made = match self.built(set, commit.id.as_str(), Origin::Commit(tip)).await {
+        let made = match self.built(set, commit.id.as_str(), Origin::Commit(tip)).await? {
             Ok(made) => made,
             Err(error) => return Some(Err(error)),
         };
@@ -283,14 +299,14 @@ impl<'a> Resolver<'a> {
             Ok(found) => found,
             Err(error) => return Some(Err(error)),
         };
-        let built = self.built(set, &found.version, Origin::Files(&found.files)).await;
+        let built = self.built(set, &found.version, Origin::Files(&found.files)).await?;
         let subject = format!("ConfigMap {} changed", set.spec.source.config_map.as_ref()?.name);
         Some(built.map(|made| anonymous(set, made.revision, subject, found.seen)))
     }
 
-    async fn built(&mut self, set: &ConfigMapSet, id: &str, origin: Origin<'_>) -> Result<Made, SourceError> {
+    async fn built(&mut self, set: &ConfigMapSet, id: &str, origin: Origin<'_>) -> Option<Result<Made, SourceError>> {
         let mut build = self.builds.remove(id);
-        let is_the_servers = |build: &LastBuild| build.outcome.as_ref().is_err_and(|failure| failure.is_download);
+        let is_the_servers = |build: &LastBuild| build.failure().is_some_and(|failure| failure.is_download);
         let due = build.take_if(|build| build.retry_in() == Some(Duration::ZERO));
         let earlier = due.filter(is_the_servers).map_or(0, |build| build.earlier.saturating_add(1));
         if let (None, Origin::Commit(tip)) = (&build, &origin) {
@@ -305,13 +321,17 @@ impl<'a> Resolver<'a> {
         let build = match build {
             Some(build) => LastBuild { used: true, ..build },
             None => LastBuild {
-                outcome: Box::pin(self.builder.build(set, origin, &mut self.stored)).await,
+                outcome: Box::pin(self.builder.build(set, origin, &mut self.stored, &mut self.reservation)).await,
                 at: Instant::now(),
                 used: true,
                 earlier,
             },
         };
-        let outcome = build.outcome.clone().map_err(|failure| failure.error);
+        let outcome = match build.outcome.clone() {
+            Ok(made) => Some(Ok(made)),
+            Err(Unmade::Failed(failure)) => Some(Err(failure.error)),
+            Err(Unmade::Queued(_)) => None,
+        };
         self.builds.insert(id.to_owned(), build);
         outcome
     }

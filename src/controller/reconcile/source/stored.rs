@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::api::{ConfigMapSet, RevisionName, SourceError};
 use crate::controller::delivery::Contents;
 use crate::controller::index::Revisions;
-use crate::k8s::{FairSemaphore, Key};
+use crate::k8s::Key;
 use crate::store::{self, Store};
 
 /// What reads revisions back, for every set.
@@ -14,7 +14,6 @@ pub struct Verifier {
     pub store: Store,
     pub revisions: Arc<Revisions>,
     pub contents: Arc<Contents>,
-    pub loads: Arc<FairSemaphore>,
 }
 
 /// What is known of one set's revisions.
@@ -45,7 +44,7 @@ impl<'a> Stored<'a> {
             return true;
         }
         // The caches may lag behind a write, so only the API server can say that a part is missing.
-        let _permit = self.verifier.loads.take(&self.set.namespace).await;
+        let _permit = self.verifier.contents.reserve(&self.set.namespace, revision).await;
         match self.verifier.store.load(&self.set.namespace, revision).await {
             Ok(_) => {
                 self.verified.extend(parts.map(|parts| (revision.clone(), parts)));
@@ -61,7 +60,7 @@ impl<'a> Stored<'a> {
         if let Some(known) = self.opened.get(revision).or(set.spec.decryption.is_none().then_some(&Ok(()))) {
             return known.clone();
         }
-        let _permit = self.verifier.loads.take(&self.set.namespace).await;
+        let _permit = self.verifier.contents.reserve(&self.set.namespace, revision).await;
         let verdict = match self.verifier.contents.load(set, revision, true).await.map_err(|it| it.downcast()) {
             Ok(_) => Ok(()),
             Err(Ok(refusal)) => Err(refusal),
