@@ -1135,7 +1135,7 @@ spec:
                   type: object
                 type: array
               progress:
-                description: What a new leader needs to carry on the main version's rollout.
+                description: What a new owner needs to carry on the main version's rollout.
                 properties:
                   failingSince:
                     description: Since when pods have been crashing on it, if that began within an hour.
@@ -1463,7 +1463,7 @@ spec:
                       description: The version's name in the spec.
                       type: string
                     progress:
-                      description: What a new leader needs to carry on its rollout.
+                      description: What a new owner needs to carry on its rollout.
                       properties:
                         failingSince:
                           description: Since when pods have been crashing on it, if that began within an hour.
@@ -2451,7 +2451,7 @@ rules:
   - apiGroups: [cmset.dev]
     resources: [configmapsets/status, configrepositories/status, reloaderclasses/status]
     verbs: [update]
-  # A replica that is not the leader passes a push hook on by setting the sync annotation.
+  # A replica passes a push hook on to the others by setting the sync annotation.
   - apiGroups: [cmset.dev]
     resources: [configrepositories]
     verbs: [patch]
@@ -2503,7 +2503,9 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # Learns which pod a reloader's token belongs to.
+  # Learns which pod a reloader's token belongs to: by the API server's public keys, or else by asking it.
+  - nonResourceURLs: [/openid/v1/jwks]
+    verbs: [get]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -2566,17 +2568,12 @@ rules:
     resources: [secrets]
     resourceNames: [cmset-ca]
     verbs: [update]
-  # Makes the Lease by which the replicas elect a leader.
+  # Elects a leader by the Lease `cmset`, and shares the namespaces out by one Lease for each.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
-  # Takes, renews and follows that Lease.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [cmset]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch, create, update, patch, delete]
 ---
-# `cmset status` and the dashboard tell from the Lease whether the controller runs.
+# `cmset status` and the dashboard tell from the Leases whether the controller runs, and who owns a namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -2587,7 +2584,6 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [cmset]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2662,6 +2658,8 @@ spec:
         app.kubernetes.io/name: cmset
         # The controller must be able to start while its webhook is down.
         cmset.dev/inject: "false"
+      annotations:
+        kubectl.kubernetes.io/default-container: controller
     spec:
       serviceAccountName: cmset
       # Service links would define CMSET_PORT and the like, in the controller's own prefix.
@@ -2672,6 +2670,31 @@ spec:
         runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
+      initContainers:
+        # Runs git and schemas, whose memory a repository decides, under a limit of their own.
+        - name: git
+          restartPolicy: Always
+          image: "cmset:0.2.0"
+          imagePullPolicy: IfNotPresent
+          command: [/usr/local/bin/cmset, git-server]
+          env:
+            - name: CMSET_GIT_SOCKET
+              value: /var/cache/cmset/git.sock
+            - name: CMSET_MEMORY_LIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.memory}}
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: cache, mountPath: /var/cache/cmset}
       containers:
         - name: controller
           image: "cmset:0.2.0"
@@ -2688,6 +2711,8 @@ spec:
               value: "cmset:0.2.0"
             - name: CMSET_RELOADER_PULL_POLICY
               value: IfNotPresent
+            - name: CMSET_GIT_SOCKET
+              value: /var/cache/cmset/git.sock
             - name: CMSET_LOG_FORMAT
               value: text
             - name: CMSET_WEBHOOK_PORT
