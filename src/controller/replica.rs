@@ -231,7 +231,7 @@ impl Replica {
             contents: self.contents.clone(),
             events: self.events.clone(),
             metrics: self.metrics.clone(),
-            limiters: Limiters::default(),
+            limiters: Limiters::new(&self.settings.limits),
             pod_watches: self.pod_watches.clone(),
             tables: self.tables.clone(),
             service_address,

@@ -19,6 +19,10 @@ use super::child::WORKER_COMMAND;
 use super::wire::{self, Announced, Reply, Request, Settings};
 use crate::revision::{File, Files, Limits, MAX_PATH};
 
+pub const SHORT_OF_MEMORY: &str = "the controller's container `git` is short of memory, and this namespace has more \
+    than its share; it is tried again, so if this lasts, raise the chart's git.resources.limits.memory";
+/// How long a worker may wait for memory.
+const START_TIMEOUT: Duration = Duration::from_secs(20);
 const END_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Server {
@@ -117,7 +121,7 @@ impl Process {
     async fn ask(server: &Server) -> io::Result<Self> {
         let id = fastrand::u64(..);
         let mut connection = open(&server.socket, &Opening::Start { id, namespace: server.namespace.clone() }).await?;
-        connection.read_u8().await?;
+        timeout(START_TIMEOUT, connection.read_u8()).await.map_err(|_| io::Error::other(SHORT_OF_MEMORY))??;
         let ((output, input), parent) = (connection.into_split(), Parent::Server { socket: server.socket.clone(), id });
         Ok(Self { input: Box::new(input), output: BufReader::new(Box::new(output)), parent })
     }

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::address::Address;
 use super::child::out_of_memory;
-use super::process::{End, Process, Server};
+use super::process::{End, Process, SHORT_OF_MEMORY, Server};
 use super::wire::{Encoded, Reply, Request, Settings};
 use super::{Blame, Boundary, Built, CommitInfo, Needs, ReadSet, Recipe, Remote, Signers};
 use crate::api::SourceReason::{FetchFailed, TooLarge, ValidationFailed};
@@ -205,10 +205,7 @@ fn out_of_turn() -> SourceError {
 fn explain_end(end: Option<End>, error: &io::Error, settings: &Settings) -> SourceError {
     match end {
         Some(End::OutOfMemory) => out_of_memory(settings),
-        Some(End::Evicted) => FetchFailed.because(
-            "the controller's container `git` was short of memory, and this namespace had the most of it; \
-             it is tried again, so if this lasts, raise the chart's git.resources.limits.memory",
-        ),
+        Some(End::Evicted) => FetchFailed.because(SHORT_OF_MEMORY),
         Some(End::Other(status)) => {
             FetchFailed.because(format!("the git worker stopped ({status}), and will be restarted"))
         }

@@ -10,9 +10,12 @@ use tokio::sync::Notify;
 
 use super::key::Key;
 
-/// The listeners to one kind of change, by the object that each cares for. Those under `None` care for all.
+/// By the object that each cares for. Those under `None` care for all.
+type Listeners = HashMap<Option<Key>, Vec<Arc<Notify>>>;
+
+/// Wakes the listeners to one kind of change.
 #[derive(Clone, Default)]
-pub struct Notifier(Arc<Mutex<HashMap<Option<Key>, Vec<Arc<Notify>>>>>);
+pub struct Notifier(Arc<Mutex<Listeners>>);
 
 impl Notifier {
     pub fn notify(&self, key: &Key) {

@@ -9,12 +9,15 @@ use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
 
-use super::calls::has_code;
+use super::calls::{WithTimeout, has_code};
 
 pub const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+/// The API server's own limit for a request.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCH_SECONDS: u32 = 290;
 /// The API server sends a bookmark two seconds before a watch ends, after all that came before.
 const CATCH_UP_SECONDS: u32 = 4;
@@ -44,6 +47,10 @@ struct Watch<K, Tell> {
     behind: Option<u32>,
 }
 
+fn silent(_: Elapsed) -> kube::Error {
+    kube::Error::Service("the API server is silent".into())
+}
+
 pub async fn watch<K>(api: Api<K>, config: Config, tell: impl FnMut(Event<K>))
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
@@ -61,8 +68,7 @@ where
         let Err(error) = outcome else { continue };
         (watch.tell)(Event::Failed);
         watch.behind = Some(0);
-        // After a restore of etcd, the version is one that the API server has not reached.
-        if has_code(&error, 410) || has_code(&error, 504) {
+        if has_code(&error, 410) {
             tracing::info!(kind = %K::kind(&()), "a watch cannot resume; listing again");
             watch.version = None;
         } else {
@@ -88,7 +94,7 @@ where
         self.version = None;
         (self.tell)(Event::ListBegun);
         loop {
-            let page = self.api.list(&params).await?;
+            let page = timeout(PAGE_TIMEOUT, self.api.list(&params)).await.map_err(silent)??;
             page.items.into_iter().for_each(|object| (self.tell)(Event::Listed(object)));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -99,7 +105,18 @@ where
         }
     }
 
+    /// After a restore of etcd it has not, and would keep a watch from that version silent.
+    async fn has_server_reached(&self, version: &str) -> Result<bool, kube::Error> {
+        // RBAC may allow only the name that is watched.
+        let fields = self.config.field_selector.as_deref().unwrap_or("metadata.name=none");
+        let page = self.api.list(&ListParams::default().fields(fields).limit(1)).with_timeout().await?;
+        Ok(page.metadata.resource_version.and_then(|it| it.parse::<u64>().ok()) >= version.parse().ok())
+    }
+
     async fn watch_from(&mut self, version: &str) -> Result<(), kube::Error> {
+        if self.behind == Some(0) && !self.has_server_reached(version).await? {
+            return self.list().await;
+        }
         let seconds =
             if self.behind.is_some() { CATCH_UP_SECONDS } else { self.config.timeout.unwrap_or(WATCH_SECONDS) };
         let params = WatchParams {
@@ -109,7 +126,6 @@ where
             ..WatchParams::default()
         };
         let longest_silence = Duration::from_secs(seconds.into()) + SLACK;
-        let silent = |_| kube::Error::Service("the API server is silent".into());
         let events = timeout(longest_silence, self.api.watch(&params, version)).await.map_err(silent)??;
         let (mut events, began) = (std::pin::pin!(events), std::time::Instant::now());
         while let Some(event) = timeout(longest_silence, events.try_next()).await.map_err(silent)?? {

@@ -128,7 +128,7 @@ impl Connection {
         let error = match self.connect(&owner).await {
             Ok(stream) => match self.greet(stream, false).await? {
                 Greeting::Welcome(stream) => return Ok(stream),
-                Greeting::Redirect(_) => anyhow!("the replica at {owner} leads no longer"),
+                Greeting::Redirect(_) => anyhow!("the replica at {owner} owns this namespace no longer"),
             },
             Err(error) => error,
         };

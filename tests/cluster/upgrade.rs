@@ -130,7 +130,8 @@ fn start_admissions(tenant: &Tenant) -> Repeater<Result<(), String>> {
 /// Holds the upgrade with two released replicas and one new one, and lets each kind lead. Gives the released pods.
 fn run_side_by_side(tenant: &Tenant, current: &Build) -> Vec<String> {
     let names = || api::objects(controller::NAMESPACE, "Pod").names();
-    let mut released = names();
+    let (mut released, released_rules) =
+        (names(), api::objects(controller::NAMESPACE, "Role").get("cmset")["rules"].clone());
     // The first new replica becomes Ready, and does not count as available for a long time.
     let deployments = api::objects(controller::NAMESPACE, "Deployment");
     deployments.patch("cmset", json!({"spec": {"minReadySeconds": 3000, "progressDeadlineSeconds": 3600}}));
@@ -152,19 +153,36 @@ fn run_side_by_side(tenant: &Tenant, current: &Build) -> Vec<String> {
     assert!(released.contains(&controller::lease_holder().unwrap()));
 
     // Any replica may win a vacant Lease. Their ReplicaSet replaces the released ones that are deleted.
-    while let Some(leader) = Some(eventually("a leader", controller::lease_holder)).filter(|it| *it != new.name()) {
-        api::objects(controller::NAMESPACE, "Pod").delete(&leader);
-        eventually_eq("that it is gone", false, || names().contains(&leader));
-        released.extend(names().into_iter().filter(|name| *name != new.name()));
-    }
+    let let_the_new_one_lead = |released: &mut Vec<String>| {
+        while let Some(leader) = Some(eventually("a leader", controller::lease_holder)).filter(|it| *it != new.name()) {
+            api::objects(controller::NAMESPACE, "Pod").delete(&leader);
+            eventually_eq("that it is gone", false, || names().contains(&leader));
+            released.extend(names().into_iter().filter(|name| *name != new.name()));
+        }
+    };
+    let until_the_release_leads = |released: &[String]| {
+        eventually_eq("that the release leads", true, || {
+            controller::lease_holder().is_ok_and(|it| released.contains(&it))
+        });
+    };
+    let_the_new_one_lead(&mut released);
     deliver("led by the new replica");
     assert_eq!((names().len(), controller::owner_name(&tenant.namespace)), (3, Ok(new.name())));
 
-    // As in a rollback of the chart, a released replica takes over from a new one that falls silent.
     let partition = Partition::silent(&new);
-    eventually_eq("that the release leads", true, || controller::lease_holder().is_ok_and(|it| released.contains(&it)));
+    until_the_release_leads(&released);
     drop(partition);
-    deliver("led by the release again");
+    deliver("led by the release after a partition");
+
+    // A rollback of the chart gives the new replica the release's rights.
+    let_the_new_one_lead(&mut released);
+    deliver("led by the new replica again");
+    let roles = api::objects(controller::NAMESPACE, "Role");
+    let new_rules = roles.get("cmset")["rules"].clone();
+    roles.patch("cmset", json!({"rules": released_rules}));
+    until_the_release_leads(&released);
+    deliver("led by the release after a rollback");
+    roles.patch("cmset", json!({"rules": new_rules}));
     deployments.patch("cmset", json!({"spec": {"minReadySeconds": null}}));
     released
 }

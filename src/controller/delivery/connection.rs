@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use futures::future::{BoxFuture, FutureExt, OptionFuture};
 use futures::{SinkExt, StreamExt};
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, 
 use tokio_rustls::server::TlsStream;
 use tokio_util::codec::Framed;
 
-use super::contents::Contents;
+use super::contents::{Content, Contents};
 use super::session::{Readable, Session};
 use super::table::Waiting;
 use crate::controller::metrics::Metrics;
@@ -126,22 +126,24 @@ impl Connections {
     /// The permit is held until the piece is written, which bounds the pieces in memory.
     fn answer(&self, id: u32, readable: Option<Readable>, request: Request) -> Answer<'_> {
         async move {
+            // The content may wait for its namespace's share of memory, and must hold no permit meanwhile.
+            let content = self.content(readable, &request).await;
             let permit = self.transfers.acquire().await.ok();
-            match self.read(readable, &request).await {
-                Ok(bytes) => (Frame::Piece { id, bytes }, permit),
+            match content.and_then(|content| content.piece(&request.part)) {
+                Ok(bytes) => {
+                    self.metrics.sent_bytes.inc_by(bytes.len() as u64);
+                    (Frame::Piece { id, bytes }, permit)
+                }
                 Err(message) => (Frame::Message(ToReloader::Unavailable { id, message }), permit),
             }
         }
         .boxed()
     }
 
-    async fn read(&self, readable: Option<Readable>, request: &Request) -> Result<Bytes, String> {
-        let content = match readable.ok_or("it is not assigned to this pod")? {
-            Readable::Candidate(content) => content,
-            Readable::StoredFor(set) => self.contents.get(&set, &request.revision, request.decrypted).await?,
-        };
-        let piece = content.piece(&request.part)?;
-        self.metrics.sent_bytes.inc_by(piece.len() as u64);
-        Ok(piece)
+    async fn content(&self, readable: Option<Readable>, request: &Request) -> Result<Arc<Content>, String> {
+        match readable.ok_or("it is not assigned to this pod")? {
+            Readable::Candidate(content) => Ok(content),
+            Readable::StoredFor(set) => self.contents.get(&set, &request.revision, request.decrypted).await,
+        }
     }
 }

@@ -54,9 +54,12 @@ impl View<'_> {
         other.is_some_and(|other| self.members.get(other).is_some() || !would_be_listed)
     }
 
+    fn is_sharing(&self) -> bool {
+        !matches!(self.members.holder, Holder::Alone(_)) && self.members.all.contains(self.me)
+    }
+
     pub fn step(&self) -> Step {
-        let is_sharing = !matches!(self.members.holder, Holder::Alone(_)) && self.members.all.contains(self.me);
-        if !is_sharing || self.is_taken() {
+        if !self.is_sharing() || self.is_taken() {
             return Step::Wait;
         }
         let is_preferred = preferred(self.namespace, &self.members.all) == Some(self.me);
@@ -74,6 +77,7 @@ impl View<'_> {
     pub fn goes_on(&self) -> bool {
         let has_lasted = |member: &Member| member != self.me && self.members.settled.contains(&member.identity);
         self.is_needed
+            && self.is_sharing()
             && self.lease.and_then(holder_of) == Some(&self.me.identity)
             && !preferred(self.namespace, &self.members.all).is_some_and(has_lasted)
     }

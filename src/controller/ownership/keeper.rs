@@ -129,6 +129,9 @@ impl Keeper {
                     keys.iter().filter_map(|key| key.name.strip_prefix(keys::NAMESPACE_LEASE)).map(str::to_owned).collect()
                 }
                 Some(ended) = tasks.join_next_with_id() => {
+                    if ended.is_err() {
+                        sleep(RETRY).await;
+                    }
                     let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
                     running.extract_if(|_, task| *task == id).map(|(namespace, _)| namespace).collect()
                 }

@@ -6,8 +6,10 @@ use tokio::sync::Semaphore;
 
 use super::pod;
 use super::repository::Hosts;
+use super::source::build_bytes;
 use crate::controller::delivery::Activity;
 use crate::k8s::FairSemaphore;
+use crate::revision::Limits;
 
 pub struct Limiters {
     /// These two count bytes.
@@ -19,18 +21,22 @@ pub struct Limiters {
     /// Few, since nothing waits for a history.
     pub(super) histories: Arc<FairSemaphore>,
     pub(super) annotations: Arc<Semaphore>,
+    pub(super) pod_lists: Semaphore,
     pub(super) hosts: Arc<Hosts>,
     pub(super) activity: Arc<Activity>,
 }
 
-impl Default for Limiters {
-    fn default() -> Self {
+impl Limiters {
+    pub fn new(limits: &Limits) -> Self {
+        // Room for one build beside the two of a namespace, whatever the limit.
+        let build = usize::try_from(build_bytes(limits)).unwrap_or_default();
         Self {
-            builds: FairSemaphore::new(288 << 20, 192 << 20).into(),
+            builds: FairSemaphore::new(3 * build, 2 * build).into(),
             validators: FairSemaphore::new(192 << 20, 64 << 20).into(),
             writes: FairSemaphore::new(24, 8).into(),
             histories: FairSemaphore::new(2, 1).into(),
             annotations: Semaphore::new(pod::CONCURRENT_WRITES).into(),
+            pod_lists: Semaphore::new(8),
             hosts: Arc::default(),
             activity: Arc::default(),
         }

@@ -28,9 +28,11 @@ use crate::controller::index::{Index, PodInfo, PodWatches, Sidecars};
 use crate::controller::metrics::Metrics;
 use crate::controller::ownership::Work;
 use crate::controller::settings::Settings;
-use crate::k8s::{Events, Fence, Key, Registry, supervise};
+use crate::k8s::{Events, Fence, Key, Registry, hold_permit_at_most, supervise};
 use crate::store::Store;
 
+/// A slower list holds up no other namespace.
+const LONGEST_POD_LIST: Duration = Duration::from_secs(5);
 const LONGEST_RECONNECTION: Duration = Duration::from_secs(30);
 /// Fewer reloaders than this connect in no time, whatever else goes on.
 const MANY_RELOADERS: usize = 200;
@@ -83,8 +85,12 @@ impl Owned {
 impl Work for Manager {
     fn own(self: Arc<Self>, namespace: String, fence: Arc<Fence>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
+            // After a partition, the caches may still lack what the owner in between has done.
+            let revisions = &self.index.revisions;
+            tokio::join!(self.index.sets.current(), revisions.records.current(), revisions.chunks.current());
+            let permit = self.limiters.pod_lists.acquire().await;
             let watch = self.pod_watches.start(Some(&namespace));
-            watch.pods.filled().await;
+            hold_permit_at_most(permit, LONGEST_POD_LIST, watch.pods.filled()).await;
             let owned = Owned {
                 client: fence.client(&self.client),
                 events: self.events.fenced(&fence),
@@ -276,6 +282,7 @@ impl Manager {
             trusts: self.index.trusts.clone(),
             webhooks: self.index.webhooks.clone(),
             certificates: self.certificates.clone(),
+            writes: self.limiters.writes.clone(),
             address: self.service_address.clone(),
             coverage: owned.coverage.clone(),
         }

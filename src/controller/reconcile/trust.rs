@@ -18,7 +18,7 @@ use crate::controller::admission::Certificates;
 use crate::controller::index::{Sets, Webhooks};
 use crate::controller::settings::{NAME, STREAM_PORT};
 use crate::inject::{TRUST, TRUST_ADDRESS_KEY, TRUST_CA_KEY};
-use crate::k8s::{Cache, Key, Listener, WithTimeout, error_message, has_code};
+use crate::k8s::{Cache, FairSemaphore, Key, Listener, WithTimeout, error_message, has_code};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const LOOKUP_EVERY: Duration = Duration::from_secs(30);
@@ -52,6 +52,7 @@ pub struct TrustReconciler {
     pub trusts: Arc<Cache<ConfigMap>>,
     pub webhooks: Arc<Cache<Webhooks>>,
     pub certificates: Certificates,
+    pub writes: Arc<FairSemaphore>,
     pub address: watch::Receiver<ServiceAddress>,
     pub coverage: Arc<Coverage>,
 }
@@ -65,7 +66,9 @@ impl TrustReconciler {
         drop(self.address.wait_for(|address| *address != ServiceAddress::NotLookedUp).await);
         while let Some(issued) = self.certificates.current() {
             let sets = self.sets.in_namespace(namespace, |_| true);
+            let permit = self.writes.take(namespace).await;
             let published = self.publish(namespace, issued.bundle(), !sets.is_empty()).await;
+            drop(permit);
             let published =
                 published.map_err(|error| format!("cannot write ConfigMap {TRUST}: {}", error_message(&error)));
             let webhooks = self.webhooks.get(&Key::new("", NAME));

@@ -4,6 +4,9 @@ use std::collections::HashMap;
 
 use rustix::process::Pid;
 
+/// A smaller worker may be idle, and nothing would come of waiting for it.
+const BUSY_BYTES: u64 = 32 << 20;
+
 /// The bytes of each process group that no file backs, and so that the kernel cannot drop.
 pub fn by_process_group() -> HashMap<Pid, u64> {
     let page = rustix::param::page_size() as u64;
@@ -58,7 +61,8 @@ impl Budget {
     }
 
     pub fn admits(&self, usage: &Usage, namespace: &str) -> bool {
-        let own = usage.0.get(namespace).map_or(0, |workers| sum(workers));
+        let own = usage.0.get(namespace).into_iter().flatten().map(|(bytes, _)| *bytes);
+        let own: u64 = own.filter(|bytes| *bytes >= BUSY_BYTES).sum();
         usage.total() < self.soft || own.saturating_mul(usage.0.len() as u64) < self.hard
     }
 
@@ -81,19 +85,21 @@ mod tests {
             workers
                 .iter()
                 .zip(1..)
-                .map(|((name, bytes), pid)| (Pid::from_raw(pid).unwrap(), (*name).to_owned(), *bytes)),
+                .map(|((name, bytes), pid)| (Pid::from_raw(pid).unwrap(), (*name).to_owned(), *bytes << 20)),
         )
     }
 
     #[test]
     fn the_namespace_that_has_the_most_waits_and_loses_its_largest_worker() {
-        let budget = Budget::of(1000);
+        let budget = Budget::of(1000 << 20);
         let roomy = usage(&[("busy", 400), ("quiet", 10)]);
         assert!(budget.admits(&roomy, "busy") && budget.to_evict(&roomy).is_none());
 
         let tight = usage(&[("busy", 300), ("busy", 300), ("quiet", 10)]);
         assert_eq!(["busy", "quiet", "new"].map(|name| budget.admits(&tight, name)), [false, true, true]);
         assert!(budget.to_evict(&tight).is_none());
+
+        assert!(budget.admits(&usage(&[&[("idle", 3); 200][..], &[("quiet", 3)]].concat()), "idle"));
 
         let full = usage(&[("busy", 200), ("busy", 250), ("large", 350)]);
         assert_eq!(budget.to_evict(&full), Pid::from_raw(2));

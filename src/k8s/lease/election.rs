@@ -12,7 +12,7 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::observer::{Members, Observer, RENEW_DEADLINE};
+use super::observer::{DURATION, Members, Observer, RENEW_DEADLINE};
 use super::record::{Holder, Member, Record, renewal, without_pod};
 use crate::k8s::{Cache, Fence, Guarded, Key, Listener, Notifier, WithTimeout, has_code};
 
@@ -22,6 +22,8 @@ const RETRY: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
 /// Short, so that a watch that has gone silent is noticed before a Lease expires.
 const WATCH_SECONDS: u32 = 8;
+/// After an outage of the API server, the first to join again would otherwise take every namespace.
+const FOR_OTHERS_TO_REJOIN: Duration = Duration::from_secs(3);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// This replica, while it is listed and renews in time.
@@ -29,6 +31,13 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Membership {
     pub member: Member,
     pub fence: Arc<Fence>,
+}
+
+#[derive(PartialEq)]
+enum End {
+    Lapsed,
+    /// RBAC lets it join and not renew, as when the chart is rolled back to the first release.
+    Forbidden,
 }
 
 pub struct Election {
@@ -104,22 +113,38 @@ impl Election {
     /// another member that its process is known to be gone.
     pub async fn take_part(&self, has_ended: impl Fn(&Member) -> bool, work: impl AsyncFn(Membership)) {
         self.leases.filled().await;
+        let mut delay = Duration::ZERO;
         loop {
             let own = self.join(&has_ended).await;
             tracing::info!(identity = own.member.identity, "joined the replicas");
             *self.membership.lock() = Some(own.clone());
             self.changed.notify_all();
-            tokio::select! {
-                () = self.keep_renewing(&own) => {}
-                () = self.remove_the_dead(&own.member, &has_ended) => {}
-                () = work(own.clone()) => {}
-            }
+            let renew = async {
+                let end = self.keep_renewing(&own).await;
+                // The work is still waiting for its last answers.
+                if self.is_leaving.load(Ordering::Relaxed) {
+                    std::future::pending::<()>().await;
+                }
+                end
+            };
+            let work = async {
+                sleep(delay).await;
+                work(own.clone()).await;
+            };
+            let end = tokio::select! {
+                end = renew => end,
+                () = self.remove_the_dead(&own.member, &has_ended) => End::Lapsed,
+                () = work => End::Lapsed,
+            };
             own.fence.release();
             self.changed.notify_all();
-            if self.is_leaving.load(Ordering::Relaxed) {
-                return std::future::pending().await;
-            }
             tracing::warn!("lost its place in the Lease; no longer leading, or owning any namespace");
+            if end == End::Forbidden {
+                tracing::error!("may not patch Lease {}; give the controller the chart's Role", self.shared);
+                self.leave().await;
+                sleep(DURATION * 2).await;
+            }
+            delay = FOR_OTHERS_TO_REJOIN;
         }
     }
 
@@ -136,7 +161,16 @@ impl Election {
             };
             match self.write_shared(lease).await {
                 Ok(()) => return Membership { member, fence: Fence::until(sent + RENEW_DEADLINE) },
-                Err(error) if has_code(&error, 409) => listener.wait_at_most(Some(RETRY)).await,
+                // The watch may be backing off.
+                Err(error) if has_code(&error, 409) => {
+                    self.api()
+                        .get(&self.shared.name)
+                        .with_timeout()
+                        .await
+                        .into_iter()
+                        .for_each(|it| self.leases.wrote(it));
+                    listener.wait_at_most(Some(TICK)).await;
+                }
                 Err(error) => {
                     tracing::warn!(%error, "cannot join the Lease");
                     sleep(RETRY).await;
@@ -161,7 +195,7 @@ impl Election {
     }
 
     /// Returns when this replica has been removed, or could not renew in time.
-    async fn keep_renewing(&self, own: &Membership) {
+    async fn keep_renewing(&self, own: &Membership) -> End {
         let mut pause = RENEW_EVERY;
         while own.fence.is_held() {
             let attempt = async {
@@ -176,6 +210,7 @@ impl Election {
                     self.leases.wrote(renewed);
                     pause = RENEW_EVERY;
                 }
+                Ok(Err(error)) if has_code(&error, 403) => return End::Forbidden,
                 // The patch's test fails with 422.
                 Ok(Err(error)) if !has_code(&error, 422) && !has_code(&error, 404) => {
                     tracing::warn!(%error, "cannot renew the Lease");
@@ -184,6 +219,7 @@ impl Election {
                 _ => break,
             }
         }
+        End::Lapsed
     }
 
     async fn remove_the_dead(&self, me: &Member, has_ended: impl Fn(&Member) -> bool) {

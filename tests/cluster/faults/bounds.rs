@@ -62,15 +62,15 @@ fn large_revisions_wait_their_turn_for_validators_and_a_revert_does_not() {
 fn a_namespace_that_fills_the_git_container_loses_its_own_fetch_and_no_container_dies() {
     let tenant = Tenant::alone();
     let installation = Installation::note();
-    installation.upgrade(&["--set", "replicas=1,git.resources.limits.memory=64Mi"]).unwrap();
-    controller::leader();
+    installation.upgrade(&["--set", "git.resources.limits.memory=64Mi"]).unwrap();
+    controller::scale(1);
     tenant.start_web(1, json!({}));
     let greedy = tenant.neighbour();
     // A JSON value takes many times its text in memory.
     greedy.repo.write("schema.json", r#"{"type": "array"}"#);
     greedy.repo.push("web/large.json", format!("[{}0]", r#"{"a":0},"#.repeat(120_000)));
     greedy.apply_repository(json!({}));
-    greedy.apply(set("web", json!({"validate": [{"files": ["*.json"], "format": "json", "schema": "schema.json"}]})));
+    greedy.apply(set("web", json!({"validate": [{"files": "*.json", "format": "json", "schema": "schema.json"}]})));
 
     assert_mentions(&greedy.source_fails("web", "FetchFailed"), &["short of memory", "git.resources.limits.memory"]);
 
@@ -125,7 +125,10 @@ fn watches_that_are_reset_resume_with_no_list_and_miss_nothing() {
     tenant.ready_pods("web", 2);
     tenant.stable("web", &tenant.repo.greet("two"));
     tenant.assert_serves("web", LIVE, &[("two", 2)]);
-    let is_relist = |call: &audit::Call| call.verb == "list" && call.time > began && call.replica == owner.name();
+    // Before it resumes, a watch asks for the newest version with a list of at most one object.
+    let is_relist = |call: &audit::Call| {
+        call.verb == "list" && call.uri.contains("limit=500") && call.time > began && call.replica == owner.name()
+    };
     let lists: Vec<_> = audit::calls().into_iter().filter(is_relist).collect();
     assert!(lists.is_empty(), "{lists:?}");
     assert_eq!(streams(&tenant), connected);

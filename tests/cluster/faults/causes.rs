@@ -54,36 +54,39 @@ impl Drop for Frozen {
 
 /// A replica that reaches pods and git but not the API server, until this is dropped.
 pub struct Partition {
-    address: String,
-    target: &'static [&'static str],
+    /// A process in the network namespace that has the rule.
+    process: String,
+    rule: String,
 }
 
 impl Partition {
-    /// Its packets vanish.
+    /// Its packets vanish on the way.
     pub fn silent(replica: &Pod) -> Self {
-        Self::start(replica, &["DROP"])
+        let rule = format!("INPUT --source {} --protocol tcp --dport 6443 --jump DROP", replica.ip());
+        Self::start(std::process::id().to_string(), rule)
     }
 
     /// Its connections are reset.
     pub fn resetting(replica: &Pod) -> Self {
-        Self::start(replica, &["REJECT", "--reject-with", "tcp-reset"])
+        let rule = "OUTPUT --protocol tcp --dport 443 --jump REJECT --reject-with tcp-reset";
+        Self::start(Process::of(replica, "controller").0.as_raw_pid().to_string(), rule.into())
     }
 
-    fn start(replica: &Pod, target: &'static [&'static str]) -> Self {
-        let partition = Self { address: replica.ip(), target };
-        partition.rule("--insert").unwrap();
+    fn start(process: String, rule: String) -> Self {
+        let partition = Self { process, rule };
+        partition.iptables("--insert").unwrap();
         partition
     }
 
-    fn rule(&self, action: &str) -> Result<String, String> {
-        let rule = ["--source", &self.address, "--protocol", "tcp", "--dport", "6443", "--jump"];
-        Command::new("iptables").args(["--wait", action, "INPUT"]).args(rule).args(self.target).attempt()
+    fn iptables(&self, action: &str) -> Result<String, String> {
+        let iptables = ["--net", "--target", &self.process, "iptables", "--wait", action];
+        Command::new("nsenter").args(iptables).args(self.rule.split(' ')).attempt()
     }
 }
 
 impl Drop for Partition {
     fn drop(&mut self) {
-        let _ = self.rule("--delete");
+        let _ = self.iptables("--delete");
     }
 }
 

@@ -59,8 +59,8 @@ fn killing_one_drops_only_its_own_streams_and_a_push_at_that_moment_arrives_with
     let first = Tenant::alone();
     let installation = Installation::note();
     // New containers, which the kubelet restarts with no back-off.
-    installation.upgrade(&["--set", "replicas=3,podAnnotations.test=shared"]).unwrap();
-    controller::leader();
+    installation.upgrade(&["--set", "podAnnotations.test=shared"]).unwrap();
+    controller::scale(3);
     let tenants = start_tenants(&first, 1, |_| json!({}));
     let (before, victim) = (owners(&tenants), busiest(&tenants));
     assert!(BTreeSet::from_iter(&before).len() > 1, "one replica owns all: {before:?}");
@@ -113,4 +113,24 @@ fn a_label_on_the_leases_changes_no_holder_and_ends_no_stream() {
 
     tenant.stable("web", &tenant.repo.greet("two"));
     assert_eq!((terms(), streams(&tenant)), before);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn deleted_leases_are_made_again_and_that_of_a_deleted_namespace_goes() {
+    let first = Tenant::alone();
+    let tenant = first.neighbour();
+    tenant.start_web(1, json!({}));
+    let namespace = tenant.namespace.clone();
+
+    for (lease, greeting) in [(format!("cmset-namespace-{namespace}"), "two"), ("cmset".into(), "three")] {
+        api::objects(controller::NAMESPACE, "Lease").delete(&lease);
+        tenant.stable("web", &tenant.repo.greet(greeting));
+    }
+
+    controller::leader();
+    audit::writers_in_turn(&audit::calls(), &namespace, &[]);
+    drop(tenant);
+    let leases = api::objects(controller::NAMESPACE, "Lease");
+    eventually_eq("that its Lease is left", false, || leases.names().iter().any(|name| name.ends_with(&namespace)));
 }

@@ -42,6 +42,7 @@ fn api_version(kind: &str) -> &'static str {
         "Deployment" | "StatefulSet" | "DaemonSet" => "apps/v1",
         "Job" | "CronJob" => "batch/v1",
         "EndpointSlice" => "discovery.k8s.io/v1",
+        "Role" => "rbac.authorization.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
         "PodDisruptionBudget" => "policy/v1",
         "MutatingWebhookConfiguration" | "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" => {

@@ -10,7 +10,8 @@ pub struct Call {
     pub verb: String,
     pub resource: String,
     pub namespace: String,
-    name: String,
+    pub name: String,
+    pub uri: String,
     pub time: jiff::Timestamp,
 }
 
@@ -24,6 +25,7 @@ pub fn calls() -> Vec<Call> {
         resource: text(&event["objectRef"]["resource"]),
         namespace: text(&event["objectRef"]["namespace"]),
         name: text(&event["objectRef"]["name"]),
+        uri: text(&event["requestURI"]),
         time: text(&event["stageTimestamp"]).parse().unwrap(),
     };
     let mut calls: Vec<_> =

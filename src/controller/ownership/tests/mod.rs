@@ -8,8 +8,8 @@ use fastrand::Rng;
 use jiff::Timestamp;
 
 use self::simulation::{NAMESPACES, Simulation};
-use super::claim::preferred;
-use crate::k8s::lease::{Member, RENEW_DEADLINE};
+use super::claim::{Step, View, preferred};
+use crate::k8s::lease::{Holder, Member, Members, RENEW_DEADLINE};
 
 /// Two minutes of faults, and then one of calm.
 fn run(seed: u64, renew_deadline: Duration) -> Result<(), String> {
@@ -53,4 +53,38 @@ fn a_replica_that_comes_or_goes_moves_only_its_own_share() {
         moved += usize::from(of_four != of_three);
     }
     assert!((440..560).contains(&moved), "{moved} of 2,000 moved");
+}
+
+#[test]
+fn a_deleted_lease_frees_no_namespace_before_its_holder_would_have_lapsed() {
+    let [me, other] =
+        ["a_1", "b_1"].map(|id| Member { identity: id.into(), address: String::new(), joined: Timestamp::UNIX_EPOCH });
+    let namespace = NAMESPACES.into_iter().find(|namespace| preferred(namespace, [&me, &other]) == Some(&me)).unwrap();
+    let alone = Members {
+        holder: Holder::Member(me.clone()),
+        all: vec![me.clone()],
+        uid: "first".into(),
+        ..Members::default()
+    };
+    let view = |members, lease| View { namespace, me: &me, members, lease, deleted_from: None, is_needed: true };
+    let [own, others, free] =
+        [Some(&me), Some(&other), None].map(|holder| view(&alone, None).held_by(holder, Timestamp::UNIX_EPOCH));
+    assert_eq!(view(&alone, Some(&others)).step(), Step::Take);
+
+    // The shared Lease was made again, and lists nobody from before.
+    let remade = Members { uid: "second".into(), ..alone.clone() };
+    let settled = Members { is_uid_settled: true, ..remade.clone() };
+    let steps = [(&remade, &others), (&remade, &own), (&settled, &others)]
+        .map(|(members, lease)| view(members, Some(lease)).step());
+    assert_eq!(steps, [Step::Wait, Step::Take, Step::Take]);
+    let gone = Members::default();
+    assert!(view(&alone, Some(&own)).goes_on() && !view(&gone, Some(&own)).goes_on());
+
+    // The namespace's own Lease is gone.
+    let both = Members { all: vec![me.clone(), other.clone()], ..alone.clone() };
+    assert_eq!(View { deleted_from: Some("b_1"), ..view(&both, None) }.step(), Step::Wait);
+    assert_eq!(view(&both, None).step(), Step::Take);
+
+    let unneeded = [&own, &free, &others].map(|lease| View { is_needed: false, ..view(&both, Some(lease)) }.step());
+    assert_eq!(unneeded, [Step::Release, Step::Delete, Step::Wait]);
 }

@@ -49,6 +49,8 @@ struct Replica {
     cut_off_until: Instant,
     /// How much of the history its watch has shown.
     seen: usize,
+    /// The answers to its own writes, which may be ahead of its watch.
+    written: Leases,
     observer: Observer,
     /// The shared Lease's version, and since when.
     version: (Option<String>, Instant),
@@ -91,6 +93,7 @@ impl Simulation {
             frozen_until: self.now,
             cut_off_until: self.now,
             seen: self.history.len() - 1,
+            written: Leases::new(),
             observer: Observer::default(),
             version: (None, self.now),
             member: None,
@@ -150,8 +153,8 @@ impl Simulation {
         self.history.last().unwrap()
     }
 
-    /// `None` for a conflict.
-    fn apply(&mut self, change: Change) -> Option<()> {
+    /// Returns the Lease's name; `None` for a conflict.
+    fn apply(&mut self, change: Change) -> Option<&'static str> {
         let mut leases = self.latest().clone();
         let (name, mut lease) = match change {
             Change::Put(name, lease) => {
@@ -168,7 +171,7 @@ impl Simulation {
             (Some("1".into()), Some(self.history.len().to_string()));
         leases.insert(name, lease.into());
         self.history.push(leases);
-        Some(())
+        Some(name)
     }
 
     fn send(&mut self, process: usize, change: Change, then: Then) {
@@ -183,10 +186,12 @@ impl Simulation {
         for Write { process, change, then, .. } in
             Vec::from_iter(self.writes.extract_if(.., |write| write.arrives <= now))
         {
-            if self.apply(change).is_none() || (!self.is_calm && self.rng.u8(..20) == 0) {
+            let Some(name) = self.apply(change) else { continue };
+            if !self.is_calm && self.rng.u8(..20) == 0 {
                 continue;
             }
-            let (seen, replica) = (self.history.len() - 1, &mut self.replicas[process]);
+            let (answer, replica) = (self.latest()[name].clone(), &mut self.replicas[process]);
+            replica.written.insert(name, answer);
             let is_current =
                 |member: &Member| replica.member.as_ref().is_some_and(|(own, until)| own == member && now < *until);
             match then {
@@ -194,9 +199,8 @@ impl Simulation {
                     replica.member = Some((member, until));
                 }
                 Then::Own(member, namespace) if is_current(&member) => drop(replica.owned.insert(namespace)),
-                _ => continue,
+                _ => {}
             }
-            replica.seen = seen;
         }
     }
 
@@ -228,7 +232,10 @@ impl Simulation {
         if replica.member.take_if(|(_, until)| now >= *until).is_some() {
             replica.owned.clear();
         }
-        let leases = self.history[replica.seen].clone();
+        let mut leases = self.history[replica.seen].clone();
+        let version = |lease: &Lease| lease.metadata.resource_version.as_ref().unwrap().parse::<usize>().unwrap();
+        replica.written.retain(|_, lease| version(lease) > replica.seen);
+        leases.extend(replica.written.clone());
         if replica.is_released { self.step_released(index, &leases) } else { self.step_sharing(index, &leases) }
     }
 

@@ -1,4 +1,5 @@
-//! Copies a reloader's report onto its pod, for people and metrics. Nothing waits for these writes or reads them back.
+//! Copies a reloader's report onto its pod, for people and metrics. No rollout waits for these writes; to the leader, one
+//! shows that the reloader has connected.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

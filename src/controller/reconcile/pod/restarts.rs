@@ -67,7 +67,8 @@ impl Restarter {
         let due = due(&self.sets, pod, self.sessions.reports_of(pod).unwrap_or_default());
         // A reloader that has not found this replica yet may be connecting.
         let connected = Some(self.sessions.is_connected(pod)).filter(|is| *is || self.since.elapsed() > SILENCE);
-        let unsettled = self.sessions.pods.unsettled_for();
+        // The pods' watch may have begun after an outage, which the sets' has seen.
+        let unsettled = self.sessions.pods.unsettled_for().max(self.sets.unsettled_for());
         match restart::step(&pod.subject(connected), &due, Timestamp::now()) {
             // Its Services may not have heard that it is drained.
             Step::Retag { .. } if !unsettled.is_zero() && pod.record.is_draining() => Ok(Some(unsettled)),

@@ -60,8 +60,8 @@ impl Upgrader {
         let sets = sets_of(&self.sets, pod);
         let class =
             sets.first().and_then(|set| self.sidecars.classes.get(&Key::new("", &set.spec.reloader_class_name)));
-        // Only with an open stream can the result be seen.
-        let Some(class) = class.filter(|_| self.sessions.is_connected(pod)) else { return Ok(Some(RETRY)) };
+        // Only with an open stream can the result be seen. Nobody takes back the mark of a class that was deleted.
+        let Some(class) = class.filter(|_| self.sessions.is_connected(pod)) else { return Ok(Some(RETRY * 60)) };
         let of_class = self.sidecars.built_in.of_class(&class.spec);
         let sidecar = self.sidecars.sized_for(of_class, &sets.iter().map(Arc::as_ref).collect::<Vec<_>>());
         let outcome = match next_change(pod, &class, &sidecar) {

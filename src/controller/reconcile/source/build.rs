@@ -21,13 +21,16 @@ use crate::controller::metrics::Metrics;
 use crate::controller::settings::Settings;
 use crate::git::{Built, ReadSet, Worker};
 use crate::k8s::{Events, FairSemaphore, Key, Permit, WithTimeout, error_message, is_over_quota};
-use crate::revision::{Files, Manifest, check_max_size, decrypt, fingerprint, format_size, validate};
+use crate::revision::{Files, Limits, Manifest, check_max_size, decrypt, fingerprint, format_size, validate};
 use crate::store::{Packed, Store};
 
-/// What even the smallest build counts as, so that few run at once.
-const LEAST_BUILD_BYTES: u64 = 64 << 20;
-/// The same for a revision whose validators run.
+/// What even the smallest revision counts as while its validators run.
 const LEAST_VALIDATOR_BYTES: u64 = 1 << 20;
+
+/// The memory that a build may take: its files, their plaintext and its archive. Their size is not known before.
+pub fn build_bytes(limits: &Limits) -> u64 {
+    limits.max_size.saturating_mul(3).clamp(1 << 20, 1 << 30)
+}
 
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
@@ -165,10 +168,8 @@ impl Builder {
         Unmade::Queued(bytes.max(LEAST_VALIDATOR_BYTES))
     }
 
-    /// Waits for the memory that a build may take: its files, their plaintext and its archive.
     async fn reserve(&self, set: &ConfigMapSet) -> Permit {
-        let bytes = self.settings.limits.max_size.saturating_mul(3).max(LEAST_BUILD_BYTES);
-        self.builds.take_many(&set.namespace().unwrap_or_default(), bytes).await
+        self.builds.take_many(&set.namespace().unwrap_or_default(), build_bytes(&self.settings.limits)).await
     }
 
     async fn save(&self, set: &ConfigMapSet, packed: &Packed, commit: Option<CommitId>) -> Result<(), Failure> {

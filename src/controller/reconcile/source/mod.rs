@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-pub use self::build::Builder;
+pub use self::build::{Builder, build_bytes};
 pub use self::gc::Collector;
 use self::resolver::Resolver;
 pub use self::stored::Verifier;

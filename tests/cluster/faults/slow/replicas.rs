@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::faults::causes::{Frozen, Partition, successor_of};
+use crate::faults::causes::{Frozen, Partition, api_outage, successor_of};
 use crate::faults::replicas::{busiest, owners, start_tenants};
 use crate::support::installation::Installation;
 use crate::support::objects::{AT_START, LIVE};
@@ -85,6 +85,30 @@ fn until_replaced<Fault>(tenants: &[Tenant], start: impl FnOnce(&Pod) -> Fault) 
     eventually_eq("the owners", before, || owners(tenants));
 }
 
+/// Adds a second set to each namespace, or changes its files, and waits until that is stable.
+fn push_everywhere(tenants: &[Tenant], word: &str) {
+    let push = |tenant: &Tenant| {
+        tenant.apply(objects::set("other", json!({})));
+        tenant.repo.push("other/word", word)
+    };
+    for (tenant, commit) in tenants.iter().zip(Vec::from_iter(tenants.iter().map(push))) {
+        tenant.stable("other", &commit);
+    }
+}
+
+/// By its end, TCP would wait a minute or more before it sent the replica's watches what they have missed.
+fn long_partition(tenants: &[Tenant]) {
+    let (before, victim) = (owners(tenants), busiest(tenants));
+    let partition = Partition::silent(&victim);
+    push_everywhere(tenants, "in-the-partition");
+    throughout(45, || assert!(!owners(tenants).contains(&victim.name())));
+    drop(partition);
+    eventually_eq("the owners", before, || owners(tenants));
+    let began = std::time::Instant::now();
+    push_everywhere(tenants, "after-the-partition");
+    assert!(began.elapsed().as_secs() < 20, "the replica came back with old caches");
+}
+
 #[test]
 #[ignore = "needs a cluster, and is slow"]
 fn no_namespace_gets_two_writers_and_no_step_rejection_or_restart_is_lost() {
@@ -95,6 +119,22 @@ fn no_namespace_gets_two_writers_and_no_step_rejection_or_restart_is_lost() {
 
     through(&tenants, ("one", "two"), 1, || until_replaced(&tenants, Frozen::start));
     through(&tenants, ("two", "three"), 2, || until_replaced(&tenants, Partition::silent));
+    long_partition(&tenants);
+    let before = owners(&tenants);
+    api_outage(20);
+    let began = jiff::Timestamp::now();
+    push_everywhere(&tenants, "after-the-outage");
+    let taken = |call: &&audit::Call| {
+        call.time > began && call.resource == "leases" && call.name.starts_with("cmset-namespace-")
+    };
+    let moved = |call: &&audit::Call| {
+        tenants
+            .iter()
+            .zip(&before)
+            .any(|(tenant, owner)| call.name.ends_with(&tenant.namespace) && call.replica != *owner)
+    };
+    assert_eq!(audit::calls().iter().filter(taken).filter(moved).count(), 0, "the outage moved namespaces");
+
     through(&tenants, ("three", "four"), 3, || controller::scale(1));
     through(&tenants, ("four", "five"), 4, || {
         controller::scale(4);
