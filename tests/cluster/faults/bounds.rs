@@ -62,13 +62,17 @@ fn large_revisions_wait_their_turn_for_validators_and_a_revert_does_not() {
 fn a_namespace_that_fills_the_git_container_loses_its_own_fetch_and_no_container_dies() {
     let tenant = Tenant::alone();
     let installation = Installation::note();
-    installation.upgrade(&["--set", "git.resources.limits.memory=64Mi"]).unwrap();
+    installation.upgrade(&["--set", "git.resources.limits.memory=256Mi"]).unwrap();
     controller::scale(1);
     tenant.start_web(1, json!({}));
     let greedy = tenant.neighbour();
-    // A JSON value takes many times its text in memory.
-    greedy.repo.write("schema.json", r#"{"type": "array"}"#);
-    greedy.repo.push("web/large.json", format!("[{}0]", r#"{"a":0},"#.repeat(120_000)));
+    // Each level doubles the errors that are collected.
+    let level = |depth: usize| {
+        (depth.to_string(), json!({"anyOf": vec![json!({"$ref": format!("#/$defs/{}", depth + 1)}); 2]}))
+    };
+    let levels: serde_json::Map<_, _> = (0..21).map(level).chain([("21".into(), json!(false))]).collect();
+    greedy.repo.write("schema.json", json!({"$ref": "#/$defs/0", "$defs": levels}).to_string());
+    greedy.repo.push("web/app.json", "{}");
     greedy.apply_repository(json!({}));
     greedy.apply(set("web", json!({"validate": [{"files": "*.json", "format": "json", "schema": "schema.json"}]})));
 
