@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use kube::{Api, Client};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
 use crate::api::keys;
@@ -18,6 +19,7 @@ const STALE_SECONDS: u64 = 15;
 /// Longer than a leader waits between renewals.
 const SECOND_LOOK: Duration = Duration::from_secs(3);
 
+/// For more namespaces than this, the Leases are listed if the user may.
 const CONCURRENT_READS: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -80,8 +82,18 @@ pub async fn look(client: &Client, controller: &str, namespaces: BTreeSet<String
 }
 
 async fn owners(leases: &Api<Lease>, namespaces: BTreeSet<String>) -> BTreeMap<String, Service> {
+    let listed = match namespaces.len() > CONCURRENT_READS {
+        true => leases.list(&ListParams::default()).with_timeout().await.ok(),
+        false => None,
+    };
+    let listed: &Option<BTreeMap<String, Lease>> =
+        &listed.map(|all| all.into_iter().map(|it| (it.name_any(), it)).collect());
     let read = |namespace: String| async move {
-        let lease = leases.get_opt(&keys::namespace_lease(&namespace)).with_timeout().await.ok();
+        let name = keys::namespace_lease(&namespace);
+        let lease = match listed {
+            Some(listed) => Some(listed.get(&name).cloned()),
+            None => leases.get_opt(&name).with_timeout().await.ok(),
+        };
         (namespace, lease)
     };
     let found: Vec<_> = futures::stream::iter(namespaces).map(read).buffer_unordered(CONCURRENT_READS).collect().await;

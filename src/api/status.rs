@@ -51,7 +51,7 @@ pub struct ConfigMapSetStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub step_started_at: Option<Timestamp>,
-    /// What a new owner needs to carry on the main version's rollout.
+    /// What another replica needs to carry on the main version's rollout.
     #[serde(default, skip_serializing_if = "Progress::is_empty")]
     pub progress: Progress,
     /// The versions that run beside the main one.
@@ -187,7 +187,7 @@ pub struct VersionStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub step_started_at: Option<Timestamp>,
-    /// What a new owner needs to carry on its rollout.
+    /// What another replica needs to carry on its rollout.
     #[serde(default, skip_serializing_if = "Progress::is_empty")]
     pub progress: Progress,
     /// The change that gave its target, with the fields of `history`.

@@ -1,5 +1,5 @@
 //! A set's long record, as a pure function of the statuses that it has had. Taking one in twice changes nothing, so
-//! a new owner, and anyone who reads the record, can bring it up to date from the set alone.
+//! a new replica, and anyone who reads the record, can bring it up to date from the set alone.
 
 mod actions;
 #[cfg(test)]

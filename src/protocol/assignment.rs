@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::RevisionName;
 
-/// The reloader keeps this in its checkpoint and reports it back, so a new owner knows all that the old one did.
+/// The reloader keeps this in its checkpoint and reports it back, so a new replica knows all that the old one did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Assignment {
@@ -27,7 +27,7 @@ pub struct Assignment {
     /// A revision to download without using it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefetch: Option<RevisionName>,
-    /// How often the app has refused it and been asked again. Only the owner knows, so a new one counts from zero.
+    /// How often the app has refused it and been asked again. Only the replica knows, so a new one counts from zero.
     #[serde(skip)]
     pub refusals: u8,
 }

@@ -51,7 +51,7 @@ pub enum ToController {
         version: u32,
         token: String,
         sets: BTreeMap<String, SetReport>,
-        /// The owner that the reloader was sent to did not answer.
+        /// The replica that the reloader was sent to did not answer.
         #[serde(default)]
         leader_unreachable: bool,
     },
@@ -76,7 +76,7 @@ pub enum ToController {
 pub enum ToReloader {
     /// The stream is accepted.
     Welcome,
-    /// The owner is at this address.
+    /// The owner of its namespace is at this address.
     Redirect {
         address: String,
     },

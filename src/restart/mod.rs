@@ -1,4 +1,4 @@
-//! A restart in place, as a state machine whose state is an annotation on the pod, so that any owner can finish it.
+//! A restart in place, as a state machine whose state is an annotation on the pod, so that any replica can finish it.
 //!
 //! The kubelet restarts a container whose image string changes, at once and with no back-off. So the image becomes
 //! a tag not used before, with the digest of the bytes that already run.
@@ -35,7 +35,7 @@ pub fn step(pod: &Subject<'_>, due: &[Due], now: Timestamp) -> Step {
     match &record.phase {
         Some(Phase::Evicting { reason }) => Step::Evict { reason: reason.clone() },
         Some(Phase::Upgrading(upgrade)) => upgrade::step(pod, upgrade, now),
-        // A new owner has not heard from the reloader, or the set is gone. Either way the pod must not stay drained.
+        // A new replica has not heard from the reloader, or the set is gone. Either way the pod must not stay drained.
         Some(Phase::Draining { until, .. }) if due.is_empty() => {
             let limit = later(*until, UNREADY_TIMEOUT);
             if now < limit { Step::Wait(Some(limit)) } else { serve(None) }

@@ -14,7 +14,7 @@ pub struct Subject<'a> {
     pub in_service: Option<bool>,
     pub ready: bool,
     pub has_owner: bool,
-    /// Whether its reloader is; `None` while a new owner cannot tell.
+    /// Whether its reloader is; `None` while a new replica cannot tell.
     pub connected: Option<bool>,
 }
 

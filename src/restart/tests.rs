@@ -50,7 +50,7 @@ impl Pod {
     /// Steps until there is nothing to write, and returns that last step.
     fn settle(&mut self, now: i64) -> Step {
         for _ in 0..5 {
-            // A new owner has only the annotation.
+            // A new replica has only the annotation.
             let record = serde_json::from_str(&serde_json::to_string(&self.record).unwrap()).unwrap();
             let Self { containers, in_service, ready, has_owner, .. } = &*self;
             let subject = Subject {

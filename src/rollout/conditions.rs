@@ -127,7 +127,7 @@ fn source(input: &Input, status: &ConfigMapSetStatus) -> (ConditionStatus, Findi
     if refs.iter().all(|(_, resolution)| resolution.is_some()) {
         return (True, Finding::new(Reason::Resolved, "the source gives a revision"));
     }
-    // A new owner, or a new commit that is being checked, changes nothing that is known about this spec.
+    // A new replica, or a new commit that is being checked, changes nothing that is known about this spec.
     let before = status
         .condition(ConditionType::SourceReady)
         .filter(|it| it.observed_generation == Some(status.observed_generation));

@@ -113,7 +113,7 @@ impl Health<'_> {
         self.spec.load.strategy.restarts_in_place() && is_fine && is_new && self.is_young(placed)
     }
 
-    /// Whether an earlier owner may have given the pod a revision. The kubelet's word that it has started can lag.
+    /// Whether an earlier replica may have given the pod a revision. The kubelet's word that it has started can lag.
     pub fn is_unheard(&self, placed: &PlacedPod) -> bool {
         placed.assignment.is_none()
             && !placed.is_heard()

@@ -97,9 +97,9 @@ pub struct PodState {
     pub connected: bool,
     /// When that stream was opened. Time without one does not count against the progress deadline.
     pub connected_at: Option<Timestamp>,
-    /// The last that it was given: by this owner, or else as its reloader remembers it.
+    /// The last that it was given: by this replica, or else as its reloader remembers it.
     pub assignment: Option<Assignment>,
-    /// The last that its reloader said; absent if this owner has not heard from it.
+    /// The last that its reloader said; absent if this replica has not heard from it.
     pub report: Option<Report>,
 }
 

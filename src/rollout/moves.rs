@@ -295,7 +295,7 @@ impl<'a> Mover<'a> {
     fn assign(&mut self, placed: &PlacedPod, revision: &RevisionName, first: bool) {
         let PlanContext { state, health, .. } = self.context;
         let version = placed.desired_version.map(|desired| &state.versions[desired]);
-        // An earlier owner's clock may have been ahead of this one's.
+        // An earlier replica's clock may have been ahead of this one's.
         let attempt = version.and_then(|version| version.progress.started_at);
         let assignment = Assignment {
             revision: revision.clone(),

@@ -69,7 +69,7 @@ impl<'a> PlacedPod<'a> {
         self.is_heard() && self.assignment.is_some() && !self.frozen
     }
 
-    /// A starting pod does not count yet, since its assignment may die with this owner.
+    /// A starting pod does not count yet, since its assignment may die with this replica.
     pub fn counts_towards(&self, version: usize) -> bool {
         self.current_version == Some(version)
             && self.active().is_some()
@@ -116,7 +116,7 @@ pub struct Placement<'a> {
     pub sizes: Vec<usize>,
     /// For each version, whether it has a share of the pods that no selector takes.
     pub has_share: Vec<bool>,
-    /// For each version, how many of the running pods that a new owner has not heard from are likely to be its own.
+    /// For each version, how many of the running pods that a new replica has not heard from are likely to be its own.
     pub presumed: Vec<usize>,
     /// Pods that will be replaced: the terminating ones under RecreatePod, and any evicted in place of a restart.
     pub leaving: usize,
@@ -221,7 +221,7 @@ impl<'a> Placement<'a> {
     }
 }
 
-/// Goes by the counts in the last status. Without this, a pod that starts just after a change of owner would join
+/// Goes by the counts in the last status. Without this, a pod that starts just after a change of replica would join
 /// a version that only seems to lack pods, and another would have to leave it.
 fn presume(input: &Input, placed_pods: &[PlacedPod], pool: &[usize]) -> Vec<usize> {
     let is_unheard =

@@ -1,4 +1,4 @@
-//! What any replica may give a starting pod while there is no owner.
+//! What any replica may give a starting pod while its namespace has no owner.
 
 use jiff::Timestamp;
 
@@ -52,12 +52,12 @@ fn pinned(status: &ConfigMapSetStatus, sha: &str) -> Result<RevisionName, String
 fn safest(state: &RolloutState, index: usize) -> Result<&RevisionName, String> {
     let version = &state.versions[index];
     if let (Some(name), None) = (&version.name, &version.target) {
-        return Err(format!("version {name} has no revision yet, and there is no owner to fetch one"));
+        return Err(format!("version {name} has no revision yet, and no replica owns its namespace to fetch one"));
     }
     let target = state.on_trial(index);
     let past_steps = target.filter(|_| version.step.is_none());
     version.stable.as_ref().or(past_steps).or(state.baseline(index)).or(target).ok_or_else(|| match &version.target {
-        Some(target) => format!("{target} was rejected, there is no stable revision, and no owner to choose another"),
-        None => "the set has no revision yet, and there is no owner to fetch one".into(),
+        Some(target) => format!("{target} was rejected, there is no stable revision, and no replica to choose another"),
+        None => "the set has no revision yet, and no replica owns its namespace to fetch one".into(),
     })
 }

@@ -92,7 +92,7 @@ fn advance(index: usize, state: &mut RolloutState, placement: &Placement, health
     true
 }
 
-/// It is kept from one target to the next, so that a new owner can allow for the pods that it has not heard from.
+/// It is kept from one target to the next, so that a new replica can allow for the pods that it has not heard from.
 fn count_off_stable(index: usize, state: &mut RolloutState, placement: &Placement, health: Health) {
     let known = off_stable(index, state, placement);
     let version = &mut state.versions[index];

@@ -14,7 +14,7 @@ pub struct TrialCounts<'a> {
     pub allowed: Option<usize>,
     /// Pods that are known to have been given the target.
     pub given: usize,
-    /// Pods that an earlier owner may have given it, and that this one has not heard from.
+    /// Pods that an earlier replica may have given it, and that this one has not heard from.
     pub hidden: usize,
     /// Pods that may be on any revision that is not proved, the target among them; none count until one is.
     pub off_stable: usize,

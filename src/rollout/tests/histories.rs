@@ -372,7 +372,7 @@ impl History {
         self.finish(true);
         let after = spread(&self.world);
         let fewest: usize = before.iter().map(|(it, pods)| pods.saturating_sub(*after.get(it).unwrap_or(&0))).sum();
-        // A new owner cannot know where the last one put a replacement that no status counts yet.
+        // A new replica cannot know where the last one put a replacement that no status counts yet.
         let unknown = if self.world.set.spec.load.strategy == Strategy::RecreatePod { self.owners - owners } else { 0 };
         assert!((fewest..=fewest + unknown).contains(&self.world.moves), "fewest: {before:?} became {after:?}");
     }

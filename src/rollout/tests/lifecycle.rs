@@ -82,7 +82,10 @@ fn without_a_owner_a_pod_gets_the_stable_revision_of_its_version_or_its_pin() {
     let given = |world: &World, pod: &_| {
         without_owner(&world.set, pod, world.now).map(|it| (content(&it.revision), it.known_good))
     };
-    assert_eq!(given(&world, &pod), Err("the set has no revision yet, and there is no owner to fetch one".into()));
+    assert_eq!(
+        given(&world, &pod),
+        Err("the set has no revision yet, and no replica owns its namespace to fetch one".into())
+    );
 
     world.push(1);
     world.push_to("batch", 101);

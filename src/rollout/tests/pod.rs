@@ -108,7 +108,7 @@ impl Pod {
         self.own.active.as_ref().map(content)
     }
 
-    /// What it has, or has on its way, whether or not this owner knows.
+    /// What it has, or has on its way, whether or not this replica knows.
     pub fn holds(&self) -> Option<&Assignment> {
         self.seen.assignment.as_ref().or(self.own.assigned.as_ref())
     }
