@@ -218,7 +218,9 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
     tenant.repo.stop_server();
     current.cmset(&tenant, &["rollback", "encrypted", "--to", &first_encrypted]);
     tenant.serves("encrypted", PASSWORD, &[("first", 2)]);
+    tenant.source_fails("stepping", "FetchFailed");
     tenant.repo.start_server();
+    tenant.condition_is("stepping", "SourceReady", "True");
 
     current.cmset(&tenant, &["promote", "stepping"]);
     tenant.serves("stepping", LIVE, &[("two", 2)]);
