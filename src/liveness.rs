@@ -19,6 +19,7 @@ const STALE_SECONDS: u64 = 15;
 /// Longer than a leader waits between renewals.
 const SECOND_LOOK: Duration = Duration::from_secs(3);
 
+const USUAL_NAMESPACE: &str = "cmset-system";
 /// For more namespaces than this, the Leases are listed if the user may.
 const CONCURRENT_READS: usize = 16;
 
@@ -64,9 +65,18 @@ pub struct Service {
     pub owner: Option<String>,
 }
 
-/// For each of the `namespaces`. The Leases are in the controller's.
-pub async fn look(client: &Client, controller: &str, namespaces: BTreeSet<String>) -> BTreeMap<String, Service> {
-    let (liveness, leases) = (leader(client, controller).await, Api::<Lease>::namespaced(client.clone(), controller));
+/// For each of the `namespaces`. The Leases are in the controller's, which any set's status names once it has one.
+pub async fn look(
+    client: &Client,
+    controller: Option<&str>,
+    namespaces: BTreeSet<String>,
+) -> BTreeMap<String, Service> {
+    let namespace = controller.unwrap_or(USUAL_NAMESPACE);
+    let leases = Api::<Lease>::namespaced(client.clone(), namespace);
+    if controller.is_none() && (namespaces.is_empty() || leases.get("cmset").with_timeout().await.is_err()) {
+        return BTreeMap::new();
+    }
+    let liveness = leader(client, namespace).await;
     if liveness != Liveness::Running {
         return namespaces.into_iter().map(|namespace| (namespace, Service { liveness, owner: None })).collect();
     }

@@ -115,6 +115,7 @@ reasons! {
     RequestIgnored,
     HistoryNotWritten,
     ValidatorQueued,
+    NoOwner,
     // A repository, which may also be `Suspended` or `Retrying`.
     Fetched,
     UnknownKey,

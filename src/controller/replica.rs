@@ -72,7 +72,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
             ended = tasks.join_next() => outcome = Err(anyhow::anyhow!("a task of the controller ended: {ended:?}")),
         }
     };
-    ownership::run(replica.client.clone(), replica.owners.clone(), manager, stop).await;
+    ownership::run(replica.client.clone(), replica.events.clone(), replica.owners.clone(), manager, stop).await;
     replica.closing.finish().await;
     outcome
 }

@@ -91,7 +91,9 @@ pub struct Process {
 }
 
 async fn open(socket: &Path, opening: &Opening) -> io::Result<UnixStream> {
-    let mut connection = UnixStream::connect(socket).await?;
+    let mut connection = UnixStream::connect(socket).await.map_err(|error| {
+        io::Error::other(format!("the controller's container `git` does not answer, and may be restarting: {error}"))
+    })?;
     connection.write_all(&wire::line(opening)?).await?;
     Ok(connection)
 }

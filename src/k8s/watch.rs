@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
 
-use super::calls::{WithTimeout, has_code};
+use super::calls::{WithTimeout, error_message, has_code};
 
 pub const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
@@ -72,7 +72,7 @@ where
             tracing::info!(kind = %K::kind(&()), "a watch cannot resume; listing again");
             watch.version = None;
         } else {
-            tracing::warn!(kind = %K::kind(&()), %error, "a watch failed");
+            tracing::warn!(kind = %K::kind(&()), error = error_message(&error), "a watch failed");
         }
         sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         pause = LONGEST_PAUSE.min(pause * 2);

@@ -47,7 +47,7 @@ impl Controller {
         let namespace = known.ok().flatten().unwrap_or_default();
         loop {
             let shown = self.shown.borrow().clone();
-            self.services.send_replace(Some(liveness::look(client, &namespace, shown).await));
+            self.services.send_replace(Some(liveness::look(client, Some(&namespace), shown).await));
             tokio::time::sleep(INTERVAL).await;
         }
     }

@@ -10,9 +10,10 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::finding::{ApiError, Finding, call_api};
+use super::owner;
 use super::refusal::{CallFailure, Refusal};
 use super::workloads::dry_run;
-use crate::api::{Ownership, PROBE, ProbeAnswer, keys};
+use crate::api::{PROBE, ProbeAnswer, keys};
 use crate::cli::cluster::Cluster;
 use crate::inject::{TRUST, TRUST_CA_KEY};
 
@@ -20,6 +21,7 @@ use crate::inject::{TRUST, TRUST_CA_KEY};
 const OLDEST_MINOR: u32 = 33;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const START: &str = "no replica takes the call: start the controller, and check that its Service exists";
+const NOT_READY: &str = "the call may have gone to a replica that is not ready: try again, and see why it is not";
 const LOGS: &str = "see: kubectl logs -n cmset-system -l app.kubernetes.io/name=cmset";
 
 pub async fn kubernetes(cluster: &Cluster) -> anyhow::Result<Finding> {
@@ -71,29 +73,20 @@ pub async fn check(cluster: &Cluster) -> Vec<Finding> {
     };
     let deployment = deployment(cluster, answer).await;
     // The call's own error then depends on how far the Service has caught up.
-    if matches!(reply, Reply::Failed) && matches!(&deployment, Ok(Some(deployment)) if is_down(deployment)) {
-        webhook.cure = Some(START.into());
-    }
-    vec![replicas(cluster, answer, deployment).await, owner(&cluster.namespace, answer), webhook, version, ca]
-}
-
-fn owner(namespace: &str, answer: Option<&ProbeAnswer>) -> Finding {
-    const CHECK: &str = "owner";
-    match answer.and_then(|answer| Some((answer.ownership.as_ref()?, &answer.namespace))) {
-        Some((Ownership::Replica(pod), _)) => Finding::ok(CHECK, format!("replica {pod} owns namespace {namespace}")),
-        Some((Ownership::NotNeeded, _)) => {
-            Finding::ok(CHECK, format!("namespace {namespace} has no set, and needs none"))
+    if let (Reply::Failed, Ok(Some(deployment))) = (&reply, &deployment) {
+        match wanted_and_ready(deployment) {
+            (0, _) | (_, 0) => webhook.cure = Some(START.into()),
+            (wanted, ready) if ready < wanted => webhook.cure = Some(NOT_READY.into()),
+            _ => {}
         }
-        Some((Ownership::Vacant, controller)) => Finding::problem(
-            CHECK,
-            format!("no replica owns namespace {namespace}, so no commit is delivered there"),
-            format!(
-                "let the controller write Leases in its namespace, and {}",
-                LOGS.replace("cmset-system", controller)
-            ),
-        ),
-        None => Finding::skipped(CHECK, "the controller did not say who owns the namespace"),
     }
+    vec![
+        replicas(cluster, answer, deployment).await,
+        owner::from_probe(&cluster.namespace, answer),
+        webhook,
+        version,
+        ca,
+    ]
 }
 
 async fn probe(cluster: &Cluster) -> (Finding, Reply) {
@@ -152,10 +145,6 @@ async fn deployment(cluster: &Cluster, answer: Option<&ProbeAnswer>) -> Result<O
 fn wanted_and_ready(deployment: &Deployment) -> (i32, i32) {
     let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
     (wanted, deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0))
-}
-
-fn is_down(deployment: &Deployment) -> bool {
-    matches!(wanted_and_ready(deployment), (0, _) | (_, 0))
 }
 
 async fn replicas(

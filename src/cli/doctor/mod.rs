@@ -3,6 +3,7 @@
 mod crds;
 mod finding;
 mod installation;
+mod owner;
 mod refusal;
 mod rights;
 mod secrets;
@@ -47,9 +48,18 @@ async fn examine(cluster: &Cluster, set: Option<&str>) -> Vec<Finding> {
         Ok(finding) => vec![finding],
         Err(error) => return vec![Finding::failure("cluster", &error)],
     };
-    let (crds, rights, installation) =
+    let (crds, rights, mut installation) =
         tokio::join!(crds::check(cluster), rights::check(cluster), installation::check(cluster));
-    let is_silent = installation.iter().any(|it| it.check == "webhook" && it.result == Verdict::Problem);
+    let has =
+        |all: &[Finding], check: &str, result: Verdict| all.iter().any(|it| it.check == check && it.result == result);
+    if let Some(set) = set.filter(|_| has(&installation, "webhook", Verdict::Skipped))
+        && let Some(finding) = installation.iter_mut().find(|it| it.check == owner::CHECK)
+        && let Some(from_leases) = owner::from_leases(cluster, set).await
+    {
+        *finding = from_leases;
+    }
+    let is_silent =
+        has(&installation, "webhook", Verdict::Problem) || has(&installation, owner::CHECK, Verdict::Problem);
     findings.extend([crds, rights].into_iter().chain(installation));
     if let Some(set) = set {
         findings.extend(set::check(cluster, set).await.into_iter().map(|finding| match finding.check {

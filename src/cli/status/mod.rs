@@ -71,10 +71,8 @@ async fn survey(args: &Args, clusters: &[(Option<&String>, Cluster)]) -> Survey 
         let Ok(sets) = answer.map_err(&mut note) else { continue };
         let in_detail = args.set.is_some() && sets.len() == 1 && clusters.len() == 1;
         let namespaces = sets.iter().filter_map(ResourceExt::namespace).collect();
-        let services = match sets.iter().find_map(|set| set.status.as_ref()?.controller_namespace.as_ref()) {
-            Some(controller) => liveness::look(&cluster.client, controller, namespaces).await,
-            None => Default::default(),
-        };
+        let controller = sets.iter().find_map(|set| set.status.as_ref()?.controller_namespace.as_deref());
+        let services = liveness::look(&cluster.client, controller, namespaces).await;
         for set in sets {
             let Service { liveness: controller, owner } =
                 services.get(&set.namespace().unwrap_or_default()).cloned().unwrap_or_default();

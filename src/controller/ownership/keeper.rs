@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{DeleteParams, Preconditions};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -16,11 +16,14 @@ use tokio::time::{Instant, sleep};
 use super::claim::{Step, View};
 use super::owners::Owners;
 use super::replica_pods::ReplicaPods;
-use crate::api::keys;
+use crate::api::{Reason, keys};
 use crate::k8s::lease::{DURATION, Membership, holder_of};
-use crate::k8s::{Fence, Key, Listener, Notifier, WithTimeout, has_code};
+use crate::k8s::{Events, Fence, Key, Listener, Notifier, WithTimeout, error_message, has_code};
 
 const RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+/// So many of a namespace's sets get an event when its Lease cannot be written.
+const MAX_EVENTS: usize = 10;
 /// Writes of namespaces' Leases at once, so that they leave room for renewals.
 const MAX_WRITES: usize = 8;
 
@@ -33,13 +36,14 @@ pub trait Work: Send + Sync + 'static {
 
 /// Takes part until `stop` returns or this replica's pod is being deleted, and then hands everything over. It returns
 /// only after `stop`.
-pub async fn run(client: Client, owners: Owners, work: Arc<dyn Work>, stop: impl Future<Output = ()>) {
+pub async fn run(client: Client, events: Events, owners: Owners, work: Arc<dyn Work>, stop: impl Future<Output = ()>) {
     let (election, pods) = (&owners.election, ReplicaPods::new(&owners.election.shared().namespace));
     let mut stop = std::pin::pin!(futures::future::maybe_done(stop));
     let as_member = async |own: Membership| {
         let (client, writes) = (own.fence.client(&client), Semaphore::new(MAX_WRITES));
         let keeper = Arc::new(Keeper {
             client,
+            events: events.clone(),
             owners: owners.clone(),
             own,
             work: work.clone(),
@@ -68,6 +72,7 @@ pub async fn run(client: Client, owners: Owners, work: Arc<dyn Work>, stop: impl
 
 struct Keeper {
     client: Client,
+    events: Events,
     owners: Owners,
     own: Membership,
     work: Arc<dyn Work>,
@@ -150,6 +155,7 @@ impl Keeper {
     async fn keep_namespace(self: Arc<Self>, namespace: String) {
         let (mut listener, mut last_holder) = (self.owners.listen(&namespace), LastHolder::default());
         listener.add(&self.contents_changed, Key::new("", &namespace));
+        let mut pause = RETRY;
         loop {
             let lease = self.owners.lease(&namespace);
             let view = View {
@@ -165,15 +171,31 @@ impl Keeper {
             }
             let step = view.step();
             match self.write(step, &view).await {
-                Ok(()) if step == Step::Take => self.own(&namespace, &listener).await,
+                Ok(()) if step == Step::Take => {
+                    pause = RETRY;
+                    self.own(&namespace, &listener).await;
+                }
                 Ok(()) if step == Step::Wait && view.deleted_from.is_none() => listener.wait().await,
                 Err(error) if !has_code(&error, 409) && !has_code(&error, 404) => {
-                    tracing::warn!(%error, "cannot write Lease {}", keys::namespace_lease(&namespace));
-                    sleep(RETRY).await;
+                    self.report(&namespace, &error);
+                    sleep(pause).await;
+                    pause = LONGEST_RETRY.min(pause * 2);
                 }
                 _ => listener.wait_at_most(Some(RETRY)).await,
             }
         }
+    }
+
+    /// A tenant can read its sets' events, and not the controller's log.
+    fn report(&self, namespace: &str, error: &kube::Error) {
+        let message = format!("cannot write Lease {}: {}", keys::namespace_lease(namespace), error_message(error));
+        let sets = self.owners.sets.in_namespace(namespace, |_| true);
+        if sets.is_empty() {
+            tracing::warn!("{message}");
+        }
+        sets.iter()
+            .take(MAX_EVENTS)
+            .for_each(|set| self.events.warning(set.object_ref(&()), Reason::NoOwner, &message));
     }
 
     async fn write(&self, step: Step, view: &View<'_>) -> Result<(), kube::Error> {

@@ -65,8 +65,12 @@ impl Record {
         let members: Vec<(Member, String)> = members
             .map(|member| (member.clone(), annotations.get(&member.annotation(RENEWED)).cloned().unwrap_or_default()))
             .collect();
-        let holder = holder_of(lease).map_or(Holder::Nobody, |identity| {
-            match members.iter().find(|(member, _)| member.identity == identity) {
+        // No replica of any release has an identity without it, so someone has typed this one.
+        let holder =
+            holder_of(lease).filter(|identity| identity.contains('_')).map_or(Holder::Nobody, |identity| match members
+                .iter()
+                .find(|(member, _)| member.identity == identity)
+            {
                 Some((member, _)) => Holder::Member(member.clone()),
                 None => Holder::Alone(Member {
                     identity: identity.to_owned(),
@@ -77,8 +81,7 @@ impl Record {
                         .and_then(|it| it.acquire_time.as_ref())
                         .map_or(Timestamp::MAX, |it| it.0),
                 }),
-            }
-        });
+            });
         Self { holder, members }
     }
 

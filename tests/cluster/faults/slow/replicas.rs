@@ -85,14 +85,14 @@ fn until_replaced<Fault>(tenants: &[Tenant], start: impl FnOnce(&Pod) -> Fault) 
     eventually_eq("the owners", before, || owners(tenants));
 }
 
-/// Adds a second set to each namespace, or changes its files, and waits until that is stable.
+/// Adds a second set to each namespace, or changes its files, and waits until that is the target.
 fn push_everywhere(tenants: &[Tenant], word: &str) {
     let push = |tenant: &Tenant| {
         tenant.apply(objects::set("other", json!({})));
         tenant.repo.push("other/word", word)
     };
     for (tenant, commit) in tenants.iter().zip(Vec::from_iter(tenants.iter().map(push))) {
-        tenant.stable("other", &commit);
+        tenant.target("other", &commit);
     }
 }
 
