@@ -1135,7 +1135,7 @@ spec:
                   type: object
                 type: array
               progress:
-                description: What a new owner needs to carry on the main version's rollout.
+                description: What another replica needs to carry on the main version's rollout.
                 properties:
                   failingSince:
                     description: Since when pods have been crashing on it, if that began within an hour.
@@ -1463,7 +1463,7 @@ spec:
                       description: The version's name in the spec.
                       type: string
                     progress:
-                      description: What a new owner needs to carry on its rollout.
+                      description: What another replica needs to carry on its rollout.
                       properties:
                         failingSince:
                           description: Since when pods have been crashing on it, if that began within an hour.
