@@ -75,6 +75,8 @@ pub struct PodState {
     pub started: bool,
     /// Its node has stopped reporting.
     pub node_lost: bool,
+    /// The node controller has marked it unready, which it also does by mistake after an outage of the API server.
+    pub marked_unready: bool,
     /// Why what it was injected with no longer fits the set, if so.
     pub outdated: Option<String>,
     /// Since when it has been Ready; absent while it is not. Kubernetes keeps only whole seconds.

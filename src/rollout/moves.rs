@@ -267,8 +267,9 @@ impl<'a> Mover<'a> {
     /// Whether the budget allowed it.
     fn change(&mut self, placed: &PlacedPod, revision: &RevisionName) -> bool {
         // One that is halted serves, and has had no place in the budget.
-        let availability =
-            if placed.is_halted { Availability::Available } else { self.context.health.availability(placed) };
+        // So may one that is only marked unready.
+        let may_serve = placed.is_halted || (placed.pod.marked_unready && self.context.health.restarts());
+        let availability = if may_serve { Availability::Available } else { self.context.health.availability(placed) };
         let is_starting = !placed.is_untouched() && self.context.health.is_about_to_serve(placed);
         let allowed = !self.is_decided(placed)
             && if is_starting { self.budget.spend_starting() } else { self.budget.spend(availability, false) };

@@ -72,6 +72,7 @@ impl Pod {
             scheduled: true,
             started: false,
             node_lost: false,
+            marked_unready: false,
             outdated: None,
             ready_since: None,
             unready_since: Some(whole_seconds(now)),
@@ -236,7 +237,7 @@ impl Pod {
         self.hit_at = self.hit_at.max(other.map(|_| now));
         self.failed_at = self.failed_at.max(self.sick.then_some(now));
         let runs = self.own.active.is_some() && now >= self.loaded && !self.crashed;
-        let excused = self.completed || self.image_is_missing;
+        let excused = self.seen.marked_unready || self.completed || self.image_is_missing;
         let ready = runs && !self.sick && !excused && !self.seen.node_lost && !self.is_busy(strategy);
         self.seen.excused = excused;
         self.seen.running_since = runs.then(|| whole_seconds(self.started));

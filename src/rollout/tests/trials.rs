@@ -152,6 +152,19 @@ fn a_lost_node_and_an_unscheduled_pod_do_not_keep_a_rollout_from_finishing() {
 }
 
 #[test]
+fn pods_that_are_marked_unready_by_mistake_are_not_all_restarted_at_once() {
+    let mut world = World::running(4, json!({"load": {"strategy": "RestartAppContainers"}}));
+    world.pods.iter_mut().for_each(|pod| pod.seen.marked_unready = true);
+    world.run(1);
+    world.push(2);
+    world.run(10);
+    assert_eq!(world.spread(), [(1, 4)]);
+
+    world.pods.iter_mut().for_each(|pod| pod.seen.marked_unready = false);
+    world.until_stable(2);
+}
+
+#[test]
 fn a_pod_that_never_comes_back_misses_the_deadline() {
     let mut world = with_canary("RestartAppContainers");
     world.push(2);

@@ -281,6 +281,7 @@ impl PodInfo {
             terminating: self.terminating,
             deleted_at: self.deleted_at,
             node_lost: self.marked_lost && connected_at.is_none(),
+            marked_unready: self.marked_lost,
             outdated: self.injection.misfit(name, &set.spec).or_else(|| self.record.skipped.clone()),
             unready_since: self.unready_since,
             running_since: started.or(running_init.map(|(_, since)| *since)),

@@ -109,6 +109,27 @@ fn long_partition(tenants: &[Tenant]) {
     assert!(began.elapsed().as_secs() < 20, "the replica came back with old caches");
 }
 
+fn api_outage_moves_no_namespace(tenants: &[Tenant]) {
+    controller::scale(3);
+    eventually_eq("that the new replicas have namespaces", true, || BTreeSet::from_iter(owners(tenants)).len() > 1);
+    // Both were started together, and get their shares within moments.
+    throughout(5, || assert_eq!(controller::replicas().len(), 3));
+    let before = owners(tenants);
+    api_outage(20);
+    let began = jiff::Timestamp::now();
+    push_everywhere(tenants, "after-the-outage");
+    let taken = |call: &&audit::Call| {
+        call.time > began && call.resource == "leases" && call.name.starts_with("cmset-namespace-")
+    };
+    let moved = |call: &&audit::Call| {
+        tenants
+            .iter()
+            .zip(&before)
+            .any(|(tenant, owner)| call.name.ends_with(&tenant.namespace) && call.replica != *owner)
+    };
+    assert_eq!(audit::calls().iter().filter(taken).filter(moved).count(), 0, "the outage moved namespaces");
+}
+
 #[test]
 #[ignore = "needs a cluster, and is slow"]
 fn no_namespace_gets_two_writers_and_no_step_rejection_or_restart_is_lost() {
@@ -120,21 +141,6 @@ fn no_namespace_gets_two_writers_and_no_step_rejection_or_restart_is_lost() {
     through(&tenants, ("one", "two"), 1, || until_replaced(&tenants, Frozen::start));
     through(&tenants, ("two", "three"), 2, || until_replaced(&tenants, Partition::silent));
     long_partition(&tenants);
-    let before = owners(&tenants);
-    api_outage(20);
-    let began = jiff::Timestamp::now();
-    push_everywhere(&tenants, "after-the-outage");
-    let taken = |call: &&audit::Call| {
-        call.time > began && call.resource == "leases" && call.name.starts_with("cmset-namespace-")
-    };
-    let moved = |call: &&audit::Call| {
-        tenants
-            .iter()
-            .zip(&before)
-            .any(|(tenant, owner)| call.name.ends_with(&tenant.namespace) && call.replica != *owner)
-    };
-    assert_eq!(audit::calls().iter().filter(taken).filter(moved).count(), 0, "the outage moved namespaces");
-
     through(&tenants, ("three", "four"), 3, || controller::scale(1));
     through(&tenants, ("four", "five"), 4, || {
         controller::scale(4);
@@ -143,6 +149,8 @@ fn no_namespace_gets_two_writers_and_no_step_rejection_or_restart_is_lost() {
         });
     });
     through(&tenants, ("five", "six"), 5, || controller::scale(1));
+    // Last, since Kubernetes itself may take pods out of their Services after it.
+    api_outage_moves_no_namespace(&tenants);
 
     let calls = audit::calls();
     let turns: Vec<_> = tenants.iter().map(|it| audit::writers_in_turn(&calls, &it.namespace, &[]).len()).collect();
