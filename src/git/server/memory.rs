@@ -11,11 +11,14 @@ const BUSY_BYTES: u64 = 32 << 20;
 pub fn by_process_group() -> HashMap<Pid, u64> {
     let page = rustix::param::page_size() as u64;
     let measure = |entry: std::fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        entry.file_name().to_str()?.parse::<u32>().ok()?;
+        // Not `getpgid`, which rustix takes to be positive. It is 0 for a process that `kubectl exec` starts.
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        let group = Pid::from_raw(stat.rsplit_once(") ")?.1.split(' ').nth(2)?.parse::<i32>().ok()?.max(0))?;
         let statm = std::fs::read_to_string(entry.path().join("statm")).ok()?;
         let mut pages = statm.split(' ').skip(1).map(|count| count.parse::<u64>().ok());
         let (resident, shared) = (pages.next()??, pages.next()??);
-        Some((rustix::process::getpgid(Some(pid)).ok()?, resident.saturating_sub(shared) * page))
+        Some((group, resident.saturating_sub(shared) * page))
     };
     let mut sizes = HashMap::new();
     for (group, bytes) in std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(measure) {
@@ -106,8 +109,21 @@ mod tests {
     }
 
     #[test]
+    #[cfg(target_os = "linux")]
     fn memory_that_is_filled_shows_in_its_process_group() {
-        let filled = std::hint::black_box(vec![1u8; 64 << 20]);
-        assert!(by_process_group()[&rustix::process::getpgrp()] >= filled.len() as u64);
+        use std::io::Read;
+        use std::os::unix::process::CommandExt;
+        use std::process::{Command, Stdio};
+
+        // It keeps its one block until all of that has been read.
+        let mut dd = Command::new("dd");
+        dd.args(["if=/dev/zero", "bs=64M", "count=1"]).process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = dd.spawn().unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+
+        let bytes = by_process_group()[&Pid::from_child(&child)];
+
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert!((64 << 20..70 << 20).contains(&bytes), "{bytes}");
     }
 }
