@@ -115,6 +115,7 @@ fn viewer_is_told_that_the_controller_is_down_and_no_user_is_believed_meanwhile(
     user::grant(&tenant, "view", "configmapsets");
     let status = || tenant.cmset(&["status", "web"]).env("KUBECONFIG", viewer.path()).succeed();
     assert!(status().contains("web: NoPodsSelected"), "{}", status());
+    eventually("the history", || tenant.objects("ConfigHistory").try_get("web"));
 
     controller::stop();
     assert_mentions(&status(), &["web: ControllerDown", "last said NoPodsSelected"]);
