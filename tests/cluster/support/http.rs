@@ -1,5 +1,6 @@
 //! Requests to pods and Services, each on a new connection.
 
+use std::process::Command;
 use std::time::Duration;
 
 use super::Repeater;
@@ -22,6 +23,16 @@ pub fn post(url: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
     (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
 }
 
+/// An attempt from before kube-proxy knew the Service stays on record for two minutes. A later request that got the
+/// same source port would follow it, and fail with "No route to host".
+fn forget_unrouted_connections(url: &str) {
+    let service = format!("--reply-src={}", url::Url::parse(url).unwrap().host_str().unwrap());
+    let output =
+        Command::new("conntrack").args(["--delete", "--proto=tcp", "--state=SYN_SENT", &service]).output().unwrap();
+    // Its status is also a failure if there were none.
+    super::assert_mentions(&String::from_utf8_lossy(&output.stderr), &["have been deleted"]);
+}
+
 /// Steady requests, up to 50 a second.
 pub struct Traffic(Repeater<Result<String, String>>);
 
@@ -29,6 +40,7 @@ impl Traffic {
     /// Starts once the URL answers.
     pub fn start(url: String) -> Self {
         super::eventually(&format!("{url} to answer"), || get(&url));
+        forget_unrouted_connections(&url);
         Self(Repeater::start(20, move || get(&url).map_err(|error| format!("{}: {error}", jiff::Timestamp::now()))))
     }
 
