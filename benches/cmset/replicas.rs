@@ -37,13 +37,6 @@ pub fn service_ip(name: &str) -> String {
     text(&api::objects(controller::NAMESPACE, "Service").get(name)["spec"]["clusterIP"])
 }
 
-/// The reloaders share one address, so one would be handed another's port, and with it the route to a dead replica.
-fn forget_unanswered_connections() {
-    let output = Command::new("conntrack").args(["--delete", "--proto=tcp", "--state=SYN_SENT"]).output().unwrap();
-    // Its status is also a failure if there were none.
-    assert_mentions(&String::from_utf8_lossy(&output.stderr), &["have been deleted"]);
-}
-
 impl Replica {
     pub fn pid(&self) -> u32 {
         self.process.0.id()
@@ -133,7 +126,8 @@ impl Replicas {
             self.running.retain(|replica| replica.pid() != pid);
             std::thread::sleep(ENDPOINT_LAG);
             self.route();
-            forget_unanswered_connections();
+            // The reloaders share one address, so one would be handed another's port, and its route to a dead replica.
+            node::forget_unanswered_connections(&[]);
             // A scrape looks at every pod and set, so more of them would slow what they measure.
             let (successor, pause) = (&self.running[0], Duration::from_secs(1));
             until(pause, || successor.metric("cmset_streams") >= pods as f64);

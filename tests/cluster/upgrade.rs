@@ -253,7 +253,7 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
     }
     let writers = audit::writers_in_turn(&audit::calls(), &tenant.namespace, &released);
     assert!(released.contains(&writers[0]) && !released.contains(writers.last().unwrap()), "{writers:?}");
-    assert_eq!(controller::replicas().iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(controller::restarts(), 0);
 
     // A new pod runs the new reloader beside the released ones.
     tenant.scale("rejected", 3);

@@ -9,10 +9,6 @@ use crate::support::installation::Installation;
 use crate::support::objects::{LIVE, deployment, set};
 use crate::support::*;
 
-fn restarts() -> u64 {
-    controller::replicas().iter().map(Pod::all_restarts).sum()
-}
-
 fn noise(bytes: usize) -> Vec<u8> {
     let mut noise = vec![0; bytes];
     fastrand::fill(&mut noise);
@@ -23,7 +19,7 @@ fn noise(bytes: usize) -> Vec<u8> {
 #[ignore = "needs a cluster"]
 fn large_revisions_wait_their_turn_for_validators_and_a_revert_does_not() {
     let tenant = Tenant::new();
-    let (names, before) = (["a", "b", "c"], restarts());
+    let (names, before) = (["a", "b", "c"], controller::restarts());
     let first = tenant.repo.greet("one");
     tenant.apply_repository(json!({}));
     for name in names {
@@ -54,7 +50,7 @@ fn large_revisions_wait_their_turn_for_validators_and_a_revert_does_not() {
     let (reverted, began) = (tenant.repo.push_revert(), Instant::now());
     queued.iter().for_each(|name| assert!(stable.contains(&tenant.target(name, &reverted))));
     assert!(began.elapsed() < Duration::from_secs(60), "the revert waited for the queue");
-    assert_eq!(restarts(), before);
+    assert_eq!(controller::restarts(), before);
 }
 
 #[test]
@@ -79,7 +75,7 @@ fn a_namespace_that_fills_the_git_container_loses_its_own_fetch_and_no_container
     assert_mentions(&greedy.source_fails("web", "FetchFailed"), &["short of memory", "git.resources.limits.memory"]);
 
     tenant.stable("web", &tenant.repo.greet("two"));
-    assert_eq!(restarts(), 0);
+    assert_eq!(controller::restarts(), 0);
 }
 
 #[test]

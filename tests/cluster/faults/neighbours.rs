@@ -25,11 +25,7 @@ fn assert_unaffected(workload: &Workload, controller_restarts: u64) {
         assert!(pushed.elapsed() < Duration::from_secs(8), "a push took {:?}", pushed.elapsed());
     }
     admissions.successes("pod creations");
-    assert_eq!(restarts(), controller_restarts);
-}
-
-fn restarts() -> u64 {
-    controller::replicas().iter().map(Pod::all_restarts).sum()
+    assert_eq!(controller::restarts(), controller_restarts);
 }
 
 #[test]
@@ -37,7 +33,7 @@ fn restarts() -> u64 {
 fn hanging_and_huge_repositories_and_an_unreadable_set_affect_no_other() {
     let tenant = Tenant::alone();
     let workload = Workload::rereading(&tenant, 1);
-    let (noisy, controller_restarts) = (tenant.neighbour(), restarts());
+    let (noisy, controller_restarts) = (tenant.neighbour(), controller::restarts());
     let follow = |name: &str, url: &str| {
         noisy.apply(object("ConfigRepository", name, json!({"spec": {"url": url, "timeout": "10m"}})));
         noisy.apply(set(name, json!({"source": {"git": {"repository": name}}})));
@@ -61,7 +57,7 @@ fn hanging_and_huge_repositories_and_an_unreadable_set_affect_no_other() {
     // A replica that starts now meets them all in its first list.
     api::objects(controller::NAMESPACE, "Pod").delete(&controller::owner(&noisy.namespace).name());
     controller::leader();
-    assert_unaffected(&workload, restarts());
+    assert_unaffected(&workload, controller::restarts());
     workload.finish();
 }
 
@@ -109,7 +105,7 @@ impl Rogue {
 fn reloader_that_floods_or_never_reads_affects_no_other() {
     let tenant = Tenant::alone();
     let workload = Workload::rereading(&tenant, 1);
-    let (noisy, controller_restarts) = (tenant.neighbour(), restarts());
+    let (noisy, controller_restarts) = (tenant.neighbour(), controller::restarts());
     let large = "x".repeat(1 << 20);
     let commit = noisy.repo.greet(&large);
     noisy.apply_repository(json!({}));

@@ -61,6 +61,11 @@ pub fn metric(series: &str) -> f64 {
     lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 
+/// Of every container in every replica.
+pub fn restarts() -> u64 {
+    replicas().iter().map(Pod::all_restarts).sum()
+}
+
 pub fn scale(count: usize) {
     kubectl(&["scale", "deployment/cmset", &format!("--replicas={count}")]).succeed();
     leader();

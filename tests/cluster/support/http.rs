@@ -1,6 +1,5 @@
 //! Requests to pods and Services, each on a new connection.
 
-use std::process::Command;
 use std::time::Duration;
 
 use super::Repeater;
@@ -27,10 +26,7 @@ pub fn post(url: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
 /// same source port would follow it, and fail with "No route to host".
 fn forget_unrouted_connections(url: &str) {
     let service = format!("--reply-src={}", url::Url::parse(url).unwrap().host_str().unwrap());
-    let output =
-        Command::new("conntrack").args(["--delete", "--proto=tcp", "--state=SYN_SENT", &service]).output().unwrap();
-    // Its status is also a failure if there were none.
-    super::assert_mentions(&String::from_utf8_lossy(&output.stderr), &["have been deleted"]);
+    super::node::forget_unanswered_connections(&[&service]);
 }
 
 /// Steady requests, up to 50 a second.

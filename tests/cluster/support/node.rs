@@ -7,7 +7,7 @@ use std::process::Command;
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 
-use super::{Pod, Run, cluster_dir, items, text};
+use super::{Pod, Run, assert_mentions, cluster_dir, items, text};
 
 /// A process in the node's mount namespace, which alone has the pods' tmpfs volumes.
 fn node_pid() -> String {
@@ -39,6 +39,14 @@ pub fn resize(volume: &Path, size: &str) {
     let path = Path::new("/").join(volume.strip_prefix(node_root()).unwrap());
     let remount = ["--mount", "mount", "-o", &format!("remount,size={size}")];
     Command::new("nsenter").args(["--target", &node_pid()]).args(remount).arg(path).succeed();
+}
+
+/// Drops the kernel's records of connections that got no answer. `filters` are more arguments for conntrack.
+pub fn forget_unanswered_connections(filters: &[&str]) {
+    let output =
+        Command::new("conntrack").args(["--delete", "--proto=tcp", "--state=SYN_SENT"]).args(filters).output().unwrap();
+    // Its status is also a failure if there were none.
+    assert_mentions(&String::from_utf8_lossy(&output.stderr), &["have been deleted"]);
 }
 
 /// The first process of a container.
