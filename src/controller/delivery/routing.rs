@@ -69,12 +69,20 @@ impl Router {
         listener
     }
 
+    fn table(&self, namespace: &str) -> Option<Arc<SessionTable>> {
+        self.tables.get(&Key::new("", namespace)).filter(|table| table.fence.is_held())
+    }
+
     pub async fn route(&self, namespace: &str, caller: Caller) -> Route {
+        // Every stream ends up here, and needs no news of the Leases for that.
+        if let Some(table) = self.table(namespace) {
+            return Route::Here(table);
+        }
         let (election, greeted) = (&self.owners.election, Instant::now());
         let (mut listener, first) = (self.listen(namespace), self.owners.of(namespace));
         listener.add(&election.leases.changed, election.shared().clone());
         loop {
-            if let Some(table) = self.tables.get(&Key::new("", namespace)).filter(|table| table.fence.is_held()) {
+            if let Some(table) = self.table(namespace) {
                 return Route::Here(table);
             }
             let owner = self.owners.of(namespace);

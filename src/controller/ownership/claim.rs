@@ -54,6 +54,10 @@ impl View<'_> {
         other.is_some_and(|other| self.members.get(other).is_some() || !would_be_listed)
     }
 
+    fn is_held(&self) -> bool {
+        self.lease.and_then(holder_of) == Some(&self.me.identity)
+    }
+
     fn is_sharing(&self) -> bool {
         !matches!(self.members.holder, Holder::Alone(_)) && self.members.all.contains(self.me)
     }
@@ -63,10 +67,9 @@ impl View<'_> {
             return Step::Wait;
         }
         let is_preferred = preferred(self.namespace, &self.members.all) == Some(self.me);
-        let is_held = self.lease.and_then(holder_of) == Some(&self.me.identity);
         match self.lease {
             _ if is_preferred && self.is_needed => Step::Take,
-            _ if is_held => Step::Release,
+            _ if self.is_held() => Step::Release,
             Some(_) if is_preferred => Step::Delete,
             _ => Step::Wait,
         }
@@ -78,7 +81,7 @@ impl View<'_> {
         let has_lasted = |member: &Member| member != self.me && self.members.settled.contains(&member.identity);
         self.is_needed
             && self.is_sharing()
-            && self.lease.and_then(holder_of) == Some(&self.me.identity)
+            && self.is_held()
             && !preferred(self.namespace, &self.members.all).is_some_and(has_lasted)
     }
 

@@ -34,7 +34,7 @@ pub struct Observer {
     lease: Option<Lease>,
     record: Record,
     uid: Option<Seen>,
-    version: Option<Seen>,
+    changed_at: Option<Instant>,
     /// By identity: when the member was first seen, and its last renewal.
     members: HashMap<String, (Instant, Seen)>,
 }
@@ -67,7 +67,7 @@ impl Observer {
         self.lease = lease.cloned();
         self.record = lease.map(Record::of).unwrap_or_default();
         self.uid = lease.and_then(Lease::uid).map(|uid| Seen::update(self.uid.take(), uid, now));
-        self.version = lease.and_then(Lease::resource_version).map(|value| Seen { value, since: now });
+        self.changed_at = Some(now);
         let mut before = std::mem::take(&mut self.members);
         for (member, renewal) in &self.record.members {
             let (first, last) = before.remove(&member.identity).unzip();
@@ -109,17 +109,19 @@ impl Observer {
         let needs_leader = match &self.record.holder {
             Holder::Nobody => true,
             Holder::Member(leader) => is_dead(leader, self.renewed_at(&leader.identity)),
-            Holder::Alone(other) if is_dead(other, self.version.as_ref().map(|version| version.since)) => true,
+            Holder::Alone(other) if is_dead(other, self.changed_at) => true,
             Holder::Alone(_) => return None,
         };
         if !is_joining && self.record.member(&me.identity).is_none() {
             return None;
         }
-        let before = self.lease.clone().unwrap_or_default();
-        let mut lease = before.clone();
-        for (member, _) in self.record.members.iter().filter(|(it, _)| is_dead(it, self.renewed_at(&it.identity))) {
-            record::remove(&mut lease, member);
+        let members = self.record.members.iter().map(|(member, _)| member);
+        let dead: Vec<&Member> = members.filter(|it| is_dead(it, self.renewed_at(&it.identity))).collect();
+        if !is_joining && !needs_leader && dead.is_empty() {
+            return None;
         }
+        let mut lease = self.lease.clone().unwrap_or_default();
+        dead.into_iter().for_each(|member| record::remove(&mut lease, member));
         if is_joining {
             record::add(&mut lease, me, time);
         }
@@ -127,6 +129,6 @@ impl Observer {
             record::set_leader(&mut lease, Some(me), time);
             lease.spec.get_or_insert_default().lease_duration_seconds = i32::try_from(DURATION.as_secs()).ok();
         }
-        (lease != before).then_some(lease)
+        Some(lease)
     }
 }

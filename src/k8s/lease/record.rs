@@ -65,24 +65,20 @@ impl Record {
         let members: Vec<(Member, String)> = members
             .map(|member| (member.clone(), annotations.get(&member.annotation(RENEWED)).cloned().unwrap_or_default()))
             .collect();
-        // No replica of any release has an identity without it, so someone has typed this one.
-        let holder =
-            holder_of(lease).filter(|identity| identity.contains('_')).map_or(Holder::Nobody, |identity| match members
-                .iter()
-                .find(|(member, _)| member.identity == identity)
-            {
-                Some((member, _)) => Holder::Member(member.clone()),
+        let mut record = Self { holder: Holder::Nobody, members };
+        // No replica of any release has an identity without `_`, so someone has typed such a one.
+        if let Some(identity) = holder_of(lease).filter(|identity| identity.contains('_')) {
+            let acquired = lease.spec.as_ref().and_then(|spec| spec.acquire_time.as_ref());
+            record.holder = match record.member(identity) {
+                Some(member) => Holder::Member(member.clone()),
                 None => Holder::Alone(Member {
                     identity: identity.to_owned(),
                     address: annotations.get(ADDRESS).cloned().unwrap_or_default(),
-                    joined: lease
-                        .spec
-                        .as_ref()
-                        .and_then(|it| it.acquire_time.as_ref())
-                        .map_or(Timestamp::MAX, |it| it.0),
+                    joined: acquired.map_or(Timestamp::MAX, |time| time.0),
                 }),
-            });
-        Self { holder, members }
+            };
+        }
+        record
     }
 
     pub fn member(&self, identity: &str) -> Option<&Member> {
