@@ -14,10 +14,13 @@ use crate::revision::{Manifest, memory_of};
 /// The least that the process itself takes. Every figure here is a lower bound, so that nothing is refused in vain.
 const PROCESS: u64 = 2 << 20;
 
+/// The limit that the kernel enforces, on cgroup v2 and v1. A sandboxed runtime may show neither.
+const CGROUP_LIMITS: [&str; 2] = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+
 #[derive(Clone, Default)]
 pub struct MemoryBudget {
-    /// Holds the limit in bytes. The kubelet writes it again after a resize. A pod from an earlier release has none.
-    limit_file: PathBuf,
+    /// Each may hold a limit in bytes. The lowest counts, since a resize changes them in any order.
+    limit_files: Vec<PathBuf>,
     /// By set, what it takes.
     taken: Arc<Mutex<BTreeMap<String, u64>>>,
 }
@@ -32,8 +35,12 @@ fn memory_with(state: &Checkpoint, incoming: Option<&Manifest>) -> u64 {
 }
 
 impl MemoryBudget {
+    /// The kubelet writes the container's limit to `limit_file`. A pod from an earlier release has none.
     pub fn new(limit_file: PathBuf) -> Self {
-        Self { limit_file, taken: Arc::default() }
+        Self {
+            limit_files: CGROUP_LIMITS.map(PathBuf::from).into_iter().chain([limit_file]).collect(),
+            taken: Arc::default(),
+        }
     }
 
     /// Notes what a set takes now: the revisions that it holds, and the folder of the active one.
@@ -43,8 +50,8 @@ impl MemoryBudget {
 
     /// Takes room for `incoming` beside those.
     pub fn reserve(&self, set: &str, state: &Checkpoint, incoming: &Manifest) -> anyhow::Result<()> {
-        let limit = std::fs::read_to_string(&self.limit_file).ok().and_then(|text| text.trim().parse::<u64>().ok());
-        let Some(limit) = limit else { return Ok(()) };
+        let read = |file: &PathBuf| std::fs::read_to_string(file).ok()?.trim().parse::<u64>().ok();
+        let Some(limit) = self.limit_files.iter().filter_map(read).min() else { return Ok(()) };
         let own = memory_with(state, Some(incoming));
         let largest = incoming.0.values().map(|entry| entry.size).max().unwrap_or(0);
 

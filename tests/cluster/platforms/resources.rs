@@ -1,6 +1,7 @@
 //! The reloader's CPU and memory, under the API server's own rules and the kernel's.
 
 use crate::support::class::Class;
+use crate::support::node::Process;
 use crate::support::objects::{LIVE, app, deployment, object, with};
 use crate::support::*;
 
@@ -126,15 +127,50 @@ fn a_revision_beyond_a_running_reloaders_memory_is_reported_and_arrives_after_a_
     assert_eq!(reloader(&tenant.admit(guaranteed()).unwrap())["requests"]["memory"], "32Mi");
 
     tenant.change_set("web", json!({"source": {"maxSize": "16Mi"}}));
+    let commit = push_beyond_32_mib(&tenant);
+
+    class.change(json!({"updateStrategy": {"type": "InPlace"}}));
+    arrives_without_a_restart(&tenant, &commit);
+}
+
+/// In a resize, the kubelet may write the new limit into the pod's volume before the kernel has it.
+#[test]
+#[ignore = "needs a cluster"]
+fn a_revision_waits_until_the_kernel_has_the_limit_that_the_pod_shows() {
+    let tenant = Tenant::new();
+    tenant.start_web(1, json!({"source": {"maxSize": "16Mi"}}));
+    let file = Process::of(&tenant.pods("web")[0], "cmset-reloader").memory_limit_file();
+    let limit = std::fs::read(&file).unwrap();
+
+    std::fs::write(&file, (32 << 20).to_string()).unwrap();
+    let commit = push_beyond_32_mib(&tenant);
+
+    std::fs::write(&file, limit).unwrap();
+    arrives_without_a_restart(&tenant, &commit);
+}
+
+#[track_caller]
+fn push_beyond_32_mib(tenant: &Tenant) -> String {
     tenant.repo.write("web/large", "x".repeat(15 << 20));
     let commit = tenant.repo.greet("two");
     eventually("the pod to say why", || {
-        let error = tenant.pods("web")[0].reported("web", "error");
+        let error = unrestarted_pod(tenant).reported("web", "error");
         if error.contains("the reloader's limit is 32Mi") { Ok(()) } else { Err(error) }
     });
     tenant.assert_serves("web", LIVE, &[("one", 1)]);
+    commit
+}
 
-    class.change(json!({"updateStrategy": {"type": "InPlace"}}));
-    tenant.rolled_out("web", &commit);
-    assert_eq!(tenant.pods("web")[0].all_restarts(), 0);
+#[track_caller]
+fn arrives_without_a_restart(tenant: &Tenant, commit: &str) {
+    tenant.rolled_out("web", commit);
+    unrestarted_pod(tenant);
+}
+
+/// The only pod, in which nothing has restarted.
+#[track_caller]
+fn unrestarted_pod(tenant: &Tenant) -> Pod {
+    let pod = tenant.pods("web").remove(0);
+    assert_eq!(pod.all_restarts(), 0, "{}", pod.0["status"]);
+    pod
 }

@@ -81,6 +81,16 @@ impl Process {
         rustix::process::test_kill_process(self.0).is_ok()
     }
 
+    /// The file from which the kernel takes its container's memory limit.
+    pub fn memory_limit_file(self) -> PathBuf {
+        let cgroups = read_to_string(format!("/proc/{}/cgroup", self.0.as_raw_nonzero())).unwrap();
+        let path = |controller: &str| cgroups.lines().find_map(|line| Some(line.split_once(controller)?.1));
+        match path(":memory:") {
+            Some(v1) => format!("/sys/fs/cgroup/memory{v1}/memory.limit_in_bytes").into(),
+            None => format!("/sys/fs/cgroup{}/memory.max", path("0::").unwrap()).into(),
+        }
+    }
+
     /// The local port of its pod's connection to `remote_port`.
     pub fn port_connected_to(self, remote_port: u16) -> Option<u16> {
         const ESTABLISHED: &str = "01";
