@@ -1,4 +1,5 @@
-//! Whether the controller runs and which replica owns a namespace, as the Leases show. A status stays as it was when nobody is left to write it.
+//! Whether the controller runs and which replica owns a namespace, as the Leases show. A status cannot tell: it stays
+//! as it was when nobody is left to write it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

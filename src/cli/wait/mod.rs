@@ -103,7 +103,8 @@ async fn look(
         if let Some(refusal) = lineage.refusal(status).await {
             return Some((End::Refused, format!("{}: {}", refusal.reason, refusal.message)));
         }
-        // A source's error names the commit that it is about, which may be the one before the fix that is awaited.
+        // The released controller lists no refusals, and names the commit only in this message. It may be the commit
+        // before the fix that is awaited.
         let refused = source.is_false() && source.reason() != SourceReason::FetchFailed.into();
         if refused && lineage.is_named_in(&source.message).await {
             return Some((End::Refused, format!("{}: {}", source.reason, source.message)));

@@ -110,11 +110,7 @@ impl Work for Manager {
         Box::pin(async move {
             let (client, events) = (fence.client(&self.client), self.events.fenced(&fence));
             let (webhook, class) = (self.webhook(client.clone(), events.clone()), self.class(client, events));
-            let each_class = |key: Key| {
-                let reconciler = class.clone();
-                async move { reconciler.run(&key).await }
-            };
-            tokio::join!(webhook.run(), supervise(&self.index.classes, None, |_| true, each_class));
+            tokio::join!(webhook.run(), supervise(&self.index.classes, None, |_| true, |key| class.clone().run(key)));
         })
     }
 }
@@ -136,14 +132,6 @@ impl Manager {
             }
         };
         let (repository, pod) = (self.repository(owned), self.pod(owned));
-        let each_repository = |key: Key| {
-            let reconciler = repository.clone();
-            async move { reconciler.run(&key).await }
-        };
-        let each_pod = |key: Key| {
-            let reconciler = pod.clone();
-            async move { reconciler.run(&key).await }
-        };
         let reconnection = async {
             owned.wait_for_most_reloaders().await;
             reconnected.send_replace(true);
@@ -151,9 +139,9 @@ impl Manager {
         tokio::join!(
             reconnection,
             self.trust(owned).run(namespace),
-            supervise(&self.index.repositories, Some(namespace), |_| true, each_repository),
+            supervise(&self.index.repositories, Some(namespace), |_| true, |key| repository.clone().run(key)),
             supervise(&self.index.sets, Some(namespace), |set| set.metadata.deletion_timestamp.is_none(), each_set),
-            supervise(&owned.sessions.pods, None, |pod| pod.injection.is_injected(), each_pod),
+            supervise(&owned.sessions.pods, None, |pod| pod.injection.is_injected(), |key| pod.clone().run(key)),
         );
     }
 
@@ -175,6 +163,7 @@ impl Manager {
     }
 
     fn source(&self, owned: &Owned) -> SourceReconciler {
+        let store = Store::new(owned.client.clone(), self.settings.limits);
         SourceReconciler {
             sets: self.index.sets.clone(),
             pods: owned.sessions.pods.clone(),
@@ -182,6 +171,7 @@ impl Manager {
             running: owned.repositories.clone(),
             builder: Builder {
                 client: owned.client.clone(),
+                store: store.clone(),
                 settings: self.settings.clone(),
                 revisions: self.index.revisions.clone(),
                 credentials: self.index.credentials.clone(),
@@ -197,11 +187,7 @@ impl Manager {
                 events: owned.events.clone(),
                 metrics: self.metrics.clone(),
             },
-            verifier: Verifier {
-                store: Store::new(owned.client.clone(), self.settings.limits),
-                revisions: self.index.revisions.clone(),
-                contents: self.contents.clone(),
-            },
+            verifier: Verifier { store, revisions: self.index.revisions.clone(), contents: self.contents.clone() },
             collector: Collector {
                 client: owned.client.clone(),
                 revisions: self.index.revisions.clone(),

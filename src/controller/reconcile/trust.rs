@@ -66,9 +66,7 @@ impl TrustReconciler {
         drop(self.address.wait_for(|address| *address != ServiceAddress::NotLookedUp).await);
         while let Some(issued) = self.certificates.current() {
             let sets = self.sets.in_namespace(namespace, |_| true);
-            let permit = self.writes.take(namespace).await;
             let published = self.publish(namespace, issued.bundle(), !sets.is_empty()).await;
-            drop(permit);
             let published =
                 published.map_err(|error| format!("cannot write ConfigMap {TRUST}: {}", error_message(&error)));
             let webhooks = self.webhooks.get(&Key::new("", NAME));
@@ -94,17 +92,17 @@ impl TrustReconciler {
         let is_current = |known: &ConfigMap| {
             data.iter().all(|(key, value)| known.data.as_ref().and_then(|data| data.get(key)) == Some(value))
         };
-        match self.trusts.get(&Key::new(namespace, TRUST)) {
-            Some(known) if is_current(&known) => return Ok(()),
-            Some(_) => {}
-            None if !has_sets => return Ok(()),
-            None => {
-                let metadata = ObjectMeta { name: Some(TRUST.into()), ..ObjectMeta::default() };
-                let trust = ConfigMap { metadata, data: Some(data.clone()), ..ConfigMap::default() };
-                match api.create(&PostParams::default(), &trust).with_timeout().await {
-                    Err(error) if has_code(&error, 409) => {}
-                    created => return created.map(drop),
-                }
+        let known = self.trusts.get(&Key::new(namespace, TRUST));
+        if known.as_deref().map_or(!has_sets, is_current) {
+            return Ok(());
+        }
+        let _permit = self.writes.take(namespace).await;
+        if known.is_none() {
+            let metadata = ObjectMeta { name: Some(TRUST.into()), ..ObjectMeta::default() };
+            let trust = ConfigMap { metadata, data: Some(data.clone()), ..ConfigMap::default() };
+            match api.create(&PostParams::default(), &trust).with_timeout().await {
+                Err(error) if has_code(&error, 409) => {}
+                created => return created.map(drop),
             }
         }
         let patch = Patch::Merge(json!({"data": data}));

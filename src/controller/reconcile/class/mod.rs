@@ -38,14 +38,14 @@ pub struct ClassReconciler {
 }
 
 impl ClassReconciler {
-    pub async fn run(&self, key: &Key) {
-        let mut listener = Listener::to(key, &[&self.sidecars.classes.changed]);
+    pub async fn run(self: Arc<Self>, key: Key) {
+        let mut listener = Listener::to(&key, &[&self.sidecars.classes.changed]);
         listener.add_any(&self.sets.class_changed);
         // Only while a class exists does any replica follow every pod.
         let watch = self.pod_watches.shared(None);
         let (changes, mut marks) = (watch.pods.changes(None), Marks::default());
         watch.pods.filled().await;
-        while let Some(class) = self.sidecars.classes.get(key) {
+        while let Some(class) = self.sidecars.classes.get(&key) {
             // Marks and pulls time out.
             let is_busy = self.reconcile(&class, &watch.pods, &mut marks).await.unwrap_or_else(|error| {
                 if !has_code(&error, 409) {

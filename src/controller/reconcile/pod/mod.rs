@@ -19,8 +19,8 @@ pub struct PodReconciler {
 }
 
 impl PodReconciler {
-    pub async fn run(&self, key: &Key) {
-        let _guard = SessionGuard::new(&self.sessions, key);
-        tokio::join!(self.restarter.run(key), self.annotator.run(key));
+    pub async fn run(self: Arc<Self>, key: Key) {
+        let _guard = SessionGuard::new(&self.sessions, &key);
+        tokio::join!(self.restarter.run(&key), self.annotator.run(&key));
     }
 }

@@ -50,14 +50,14 @@ struct Attempts {
 }
 
 impl RepositoryReconciler {
-    pub async fn run(&self, key: &Key) {
+    pub async fn run(self: Arc<Self>, key: Key) {
         let repository =
             Arc::new(Repository::new(key.clone(), &self.settings, self.hosts.clone(), self.metrics.clone()));
         let _registration = self.running.register(key.clone(), repository.clone());
-        let pushed = Listener::to(key, &[&self.repositories.pushed]);
-        let pushed_elsewhere = Listener::to(key, &[&self.repositories.pushed_elsewhere]);
+        let pushed = Listener::to(&key, &[&self.repositories.pushed]);
+        let pushed_elsewhere = Listener::to(&key, &[&self.repositories.pushed_elsewhere]);
         tokio::select! {
-            () = self.keep_fetching(key, &repository) => {}
+            () = self.keep_fetching(&key, &repository) => {}
             () = repository.catch_up() => {}
             () = fetch_on(pushed, &repository, Duration::ZERO) => {}
             () = fetch_on(pushed_elsewhere, &repository, FOR_OTHERS) => {}

@@ -82,6 +82,7 @@ struct Prepared {
 
 pub struct Builder {
     pub client: Client,
+    pub store: Store,
     pub settings: Arc<Settings>,
     pub revisions: Arc<Revisions>,
     pub credentials: Arc<Credentials>,
@@ -173,7 +174,7 @@ impl Builder {
     }
 
     async fn save(&self, set: &ConfigMapSet, packed: &Packed, commit: Option<CommitId>) -> Result<(), Failure> {
-        let saved = Store::new(self.client.clone(), self.settings.limits).save(set, packed, commit).await;
+        let saved = self.store.save(set, packed, commit).await;
         saved.map(drop).map_err(|error| {
             let reason = if is_over_quota(&error) { SourceReason::TooLarge } else { SourceReason::StorageFailed };
             Failure::transient(SourceError { reason, ..internal(error_message(&error)) }, SOON)
