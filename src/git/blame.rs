@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::build::{Build, Ids};
 use super::missing::Item;
-use super::read_set::{self, ReadSet};
+use super::read_set::ReadSet;
 use super::tree::found;
+use super::tree_diffs::{TreeDiffs, Walk};
 use super::{Fault, Recipe, commits};
 use crate::api::{Change, Culprit};
 use crate::revision::Limits;
@@ -47,19 +48,22 @@ struct Search<'a> {
     recipe: &'a Recipe,
     limits: &'a Limits,
     state: State,
-    /// Saves listing the files of a commit that is about something else.
-    read_set: Option<ReadSet>,
+    /// Saves listing the files of a commit that is about something else. With the last tree in which it held.
+    read_set: Option<(ReadSet, Oid)>,
+    walk: Walk<'a>,
 }
 
 impl Search<'_> {
     /// Takes on the commit's state, and returns whether that is another.
     fn visit(&mut self, commit: &Commit<'_>) -> Result<bool, Fault> {
-        let (Self { repository, recipe, limits, .. }, tree) = (&*self, commit.tree_id());
-        if self.read_set.is_some()
-            && found(read_set::hold(repository, tree, self.read_set.as_slice()))? == Some(vec![true])
+        let tree = commit.tree_id();
+        if let Some((read_set, last)) = &mut self.read_set
+            && found(read_set.carries_over(&mut self.walk, [*last, tree]))? == Some(true)
         {
+            *last = tree;
             return Ok(false);
         }
+        let Self { repository, recipe, limits, .. } = &*self;
         let build = Build { repository, lfs: "".as_ref(), tree, origin: "the commit", recipe, limits };
         let (state, read_set) = match build.ids() {
             Ok((ids, read_set)) => (State::Files(ids), read_set),
@@ -67,7 +71,7 @@ impl Search<'_> {
             Err(Fault::Missing(missing)) => (State::Lacks(missing.into_iter().map(|it| it.item).collect()), None),
             Err(fault) => return Err(fault),
         };
-        self.read_set = read_set;
+        self.read_set = read_set.map(|read_set| (read_set, tree));
         Ok(std::mem::replace(&mut self.state, state) != self.state)
     }
 }
@@ -80,13 +84,15 @@ fn first_parent(commit: &Commit<'_>) -> Option<Oid> {
 /// `since` is where the ref was when it last gave a revision. The changes after it are counted.
 pub fn blame(
     repository: &Repository,
+    diffs: &mut TreeDiffs,
     tip: &Commit<'_>,
     since: Option<Oid>,
     recipe: &Recipe,
     limits: &Limits,
 ) -> Result<Blame, Fault> {
     let began = Instant::now();
-    let mut search = Search { repository, recipe, limits, state: State::Lacks(BTreeSet::new()), read_set: None };
+    let (state, walk) = (State::Lacks(BTreeSet::new()), Walk::new(repository, diffs));
+    let mut search = Search { repository, recipe, limits, state, read_set: None, walk };
     search.visit(tip)?;
     let is_fault = matches!(search.state, State::Fault(_));
     let since_time = since.and_then(|since| repository.find_commit(since).ok()).map(|since| since.time().seconds());
@@ -173,9 +179,20 @@ mod tests {
         }
 
         fn blame(&self, tip: Oid, since: Option<Oid>) -> Blame {
+            self.blame_with(&mut TreeDiffs::default(), tip, since)
+        }
+
+        fn blame_with(&self, diffs: &mut TreeDiffs, tip: Oid, since: Option<Oid>) -> Blame {
             let selection = Selection { path: "web".into(), exclude: vec!["*.md".into()], ..Selection::default() };
             let recipe = Recipe { selection, ..Recipe::default() };
-            blame(&self.0, &self.0.find_commit(tip).unwrap(), since, &recipe, &Limits::default()).unwrap()
+            blame(&self.0, diffs, &self.0.find_commit(tip).unwrap(), since, &recipe, &Limits::default()).unwrap()
+        }
+
+        /// Opens it again, since libgit2 keeps what it has read.
+        fn without(self, object: Oid) -> Self {
+            let id = object.to_string();
+            std::fs::remove_file(self.0.path().join("objects").join(&id[..2]).join(&id[2..])).unwrap();
+            Self(Repository::open(self.0.path()).unwrap(), self.1)
         }
 
         /// The commit, how many came with it, and whether it is new.
@@ -233,12 +250,20 @@ mod tests {
     }
 
     #[test]
+    fn a_second_search_reads_no_tree_of_the_commits_that_it_passes_over() {
+        let repo = Repo::new();
+        let ids = repo.line(&[("web/a", "1"), ("web/a", "2"), ("api/a", "1"), ("api/a", "2"), ("api/a", "3")]);
+        let (mut diffs, passed_over) = (TreeDiffs::default(), repo.0.find_commit(ids[3]).unwrap().tree_id());
+        let mut named = |repo: &Repo| repo.blame_with(&mut diffs, ids[4], None).culprit.unwrap().change.commit.unwrap();
+        assert_eq!(named(&repo).as_str(), ids[1].to_string());
+        assert_eq!(named(&repo.without(passed_over)).as_str(), ids[1].to_string());
+    }
+
+    #[test]
     fn history_that_ends_too_soon_gives_an_approximate_answer_and_asks_for_more() {
         let repo = Repo::new();
         let ids = repo.line(&[("web/a", "1"), ("api/a", "1"), ("api/a", "2")]);
-        let first = ids[0].to_string();
-        std::fs::remove_file(repo.0.path().join("objects").join(&first[..2]).join(&first[2..])).unwrap();
-        let repo = Repo(Repository::open(repo.0.path()).unwrap(), repo.1);
+        let repo = repo.without(ids[0]);
         let Blame { culprit, ran_out } = repo.blame(ids[2], None);
         let change = culprit.unwrap().change;
         assert_eq!(

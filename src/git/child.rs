@@ -15,6 +15,7 @@ use super::download::Download;
 use super::keyring::Keyring;
 use super::missing::Needs;
 use super::network::Tokens;
+use super::tree_diffs::TreeDiffs;
 use super::wire::{self, Reply, Request, Settings};
 use super::{Built, Fault, Recipe, Remote, Signers, blame, commits, fetch, local, program, read_set};
 use crate::api::SourceReason::{FetchFailed, TooLarge, VerificationFailed};
@@ -101,6 +102,7 @@ struct Memory {
     tokens: Tokens,
     /// Fingerprints of the commits whose signatures held, each with its ref and its signers.
     verified: HashSet<String>,
+    tree_diffs: TreeDiffs,
 }
 
 fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<(Reply, Option<Built>), Fault> {
@@ -139,7 +141,8 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
         }
         Request::Blame { commit, since, recipe } => Reply::Blame(read(&cache, |repository, _| {
             let since = since.and_then(|since| since.as_str().parse().ok());
-            blame::blame(repository, &commits::by_sha(repository, commit.as_str())?, since, &recipe, limits)
+            let tip = commits::by_sha(repository, commit.as_str())?;
+            blame::blame(repository, &mut memory.tree_diffs, &tip, since, &recipe, limits)
         })?),
         Request::Deepen { remote, commit, boundary } => {
             Reply::Deepened(fetch::deepen(&cache, (&remote, &mut memory.tokens), &commit, boundary, limits)?)

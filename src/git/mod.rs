@@ -30,6 +30,7 @@ mod server;
 mod signers;
 mod symptom;
 mod tree;
+mod tree_diffs;
 mod typo;
 mod wire;
 mod worker;

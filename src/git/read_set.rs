@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use git2::{Oid, Repository, Tree, TreeEntry};
 use serde::{Deserialize, Serialize};
 
+use super::tree_diffs::{Difference, Walk};
+
 /// A build that follows more symlinks than this is simply repeated for each commit.
 const MAX_PATHS: usize = 256;
 
@@ -55,6 +57,17 @@ impl ReadSet {
         let is_exact = self.0.keys().all(|path| !path.contains(char::REPLACEMENT_CHARACTER));
         (self.0.len() <= MAX_PATHS && is_exact).then_some(self)
     }
+
+    /// Whether the second of the `roots` has all that it saw in the first.
+    pub(super) fn carries_over(&self, walk: &mut Walk<'_>, roots: [Oid; 2]) -> Result<bool, git2::Error> {
+        self.0.iter().try_fold(true, |so_far, (path, seen)| {
+            Ok(so_far
+                && matches!(
+                    (walk.difference(roots, path)?, seen),
+                    (Difference::None, _) | (Difference::Inside(_), Seen::Folder)
+                ))
+        })
+    }
 }
 
 /// For each read set, whether the tree `root` has all that it saw.
@@ -87,6 +100,7 @@ mod tests {
     use super::*;
     use crate::git::Recipe;
     use crate::git::build::Build;
+    use crate::git::tree_diffs::TreeDiffs;
     use crate::revision::{Limits, Selection};
 
     /// A text that begins with `->` is a symlink, and an empty one removes the path.
@@ -130,6 +144,7 @@ mod tests {
         let built = Build { repository: &repository, lfs, tree: first, origin: "it", recipe, limits }.run();
         let read_sets = [built.unwrap().read_set.unwrap()];
 
+        let mut diffs = TreeDiffs::default();
         for (change, expected) in [
             (("apps/api/a", "2"), true),
             (("common/other", "2"), true),
@@ -145,6 +160,8 @@ mod tests {
         ] {
             let second = changed(&repository, first, &[change]);
             assert_eq!(hold(&repository, second, &read_sets).unwrap(), [expected], "{change:?}");
+            let carries_over = read_sets[0].carries_over(&mut Walk::new(&repository, &mut diffs), [first, second]);
+            assert_eq!(carries_over.unwrap(), expected, "{change:?}");
         }
     }
 }
