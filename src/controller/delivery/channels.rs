@@ -38,9 +38,8 @@ impl Reports<'_> {
 }
 
 impl DesiredStates<'_> {
-    /// Returns whether it is news. It is dropped if the pod has reconnected since `stream`: its new report calls for a
-    /// new plan.
-    pub fn send(&self, pod: &PodInfo, stream: Stream, desired: Desired) -> bool {
-        self.table.send(pod, &self.set.name, stream, desired)
+    /// It is dropped if the pod has reconnected since `stream`: its new report calls for a new plan.
+    pub fn send(&self, pod: &PodInfo, stream: Stream, desired: Desired) {
+        self.table.send(pod, &self.set.name, stream, desired);
     }
 }

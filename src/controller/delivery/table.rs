@@ -95,18 +95,16 @@ impl SessionTable {
         self.entries.lock().get(&pod.uid)?.get(set).cloned()
     }
 
-    /// Returns whether it is news. Nothing is sent on a stream other than the given one.
-    pub(super) fn send(&self, pod: &PodInfo, set: &str, stream: Stream, desired: Desired) -> bool {
+    /// Nothing is sent on a stream other than the given one.
+    pub(super) fn send(&self, pod: &PodInfo, set: &str, stream: Stream, desired: Desired) {
         let mut entries = self.entries.lock();
         let known = entries.get_mut(&pod.uid).and_then(|sets| sets.get_mut(set));
-        match known {
-            Some(known) if known.stream == Some(stream) && known.desired.as_ref() != Some(&desired) => {
-                known.desired = Some(desired);
-                self.activity.note();
-                self.desired_changed.notify(&pod.key);
-                true
-            }
-            _ => false,
+        if let Some(known) =
+            known.filter(|known| known.stream == Some(stream) && known.desired.as_ref() != Some(&desired))
+        {
+            known.desired = Some(desired);
+            self.activity.note();
+            self.desired_changed.notify(&pod.key);
         }
     }
 }

@@ -34,9 +34,9 @@ fn desired(assignment: Assignment) -> Desired {
 }
 
 /// On the pod's present stream.
-fn send(caches: &Caches, pod: &PodInfo, assignment: Assignment) -> bool {
+fn send(caches: &Caches, pod: &PodInfo, assignment: Assignment) {
     let stream = caches.sessions.reports(&key("web")).latest(pod).unwrap().stream.unwrap();
-    caches.sessions.desired_states(&key("web")).send(pod, stream, desired(assignment))
+    caches.sessions.desired_states(&key("web")).send(pod, stream, desired(assignment));
 }
 
 fn told(session: &mut Session) -> Vec<Result<RevisionName, Waiting>> {
@@ -56,8 +56,11 @@ fn reports_go_up_and_only_the_latest_desired_state_goes_down() {
     let mut session = connect(&caches, &pod, running('a'));
     assert!(reconciler.is_woken() && told(&mut session).is_empty());
 
-    assert_eq!(['b', 'c', 'c'].map(|digit| send(&caches, &pod, assignment(digit))), [true, true, false]);
-    assert!(session.news.is_woken());
+    let is_news = |digit| {
+        send(&caches, &pod, assignment(digit));
+        session.news.is_woken()
+    };
+    assert_eq!(['b', 'c', 'c'].map(is_news), [true, true, false]);
     assert_eq!(told(&mut session), [Ok(revision('c'))]);
     assert!(told(&mut session).is_empty());
 
@@ -77,7 +80,7 @@ fn a_new_stream_ends_the_old_one_and_gets_nothing_that_was_planned_for_it() {
     let mut new = connect(&caches, &pod, running('b'));
 
     assert!(old.news.is_woken() && old.untold().is_none());
-    assert!(!caches.sessions.desired_states(&key("web")).send(&pod, planned_for, desired(assignment('c'))));
+    caches.sessions.desired_states(&key("web")).send(&pod, planned_for, desired(assignment('c')));
     old.record("web", running('d'));
     drop(old);
     assert!(told(&mut new).is_empty() && caches.sessions.is_connected(&pod));

@@ -28,9 +28,6 @@ use crate::k8s::{Key, Listener, has_code, until};
 use crate::rollout::{Plan, Sources};
 
 const LONGEST_REST: Duration = Duration::from_millis(200);
-/// About what the controller itself needs for one pod's desired state and report.
-const DELIVERY: Duration = Duration::from_micros(250);
-const LONGEST_DELIVERY: Duration = Duration::from_millis(1500);
 const TIMER_TICK: Duration = Duration::from_millis(1);
 
 pub struct SetReconciler {
@@ -42,14 +39,6 @@ pub struct SetReconciler {
     pub budgets: Arc<Budgets>,
     /// When this replica took over.
     pub since: Instant,
-}
-
-#[derive(Default)]
-struct Outcome {
-    /// How long the plan holds if nothing changes.
-    requeue_after: Option<Duration>,
-    /// How many pods were sent a new desired state.
-    sent: u32,
 }
 
 impl SetReconciler {
@@ -68,17 +57,17 @@ impl SetReconciler {
             desired_state::secrets(&set).for_each(|name| listener.add(self.credentials.changed(), key.sibling(name)));
             let began = Instant::now();
             let sources = resolved.borrow_and_update().of(&set);
-            let outcome = Box::pin(self.reconcile(set, &sources, &mut evictions)).await.unwrap_or_else(|error| {
+            let requeue_after = Box::pin(self.reconcile(set, &sources, &mut evictions)).await.unwrap_or_else(|error| {
                 // A conflict means that a newer object is on its way from the watch.
                 if !has_code(&error, 409) {
                     tracing::warn!(%error, "cannot write the status of ConfigMapSet {key}");
                 }
-                Outcome { requeue_after: Some(RETRY), sent: 0 }
+                Some(RETRY)
             });
             drop(spending);
-            let due = outcome.requeue_after.map(|requeue_after| Instant::now() + requeue_after);
+            let due = requeue_after.map(|requeue_after| Instant::now() + requeue_after);
             let next = async {
-                rest(began.elapsed(), &outcome).await;
+                rest(began.elapsed()).await;
                 listener.wait_at_most(due.map(|due| due.saturating_duration_since(Instant::now()))).await;
             };
             tokio::select! {
@@ -88,31 +77,31 @@ impl SetReconciler {
         }
     }
 
+    /// Returns how long the plan holds if nothing changes.
     async fn reconcile(
         &self,
         set: Arc<ConfigMapSet>,
         sources: &Sources,
         evictions: &mut EvictionTracker,
-    ) -> Result<Outcome, kube::Error> {
+    ) -> Result<Option<Duration>, kube::Error> {
         let restored = self.inputs.restore_status(&set);
         let snapshot = PodSnapshot::take(&self.sessions, &restored);
         let plan = self.inputs.plan(&restored, sources, &snapshot, &evictions.pod_states(&snapshot));
         self.status.write(&set, restored.status.as_ref(), &plan).await?;
-        let sent = self.send_desired_states(&restored, &snapshot, &plan);
+        self.send_desired_states(&restored, &snapshot, &plan);
         let retry = evictions.replace(&self.pod_writer, &snapshot, &plan.replacements).await;
-        Ok(Outcome { requeue_after: [plan.look_again.map(until), retry].into_iter().flatten().min(), sent })
+        Ok([plan.look_again.map(until), retry].into_iter().flatten().min())
     }
 
-    /// Returns to how many pods it was news.
-    fn send_desired_states(&self, set: &ConfigMapSet, snapshot: &PodSnapshot, plan: &Plan) -> u32 {
+    fn send_desired_states(&self, set: &ConfigMapSet, snapshot: &PodSnapshot, plan: &Plan) {
         let key = Key::of(&set.metadata);
         let channel = self.sessions.desired_states(&key);
         let action = desired_state::reload_action(&self.credentials, set);
-        let mut sent = 0;
         for (observed, desired) in desired_state::of_pods(set, snapshot, plan, &action) {
-            sent += u32::from(observed.stream.is_some_and(|stream| channel.send(&observed.pod, stream, desired)));
+            if let Some(stream) = observed.stream {
+                channel.send(&observed.pod, stream, desired);
+            }
         }
-        sent
     }
 
     /// Or the first plan would take the running reloaders for silent.
@@ -130,9 +119,8 @@ impl SetReconciler {
 
 /// Each report calls for a plan, and each plan looks at every pod. Resting in proportion gathers a burst of reports
 /// into a few plans and status writes, and leaves the time to their delivery.
-async fn rest(worked: Duration, outcome: &Outcome) {
-    let delivery = (DELIVERY * outcome.sent).min(LONGEST_DELIVERY).min(outcome.requeue_after.unwrap_or(Duration::MAX));
-    match (worked * 3).min(LONGEST_REST).max(delivery) {
+async fn rest(worked: Duration) {
+    match (worked * 3).min(LONGEST_REST) {
         rest if rest < TIMER_TICK => tokio::task::yield_now().await,
         rest => sleep(rest).await,
     }
