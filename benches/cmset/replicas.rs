@@ -107,9 +107,8 @@ impl Replicas {
 
     /// The namespace must have a repository or a set.
     pub fn owner(&self, tenant: &Tenant) -> &Replica {
-        let owns = |replica: &&Replica| {
-            metric(&replica.scrape(), "cmset_namespace_owner", |labels| labels.contains(&tenant.namespace)) == 1.0
-        };
+        let series = format!("cmset_namespace_owner{{object_namespace=\"{}\"}} 1", tenant.namespace);
+        let owns = |replica: &&Replica| replica.scrape().contains(&series);
         eventually("an owner", || self.running.iter().find(owns).ok_or("none"))
     }
 
