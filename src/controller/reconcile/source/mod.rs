@@ -57,11 +57,12 @@ impl SourceReconciler {
             if let Some(decryption) = &set.spec.decryption {
                 listener.add(self.builder.credentials.changed(), key.sibling(&decryption.secret_ref.name));
             }
-            let (pins, lost) = (pins(&self.pods, &set), resolver.lost(&set).await);
+            // The stages are boxed, or each idle set would hold the 17 KiB that a build's future takes.
+            let (pins, lost) = (pins(&self.pods, &set), Box::pin(resolver.lost(&set)).await);
             resolver.begin(&set, &pins, &lost, &mut listener);
-            let resolved = resolve(&mut resolver, &set, pins, &published).await;
+            let resolved = Box::pin(resolve(&mut resolver, &set, pins, &published)).await;
             for commit in &lost {
-                resolver.rebuild(&set, commit).await;
+                Box::pin(resolver.rebuild(&set, commit)).await;
             }
             let rebuild = resolver.finish();
             let recollect = self.collect(key, &resolved).await;
