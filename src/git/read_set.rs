@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use git2::{Oid, Repository, Tree, TreeEntry};
 use serde::{Deserialize, Serialize};
 
-use super::tree_diffs::{Difference, Walk};
+use super::tree_diffs::{Difference, FOLDER_MODE, Walk};
 
 /// A build that follows more symlinks than this is simply repeated for each commit.
 const MAX_PATHS: usize = 256;
@@ -39,8 +39,6 @@ impl Seen {
         }
     }
 }
-
-pub(super) const FOLDER_MODE: i32 = 0o040000;
 
 impl ReadSet {
     pub(super) fn note(&mut self, path: &str, seen: Seen) {

@@ -7,7 +7,8 @@ use git2::{ErrorCode, Oid, Repository, Tree, TreeEntry};
 
 use super::Fault;
 use super::missing::{Item, Missing, Owner};
-use super::read_set::{FOLDER_MODE, ReadSet, Seen};
+use super::read_set::{ReadSet, Seen};
+use super::tree_diffs::FOLDER_MODE;
 use super::typo::closest;
 use crate::api::SourceReason;
 use crate::revision::Limits;

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 
 use git2::{Oid, Repository, Tree};
 
-use super::read_set::FOLDER_MODE;
-
+pub const FOLDER_MODE: i32 = 0o040000;
 /// Past this, everything is forgotten.
 const MAX_BYTES: usize = 2 << 20;
 /// About what a map takes for an entry, beside its name.
