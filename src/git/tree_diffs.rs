@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use git2::{Oid, Repository, Tree};
+use git2::{Oid, Repository, Tree, TreeEntry};
 
 pub const FOLDER_MODE: i32 = 0o040000;
 /// Past this, everything is forgotten.
@@ -71,18 +71,24 @@ impl<'a> Walk<'a> {
 
 fn differing_entries(newer: &Tree<'_>, older: &Tree<'_>) -> HashMap<Box<[u8]>, Difference> {
     let mut entries = HashMap::new();
-    for (tree, other) in [(newer, older), (older, newer)] {
-        for (index, entry) in tree.iter().enumerate() {
-            let (name, value) = (entry.name_bytes(), (entry.filemode(), entry.id()));
-            let in_place = other.get(index).filter(|it| it.name_bytes() == name);
-            let difference =
-                match (value, in_place.or_else(|| other.get_name_bytes(name)).map(|it| (it.filemode(), it.id()))) {
-                    (value, Some(theirs)) if value == theirs => continue,
-                    ((FOLDER_MODE, id), Some((FOLDER_MODE, theirs))) => Difference::Inside([id, theirs]),
-                    _ => Difference::Other,
-                };
-            entries.entry(name.into()).or_insert(difference);
-        }
+    for (entry, before) in beside(newer, older) {
+        let difference = match ((entry.filemode(), entry.id()), before.map(|it| (it.filemode(), it.id()))) {
+            (now, Some(before)) if now == before => continue,
+            ((FOLDER_MODE, now), Some((FOLDER_MODE, before))) => Difference::Inside([now, before]),
+            _ => Difference::Other,
+        };
+        entries.insert(entry.name_bytes().into(), difference);
     }
+    let removed = beside(older, newer).filter(|(_, now)| now.is_none());
+    entries.extend(removed.map(|(entry, _)| (entry.name_bytes().into(), Difference::Other)));
     entries
+}
+
+/// Each entry of a tree, with that of the same name in the `other`, where it mostly has the same place.
+fn beside<'a>(tree: &'a Tree<'_>, other: &'a Tree<'_>) -> impl Iterator<Item = (TreeEntry<'a>, Option<TreeEntry<'a>>)> {
+    tree.iter().enumerate().map(|(index, entry)| {
+        let in_place = other.get(index).filter(|it| it.name_bytes() == entry.name_bytes());
+        let theirs = in_place.or_else(|| other.get_name_bytes(entry.name_bytes()));
+        (entry, theirs)
+    })
 }
