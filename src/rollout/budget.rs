@@ -24,8 +24,7 @@ impl Budget {
         let mut is_changing = placement.leaving > 0 && terminating.any(|placed| !health.is_stuck_terminating(placed));
         for placed in placement.pods.iter().filter(|placed| placed.role != Role::Terminating && !placed.pod.of_job) {
             pods += 1;
-            let awaits_restart = placed.pod.restarting || (placed.assignment.is_some() && !placed.is_loaded());
-            serving += usize::from(placed.pod.ready_since.is_some() && !awaits_restart);
+            serving += usize::from(placed.pod.ready_since.is_some() && !placed.awaits_restart());
             let availability = health.availability(placed);
             match availability {
                 _ if placed.frozen || placed.is_halted => continue,
@@ -71,6 +70,11 @@ impl Budget {
         let allowed = self.spend(availability, exempt);
         self.is_changing |= allowed;
         allowed
+    }
+
+    /// The same for one that is only marked unready. It is in no Service, so it is never spared as the last.
+    pub fn spend_marked_going_back(&mut self) -> bool {
+        self.spend(Availability::Available, !self.is_changing)
     }
 
     /// Whether nothing keeps a pod from going back but that no other would serve meanwhile.

@@ -106,6 +106,11 @@ impl Health<'_> {
         self.spec.load.strategy.restarts_in_place() || self.spec.load.strategy == Strategy::RecreatePod
     }
 
+    /// Whether Kubernetes may have marked the pod unready by mistake, and a change would really take it down.
+    pub fn is_only_marked(&self, placed: &PlacedPod) -> bool {
+        placed.pod.marked_unready && self.restarts()
+    }
+
     /// Whether the pod is new and not Ready yet, with nothing wrong, and a change would restart it.
     pub fn is_about_to_serve(&self, placed: &PlacedPod) -> bool {
         let is_fine = placed.pod.ready_since.is_none() && placed.pod.crash.is_none() && !placed.pod.excused;
@@ -127,8 +132,9 @@ impl Health<'_> {
     /// Whether the pod is down because cmset is changing it, and can be expected back soon.
     pub fn is_changing(&self, placed: &PlacedPod, availability: Availability) -> bool {
         let deadline = self.spec.rollout.progress_deadline;
+        let is_excused = placed.pod.excused && !(self.is_only_marked(placed) && placed.awaits_restart());
         let (since, timeout) = match placed.assignment {
-            _ if availability == Availability::Available || placed.pod.excused || placed.pod.node_lost => return false,
+            _ if availability == Availability::Available || is_excused || placed.pod.node_lost => return false,
             // Any new pod may be the replacement of one that was evicted.
             _ if self.spec.load.strategy == Strategy::RecreatePod => (placed.pod.created, deadline),
             Some(assignment) if !assignment.first && assignment.refusals == 0 && refusal(placed).is_none() => {

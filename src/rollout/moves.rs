@@ -160,13 +160,21 @@ impl<'a> Mover<'a> {
         if due && !self.is_decided(placed) && ((at_hand && !self.recreates) || self.context.is_stored(stable)) {
             // A pod that crashed on trial may be Ready again for a moment.
             let has_failed = rejection.is_some() && !assignment.known_good && failed();
-            let availability = self.context.health.availability(placed);
-            if self.budget.spend_going_back(availability, has_failed) {
+            if let Some(availability) = self.spend_going_back(placed, has_failed) {
                 self.carry_out(placed, stable, availability);
             } else if self.budget.spares_last_pod() {
                 self.moves.spared = Some(placed.name().into());
             }
         }
+    }
+
+    /// How the pod was counted, if the budget allowed it.
+    fn spend_going_back(&mut self, placed: &PlacedPod, has_failed: bool) -> Option<Availability> {
+        if self.context.health.is_only_marked(placed) && !has_failed {
+            return self.budget.spend_marked_going_back().then_some(Availability::Available);
+        }
+        let availability = self.context.health.availability(placed);
+        self.budget.spend_going_back(availability, has_failed).then_some(availability)
     }
 
     /// A new time for the same revision makes a reloader load it again.
@@ -228,9 +236,8 @@ impl<'a> Mover<'a> {
 
     /// Pods that crash on the stable revision hold the budget, and only the step's pod can bring their cure.
     fn evict_early(&mut self, placed: &PlacedPod, index: usize) -> bool {
-        let availability = self.context.health.availability(placed);
         let is_due = self.recreates && self.context.trial_counts[index].stable_crashes && !self.is_decided(placed);
-        let allowed = is_due && self.budget.spend_going_back(availability, false);
+        let allowed = is_due && self.spend_going_back(placed, false).is_some();
         if allowed {
             self.moves.replacements.insert(placed.name().into(), Replacement::Evict);
         }
@@ -267,8 +274,7 @@ impl<'a> Mover<'a> {
     /// Whether the budget allowed it.
     fn change(&mut self, placed: &PlacedPod, revision: &RevisionName) -> bool {
         // One that is halted serves, and has had no place in the budget.
-        // So may one that is only marked unready.
-        let may_serve = placed.is_halted || (placed.pod.marked_unready && self.context.health.restarts());
+        let may_serve = placed.is_halted || self.context.health.is_only_marked(placed);
         let availability = if may_serve { Availability::Available } else { self.context.health.availability(placed) };
         let is_starting = !placed.is_untouched() && self.context.health.is_about_to_serve(placed);
         let allowed = !self.is_decided(placed)

@@ -102,6 +102,11 @@ impl<'a> PlacedPod<'a> {
         }
     }
 
+    /// Under a strategy that restarts.
+    pub fn awaits_restart(&self) -> bool {
+        self.pod.restarting || (self.assignment.is_some() && !self.is_loaded())
+    }
+
     /// Whether the app has taken up the assigned revision.
     pub fn is_loaded(&self) -> bool {
         self.answer().is_some() && self.active() == self.revision() && !self.pod.restarting

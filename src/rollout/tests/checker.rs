@@ -369,7 +369,8 @@ fn check_pod(world: &World, plan: &Plan, pod: &Pod) {
     }
     assert!(pod.seen.connected && !pod.seen.terminating, "silent: {name} is moved");
     assert!(!pod.seen.of_job && spec.load.strategy != Strategy::OnCreate, "frozen: {name} is moved");
-    let replacement = if pod.seen.ready_since.is_some() { Replacement::Evict } else { Replacement::Delete };
+    let may_serve = pod.seen.ready_since.is_some() || pod.seen.marked_unready;
+    let replacement = if may_serve { Replacement::Evict } else { Replacement::Delete };
     let expected = (spec.load.strategy == Strategy::RecreatePod).then_some(&replacement);
     assert_eq!(plan.replacements.get(name), expected, "frozen: {name} is changed in the wrong way");
     assert!(expected.is_none() || (pod.seen.has_owner && new_revision(plan, pod).is_none()), "frozen: {name} is lost");

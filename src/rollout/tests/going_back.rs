@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::pod::{CRASHES, revision};
+use super::pod::{CRASHES, Pod, revision};
 use super::world::World;
 use crate::api::{Change, Culprit, SourceError, SourceReason};
 use crate::rollout::undo;
@@ -26,6 +26,26 @@ fn pods_go_back_one_at_a_time_beside_those_that_fill_the_budget() {
             assert!(world.pods.iter().filter(|pod| pod.seen.ready_since.is_some()).count() >= 2);
             world.spread() == [(1, 5)]
         });
+    }
+}
+
+#[test]
+fn pods_that_are_marked_unready_by_mistake_go_back_one_at_a_time() {
+    for strategy in ["RestartAppContainers", "RecreatePod"] {
+        let mut world = on_second_stable(4, json!({"load": {"strategy": strategy}}));
+        world.pods.iter_mut().for_each(|pod| pod.seen.marked_unready = true);
+        world.run(1);
+        world.request(json!({"action": "rollback"}));
+        for _ in 0..100 {
+            world.tick();
+            world.reconcile();
+            // The kubelet's next status ends the mark.
+            world.pods.iter_mut().for_each(|pod| pod.seen.marked_unready &= !pod.seen.restarting);
+            let is_left_alone = |pod: &&Pod| pod.seen.marked_unready && pod.holds().unwrap().revision == revision(2);
+            let running = world.pods.iter().filter(|pod| is_left_alone(pod) || pod.seen.ready_since.is_some());
+            assert!(running.filter(|pod| !pod.seen.terminating).count() >= 3, "{strategy}");
+        }
+        assert_eq!(world.spread(), [(1, 4)], "{strategy}");
     }
 }
 
