@@ -121,6 +121,9 @@ impl Election {
             self.changed.notify_all();
             let renew = async {
                 let end = self.keep_renewing(&own).await;
+                if end == End::Forbidden {
+                    own.fence.close().await;
+                }
                 // The work is still waiting for its last answers.
                 if self.is_leaving.load(Ordering::Relaxed) {
                     std::future::pending::<()>().await;
@@ -197,6 +200,8 @@ impl Election {
     /// Returns when this replica has been removed, or could not renew in time.
     async fn keep_renewing(&self, own: &Membership) -> End {
         let mut pause = RENEW_EVERY;
+        // An API server that has just started forbids everything for a moment, so one such answer proves nothing.
+        let mut is_always_forbidden = None;
         while own.fence.is_held() {
             let attempt = async {
                 sleep(pause).await;
@@ -208,18 +213,19 @@ impl Election {
                 Ok(Ok((sent, renewed))) if !matches!(Record::of(&renewed).holder, Holder::Alone(_)) => {
                     own.fence.extend(sent + RENEW_DEADLINE);
                     self.leases.wrote(renewed);
-                    pause = RENEW_EVERY;
+                    (pause, is_always_forbidden) = (RENEW_EVERY, None);
                 }
-                Ok(Err(error)) if has_code(&error, 403) => return End::Forbidden,
                 // The patch's test fails with 422.
                 Ok(Err(error)) if !has_code(&error, 422) && !has_code(&error, 404) => {
                     tracing::warn!(%error, "cannot renew the Lease");
                     pause = RETRY;
+                    *is_always_forbidden.get_or_insert(true) &= has_code(&error, 403);
                 }
-                _ => break,
+                Ok(_) => return End::Lapsed,
+                Err(_) => break,
             }
         }
-        End::Lapsed
+        if is_always_forbidden == Some(true) { End::Forbidden } else { End::Lapsed }
     }
 
     async fn remove_the_dead(&self, me: &Member, has_ended: impl Fn(&Member) -> bool) {

@@ -115,6 +115,51 @@ fn a_label_on_the_leases_changes_no_holder_and_ends_no_stream() {
     assert_eq!((terms(), streams(&tenant)), before);
 }
 
+/// An API server that has just started answers 403 until it has read the Roles.
+#[test]
+#[ignore = "needs a cluster"]
+fn a_renewal_that_is_forbidden_for_a_moment_ends_no_stream() {
+    let tenant = Tenant::alone();
+    tenant.start_web(1, json!({}));
+    let holders = || {
+        let leases = api::objects(controller::NAMESPACE, "Lease");
+        ["cmset".to_owned(), format!("cmset-namespace-{}", tenant.namespace)]
+            .map(|name| text(&leases.get(&name)["spec"]["holderIdentity"]))
+    };
+    let before = (holders(), streams(&tenant));
+
+    let owner = controller::owner(&tenant.namespace).name();
+    let complaints = || controller::kubectl(&["logs", &owner]).succeed().matches("cannot renew the Lease").count();
+    let (earlier, role) = (complaints(), RoleWithoutPatch::start());
+    eventually_eq("that the owner has tried twice", true, || complaints() >= earlier + 2);
+    drop(role);
+
+    tenant.stable("web", &tenant.repo.greet("two"));
+    assert_eq!((holders(), streams(&tenant)), before);
+}
+
+/// The controller may patch nothing in its own namespace until this is dropped.
+struct RoleWithoutPatch(Value);
+
+impl RoleWithoutPatch {
+    fn start() -> Self {
+        let roles = api::objects(controller::NAMESPACE, "Role");
+        let whole = roles.get("cmset")["rules"].clone();
+        let mut rules = whole.clone();
+        for rule in rules.as_array_mut().unwrap() {
+            rule["verbs"].as_array_mut().unwrap().retain(|verb| verb != "patch");
+        }
+        roles.patch("cmset", json!({"rules": rules}));
+        Self(whole)
+    }
+}
+
+impl Drop for RoleWithoutPatch {
+    fn drop(&mut self) {
+        let _ = api::objects(controller::NAMESPACE, "Role").try_patch("cmset", json!({"rules": self.0}));
+    }
+}
+
 #[test]
 #[ignore = "needs a cluster"]
 fn deleted_or_edited_leases_are_mended_and_that_of_a_deleted_namespace_goes() {

@@ -115,8 +115,8 @@ fn api_outage_moves_no_namespace(tenants: &[Tenant]) {
     // Both were started together, and get their shares within moments.
     throughout(5, || assert_eq!(controller::replicas().len(), 3));
     let before = owners(tenants);
-    api_outage(20);
     let began = jiff::Timestamp::now();
+    api_outage(20);
     push_everywhere(tenants, "after-the-outage");
     let taken = |call: &&audit::Call| {
         call.time > began && call.resource == "leases" && call.name.starts_with("cmset-namespace-")
