@@ -126,9 +126,7 @@ impl Connections {
     /// The permit is held until the piece is written, which bounds the pieces in memory.
     fn answer(&self, id: u32, readable: Option<Readable>, request: Request) -> Answer<'_> {
         async move {
-            // The content may wait for its namespace's share of memory, and must hold no permit meanwhile.
-            let content = self.content(readable, &request).await;
-            let permit = self.transfers.acquire().await.ok();
+            let (content, permit) = load_in_turn(&self.transfers, || self.content(readable.as_ref(), &request)).await;
             match content.and_then(|content| content.piece(&request.part)) {
                 Ok(bytes) => {
                     self.metrics.sent_bytes.inc_by(bytes.len() as u64);
@@ -140,10 +138,48 @@ impl Connections {
         .boxed()
     }
 
-    async fn content(&self, readable: Option<Readable>, request: &Request) -> Result<Arc<Content>, String> {
+    async fn content(&self, readable: Option<&Readable>, request: &Request) -> Result<Arc<Content>, String> {
         match readable.ok_or("it is not assigned to this pod")? {
-            Readable::Candidate(content) => Ok(content),
-            Readable::StoredFor(set) => self.contents.get(&set, &request.revision, request.decrypted).await,
+            Readable::Candidate(content) => Ok(content.clone()),
+            Readable::StoredFor(set) => self.contents.get(set, &request.revision, request.decrypted).await,
         }
+    }
+}
+
+/// Loads content, and then waits for a permit. It holds neither while it waits for the other: a load may wait for its
+/// namespace's share of memory, and content that a waiting stream kept would be outside the cache's limit.
+async fn load_in_turn<T, Load: Future<Output = Result<Arc<T>, String>>>(
+    transfers: &Semaphore,
+    load: impl Fn() -> Load,
+) -> (Result<Arc<T>, String>, Option<SemaphorePermit<'_>>) {
+    let loaded = load().await.map(|content| Arc::downgrade(&content));
+    let permit = transfers.acquire().await.ok();
+    if let Some(outcome) = loaded.map(|content| content.upgrade()).transpose() {
+        return (outcome, permit);
+    }
+    // The cache dropped it meanwhile. This stream has had its turn, and might lose it again in a second wait.
+    drop(permit);
+    (load().await, None)
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stream_that_waits_for_a_permit_keeps_no_content_and_gets_it_again() {
+        let (transfers, cache) = (Semaphore::new(0), Mutex::new(Arc::new("first")));
+        let load = || std::future::ready(Ok(cache.lock().clone()));
+        let mut waiting = std::pin::pin!(load_in_turn(&transfers, load));
+        assert!(futures::poll!(&mut waiting).is_pending());
+
+        let dropped = std::mem::replace(&mut *cache.lock(), Arc::new("again"));
+        assert_eq!(Arc::into_inner(dropped), Some("first"));
+        transfers.add_permits(1);
+
+        assert_eq!(*waiting.await.0.unwrap(), "again");
+        assert!(load_in_turn(&transfers, load).await.1.is_some());
     }
 }
