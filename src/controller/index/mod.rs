@@ -73,6 +73,17 @@ impl Index {
         Arc::new(Sidecars { built_in, classes, revisions, surroundings, limits })
     }
 
+    /// Waits until the caches of cmset's own objects are not behind. Secrets are left out: they can stay unreadable,
+    /// as while their key service is down, and a rollback must not wait for that.
+    pub async fn current(&self) {
+        tokio::join!(
+            self.sets.current(),
+            self.repositories.current(),
+            self.revisions.records.current(),
+            self.revisions.chunks.current(),
+        );
+    }
+
     pub async fn filled(&self) {
         tokio::join!(
             self.sets.filled(),

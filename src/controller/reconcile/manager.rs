@@ -86,8 +86,7 @@ impl Work for Manager {
     fn own(self: Arc<Self>, namespace: String, fence: Arc<Fence>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             // After a partition, the caches may still lack what the owner in between has done.
-            let revisions = &self.index.revisions;
-            tokio::join!(self.index.sets.current(), revisions.records.current(), revisions.chunks.current());
+            self.index.current().await;
             let permit = self.limiters.pod_lists.acquire().await;
             let watch = self.pod_watches.start(Some(&namespace));
             hold_permit_at_most(permit, LONGEST_POD_LIST, watch.pods.filled()).await;
