@@ -21,7 +21,7 @@ use super::index::Index;
 use super::metrics::{Labels, Metrics};
 use super::ownership::{Owner, Owners};
 use crate::api::{ConfigMapSet, RevisionName};
-use crate::inject::View;
+use crate::inject::PodSetStatus;
 use crate::k8s::Key;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -134,11 +134,16 @@ impl Health {
             .flat_map(|(_, table)| table.pods.all())
             .filter(|pod| !pod.finished && !pod.terminating)
         {
-            let views = pod.view.as_deref().and_then(|text| serde_json::from_str::<BTreeMap<String, View>>(text).ok());
-            for (set, view) in views.into_iter().flatten().filter(|(set, _)| pod.injection.carries(set)) {
+            let statuses = pod
+                .status_annotation
+                .as_deref()
+                .and_then(|text| serde_json::from_str::<BTreeMap<String, PodSetStatus>>(text).ok());
+            for (set, set_status) in statuses.into_iter().flatten().filter(|(set, _)| pod.injection.carries(set)) {
                 let is_stored =
                     |name: &RevisionName| self.index.revisions.records.get(&pod.key.sibling(name.as_str())).is_some();
-                let Some(revision) = view.active.filter(|name| name.set() == set && is_stored(name)) else { continue };
+                let Some(revision) = set_status.active.filter(|name| name.set() == set && is_stored(name)) else {
+                    continue;
+                };
                 let labels = vec![
                     ("object_namespace", pod.key.namespace.clone()),
                     ("set", set),

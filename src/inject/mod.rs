@@ -6,6 +6,7 @@ mod mesh;
 mod mount_points;
 mod patch;
 mod pod_spec;
+mod pod_status;
 mod predownload;
 mod resources;
 mod scope;
@@ -13,18 +14,17 @@ mod sidecar;
 #[cfg(test)]
 mod tests;
 mod validator_pod;
-mod view;
 mod windows;
 
 pub use injection::Injection;
 pub use mesh::{Mesh, SkippedPorts};
 pub use patch::inject;
+pub use pod_status::{PodSetStatus, PodSummary};
 pub use predownload::predownload_pod;
 pub use resources::{Need, Rules, SetSize, read as read_resources};
 pub use scope::{Covered, selects, webhooks};
 pub use sidecar::Sidecar;
 pub use validator_pod::{Unfit, validator_pod};
-pub use view::{PodView, View};
 pub use windows::is_for_windows;
 
 /// The sidecar's container.

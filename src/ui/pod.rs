@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Cluster;
 use super::watch::{Watch, by_name};
 use crate::api::{ConfigMapSet, keys};
-use crate::inject::PodView;
+use crate::inject::PodSummary;
 use crate::revision::one_line;
 
 const MAX_ERROR: usize = 1024;
@@ -16,7 +16,7 @@ const MAX_ERROR: usize = 1024;
 #[derive(Clone, PartialEq, Serialize)]
 pub struct PodRow {
     #[serde(flatten)]
-    shown: PodView,
+    shown: PodSummary,
     node: Option<String>,
     pin: Option<String>,
 }
@@ -27,8 +27,8 @@ pub fn watch(cluster: &Cluster, set: ConfigMapSet) -> Watch<PodRow> {
 }
 
 fn row(pod: &Pod, set: &ConfigMapSet) -> Option<PodRow> {
-    let mut shown = PodView::of(pod, set)?;
-    shown.view.error = shown.view.error.map(|error| one_line(&error, MAX_ERROR));
+    let mut shown = PodSummary::of(pod, set)?;
+    shown.set_status.error = shown.set_status.error.map(|error| one_line(&error, MAX_ERROR));
     let pin = pod.annotations().get(&keys::commit_pin(&set.name_any())).map(|sha| one_line(sha, 40));
     Some(PodRow { shown, node: pod.spec.as_ref()?.node_name.clone(), pin })
 }

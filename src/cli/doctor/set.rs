@@ -8,7 +8,7 @@ use super::finding::{Finding, call_api};
 use super::{secrets, workloads};
 use crate::api::{ConditionExt, ConditionType, ConfigMapSet, ConfigRepository, Reason};
 use crate::cli::cluster::Cluster;
-use crate::inject::{PodView, RELOADER};
+use crate::inject::{PodSummary, RELOADER};
 use crate::protocol::StartFailure;
 use crate::rollout::advise;
 
@@ -94,7 +94,7 @@ fn state(set: &ConfigMapSet) -> Finding {
 async fn pods(cluster: &Cluster, set: &ConfigMapSet) -> Finding {
     const CHECK: &str = "pods";
     let api: Api<Pod> = Api::namespaced(cluster.client.clone(), &cluster.namespace);
-    let judge = |pod: Pod| Some(trouble(&pod, &PodView::of(&pod, set)?));
+    let judge = |pod: Pod| Some(trouble(&pod, &PodSummary::of(&pod, set)?));
     let troubles = match cluster.list(&api, &set.spec.selector.to_string(), judge).await {
         Ok(troubles) => troubles,
         Err(error) => return Finding::failure(CHECK, &error),
@@ -107,14 +107,14 @@ async fn pods(cluster: &Cluster, set: &ConfigMapSet) -> Finding {
 }
 
 /// What is wrong, and its cure.
-fn trouble(pod: &Pod, shown: &PodView) -> Option<(String, String)> {
+fn trouble(pod: &Pod, shown: &PodSummary) -> Option<(String, String)> {
     let (name, namespace) = (&shown.name, pod.namespace()?);
     if !shown.injected {
         let cure = "recreate them, for instance with `kubectl rollout restart`";
         return (!shown.windows).then(|| (format!("{name} was created without a reloader"), cure.into()));
     }
     let logs = format!("see: kubectl -n {namespace} logs {name} -c {RELOADER}");
-    if let Some(error) = &shown.view.error {
+    if let Some(error) = &shown.set_status.error {
         return Some((format!("{name}: {error}"), logs));
     }
     let status = pod.status.as_ref()?;

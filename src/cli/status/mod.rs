@@ -16,7 +16,7 @@ use self::survey::{Found, Survey};
 use super::cluster::{Cluster, block_on};
 use super::terminal::{self, is_screen};
 use crate::api::ConfigMapSet;
-use crate::inject::PodView;
+use crate::inject::PodSummary;
 use crate::liveness::{self, Liveness, Service};
 use crate::rollout::{advise, shell_word};
 
@@ -118,7 +118,7 @@ async fn sets(args: &Args, cluster: &Cluster, is_one_of_many: bool) -> anyhow::R
     }
 }
 
-async fn pods(cluster: &Cluster, set: &ConfigMapSet) -> anyhow::Result<Vec<PodView>> {
+async fn pods(cluster: &Cluster, set: &ConfigMapSet) -> anyhow::Result<Vec<PodSummary>> {
     let api = Api::<Pod>::namespaced(cluster.client.clone(), &set.namespace().unwrap_or_default());
-    cluster.list(&api, &set.spec.selector.to_string(), |pod| PodView::of(&pod, set)).await
+    cluster.list(&api, &set.spec.selector.to_string(), |pod| PodSummary::of(&pod, set)).await
 }

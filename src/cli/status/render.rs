@@ -8,7 +8,7 @@ use super::survey::{Args, Found, Survey};
 use crate::api::{ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RevisionName};
 use crate::cli::names;
 use crate::cli::terminal::{Row, Style, ago, plain, printable, table};
-use crate::inject::PodView;
+use crate::inject::PodSummary;
 use crate::liveness::{Liveness, down_message};
 use crate::revision::one_line;
 
@@ -181,7 +181,7 @@ fn revisions(found: &Found, now: Timestamp) -> Vec<Row> {
         .pods
         .iter()
         .flatten()
-        .filter_map(|pod| pod.view.active.as_ref())
+        .filter_map(|pod| pod.set_status.active.as_ref())
         .for_each(|it| *running.entry(it).or_default() += 1);
 
     let mut listed = Vec::new();
@@ -208,33 +208,35 @@ fn revisions(found: &Found, now: Timestamp) -> Vec<Row> {
     listed.into_iter().map(row).collect()
 }
 
-fn note(pod: &PodView) -> String {
-    match (&pod.view.error, &pod.view.assigned) {
+fn note(pod: &PodSummary) -> String {
+    match (&pod.set_status.error, &pod.set_status.assigned) {
         _ if pod.windows && !pod.injected => "Windows pod; left alone".into(),
         _ if !pod.injected => "not injected; recreate it".into(),
         (Some(error), _) => one_line(error, 160),
-        (None, Some(assigned)) if pod.view.assigned != pod.view.active => format!("loading {}", assigned.digits()),
+        (None, Some(assigned)) if pod.set_status.assigned != pod.set_status.active => {
+            format!("loading {}", assigned.digits())
+        }
         (None, None) => "has not reported".into(),
         (None, Some(_)) => String::new(),
     }
 }
 
 /// Pods in trouble come first, then those on the rarest revision, so that a canary is never cut off the list.
-fn pod_table(status: &ConfigMapSetStatus, pods: &[PodView], all: bool) -> String {
+fn pod_table(status: &ConfigMapSetStatus, pods: &[PodSummary], all: bool) -> String {
     let mut peers = BTreeMap::<_, usize>::new();
-    pods.iter().for_each(|pod| *peers.entry(&pod.view.active).or_default() += 1);
+    pods.iter().for_each(|pod| *peers.entry(&pod.set_status.active).or_default() += 1);
     let mut sorted: Vec<_> = pods.iter().collect();
     sorted.sort_by_cached_key(|pod| {
-        (pod.ready && note(pod).is_empty(), peers.get(&pod.view.active), &pod.view.active, &pod.name)
+        (pod.ready && note(pod).is_empty(), peers.get(&pod.set_status.active), &pod.set_status.active, &pod.name)
     });
     let shown = if all { pods.len() } else { pods.len().min(PODS_SHOWN) };
-    let row = |pod: &&PodView| -> Row {
+    let row = |pod: &&PodSummary| -> Row {
         vec![
             plain(&pod.name),
             if pod.ready { plain("yes") } else { (Style::Red, "no".into()) },
-            plain(pod.view.version.as_deref().unwrap_or_default()),
-            plain(commit_of(status, pod.view.active.as_ref())),
-            plain(pod.view.active.as_ref().map_or("", RevisionName::digits)),
+            plain(pod.set_status.version.as_deref().unwrap_or_default()),
+            plain(commit_of(status, pod.set_status.active.as_ref())),
+            plain(pod.set_status.active.as_ref().map_or("", RevisionName::digits)),
             (Style::Yellow, note(pod)),
         ]
     };

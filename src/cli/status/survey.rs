@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::api::{ConfigMapSet, ConfigMapSetStatus};
 use crate::cli::flags::{Flags, set_name};
-use crate::inject::PodView;
+use crate::inject::PodSummary;
 use crate::liveness::Liveness;
 use crate::rollout::Advice;
 
@@ -49,7 +49,7 @@ pub struct Found {
     pub(super) name: String,
     pub(super) status: ConfigMapSetStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) pods: Option<Vec<PodView>>,
+    pub(super) pods: Option<Vec<PodSummary>>,
     pub(super) controller: Liveness,
     /// The controller's pod that owns the namespace.
     pub(super) owner: Option<String>,

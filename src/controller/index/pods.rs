@@ -35,7 +35,7 @@ impl Deref for Pods {
 
 impl Pods {
     fn note(&self, sets: &Sets, key: &Key, before: Option<&PodInfo>, after: Option<&PodInfo>) {
-        if before.zip(after).is_some_and(|(before, after)| after.has_only_new_views(before)) {
+        if before.zip(after).is_some_and(|(before, after)| after.has_only_new_status_metadata(before)) {
             return;
         }
         let relabelled = before.filter(|before| after.is_none_or(|after| after.labels != before.labels));

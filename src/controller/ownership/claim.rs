@@ -18,7 +18,7 @@ pub fn preferred<'a>(namespace: &str, members: impl IntoIterator<Item = &'a Memb
 }
 
 /// What one replica sees of one namespace.
-pub struct View<'a> {
+pub struct Observation<'a> {
     pub namespace: &'a str,
     pub me: &'a Member,
     /// Read after `lease`, so that it has every member that has written that.
@@ -41,7 +41,7 @@ pub enum Step {
     Delete,
 }
 
-impl View<'_> {
+impl Observation<'_> {
     fn holder(&self) -> Option<&str> {
         self.lease.map_or(self.deleted_from, holder_of)
     }

@@ -2,11 +2,11 @@
 //! shared Lease lists that replica.
 
 mod claim;
-mod keeper;
+mod elector;
 mod owners;
 mod replica_pods;
 #[cfg(test)]
 mod tests;
 
-pub use keeper::{Work, run};
+pub use elector::{Work, run};
 pub use owners::{Owner, Owners};

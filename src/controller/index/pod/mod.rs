@@ -42,7 +42,7 @@ pub struct PodInfo {
     pub containers_ready: bool,
     pub record: Record,
     /// The annotation `cmset.dev/status`.
-    pub view: Option<String>,
+    pub status_annotation: Option<String>,
     pub node: Option<String>,
     /// The resources that the kubelet has given the reloader, and why it will not give it others.
     pub granted: Option<Resources>,
@@ -135,7 +135,7 @@ impl From<Pod> for PodInfo {
                 .get(keys::RESTART)
                 .and_then(|text| serde_json::from_str(text).ok())
                 .unwrap_or_default(),
-            view: pod.annotations().get(keys::POD_STATUS).cloned(),
+            status_annotation: pod.annotations().get(keys::POD_STATUS).cloned(),
             pins: pins.collect(),
             ready_since: ready
                 .filter(|ready| ready.status == "True")
@@ -168,13 +168,13 @@ impl PodInfo {
     }
 
     /// Whether nothing but the copy of its reloader's report has been written since `before`. No plan reads those.
-    pub fn has_only_new_views(&self, before: &Self) -> bool {
-        let without_views = |pod: &Self| {
+    pub fn has_only_new_status_metadata(&self, before: &Self) -> bool {
+        let without_it = |pod: &Self| {
             let mut labels = Labels::clone(&pod.labels);
             labels.retain(|key, _| !key.starts_with(keys::REVISION_LABEL_PREFIX));
-            Self { resource_version: String::new(), view: None, labels: labels.into(), ..pod.clone() }
+            Self { resource_version: String::new(), status_annotation: None, labels: labels.into(), ..pod.clone() }
         };
-        self.view != before.view && without_views(self) == without_views(before)
+        self.status_annotation != before.status_annotation && without_it(self) == without_it(before)
     }
 
     pub fn reference(&self) -> ObjectReference {

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 
 use self::simulation::{NAMESPACES, Simulation};
-use super::claim::{Step, View, preferred};
+use super::claim::{Observation, Step, preferred};
 use crate::k8s::lease::{Holder, Member, Members, RENEW_DEADLINE};
 
 /// Two minutes of faults, and then one of calm.
@@ -66,25 +66,26 @@ fn a_deleted_lease_frees_no_namespace_before_its_holder_would_have_lapsed() {
         uid: "first".into(),
         ..Members::default()
     };
-    let view = |members, lease| View { namespace, me: &me, members, lease, deleted_from: None, is_needed: true };
+    let seen = |members, lease| Observation { namespace, me: &me, members, lease, deleted_from: None, is_needed: true };
     let [own, others, free] =
-        [Some(&me), Some(&other), None].map(|holder| view(&alone, None).held_by(holder, Timestamp::UNIX_EPOCH));
-    assert_eq!(view(&alone, Some(&others)).step(), Step::Take);
+        [Some(&me), Some(&other), None].map(|holder| seen(&alone, None).held_by(holder, Timestamp::UNIX_EPOCH));
+    assert_eq!(seen(&alone, Some(&others)).step(), Step::Take);
 
     // The shared Lease was made again, and lists nobody from before.
     let remade = Members { uid: "second".into(), ..alone.clone() };
     let settled = Members { is_uid_settled: true, ..remade.clone() };
     let steps = [(&remade, &others), (&remade, &own), (&settled, &others)]
-        .map(|(members, lease)| view(members, Some(lease)).step());
+        .map(|(members, lease)| seen(members, Some(lease)).step());
     assert_eq!(steps, [Step::Wait, Step::Take, Step::Take]);
     let gone = Members::default();
-    assert!(view(&alone, Some(&own)).goes_on() && !view(&gone, Some(&own)).goes_on());
+    assert!(seen(&alone, Some(&own)).goes_on() && !seen(&gone, Some(&own)).goes_on());
 
     // The namespace's own Lease is gone.
     let both = Members { all: vec![me.clone(), other.clone()], ..alone.clone() };
-    assert_eq!(View { deleted_from: Some("b_1"), ..view(&both, None) }.step(), Step::Wait);
-    assert_eq!(view(&both, None).step(), Step::Take);
+    assert_eq!(Observation { deleted_from: Some("b_1"), ..seen(&both, None) }.step(), Step::Wait);
+    assert_eq!(seen(&both, None).step(), Step::Take);
 
-    let unneeded = [&own, &free, &others].map(|lease| View { is_needed: false, ..view(&both, Some(lease)) }.step());
+    let unneeded =
+        [&own, &free, &others].map(|lease| Observation { is_needed: false, ..seen(&both, Some(lease)) }.step());
     assert_eq!(unneeded, [Step::Release, Step::Delete, Step::Wait]);
 }

@@ -11,7 +11,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::{Value, from_value, json};
 use tokio::time::Instant;
 
-use crate::controller::ownership::claim::{Step, View, preferred};
+use crate::controller::ownership::claim::{Observation, Step, preferred};
 use crate::k8s::lease::{DURATION, Member, Observer, Record, holder_of, renewal, set_holder, without_pod};
 
 pub const NAMESPACES: [&str; 4] = ["bank", "blog", "mail", "shop"];
@@ -279,17 +279,18 @@ impl Simulation {
         next.into_iter().for_each(|lease| self.send(index, Change::Put(SHARED, lease.into()), Then::Nothing));
         for namespace in NAMESPACES {
             let lease = leases.get(namespace).map(Rc::as_ref);
-            let view = View { namespace, me: &me, members: &members, lease, deleted_from: None, is_needed: true };
-            if self.replicas[index].owned.contains(namespace) && view.goes_on() {
+            let seen =
+                Observation { namespace, me: &me, members: &members, lease, deleted_from: None, is_needed: true };
+            if self.replicas[index].owned.contains(namespace) && seen.goes_on() {
                 continue;
             }
             self.replicas[index].owned.remove(namespace);
-            let (holder, then) = match view.step() {
+            let (holder, then) = match seen.step() {
                 Step::Take => (Some(&me), Then::Own(me.clone(), namespace)),
                 Step::Release => (None, Then::Nothing),
                 Step::Wait | Step::Delete => continue,
             };
-            self.send(index, Change::Put(namespace, view.held_by(holder, time).into()), then);
+            self.send(index, Change::Put(namespace, seen.held_by(holder, time).into()), then);
         }
     }
 

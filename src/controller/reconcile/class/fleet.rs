@@ -72,7 +72,7 @@ impl<'a> Fleet<'a> {
             resizing: has_resources && pod.granted.as_ref().is_some_and(|granted| !granted.include(wanted)),
             running: pod.reloader_runs(),
             // Its owner copies its reports there.
-            connected: pod.reloader_runs() && pod.view.is_some(),
+            connected: pod.reloader_runs() && pod.status_annotation.is_some(),
             failure: failed.map(|failed| failed.reason.clone()).or(infeasible),
         }
     }

@@ -16,7 +16,7 @@ use crate::api::{RevisionName, keys};
 use crate::controller::delivery::{Activity, SessionTable};
 use crate::controller::index::PodInfo;
 use crate::controller::reconcile::timing::RETRY;
-use crate::inject::View;
+use crate::inject::PodSetStatus;
 use crate::k8s::{Key, Listener, WithTimeout, has_code, version_of};
 use crate::protocol::SetReport;
 
@@ -81,26 +81,26 @@ impl Annotator {
 
 /// `None` if the pod shows the reports already.
 fn patch(pod: &PodInfo, set_reports: &BTreeMap<String, SetReport>, revision_label: bool) -> Option<Value> {
-    let mut views = BTreeMap::new();
+    let mut statuses = BTreeMap::new();
     let mut labels = Map::new();
     for (set, set_report) in set_reports.iter().filter(|(_, set_report)| set_report.report != Default::default()) {
         let report = &set_report.report;
-        let view = View {
+        let set_status = PodSetStatus {
             assigned: report.assigned.as_ref().map(|assigned| assigned.revision.clone()),
             active: report.active.clone(),
             last_known_good: report.last_known_good.clone(),
             error: report.error.clone(),
             version: report.assigned.as_ref().and_then(|assigned| assigned.version.clone()),
         };
-        views.insert(set, view);
+        statuses.insert(set, set_status);
         let (label, digits) =
             (keys::revision_label(set), report.active.as_ref().filter(|_| revision_label).map(RevisionName::digits));
         if pod.labels.get(&label).map(String::as_str) != digits {
             labels.insert(label, json!(digits));
         }
     }
-    let annotation = (!views.is_empty()).then(|| View::annotation(&views))?;
-    let lags = !labels.is_empty() || pod.view.as_ref() != Some(&annotation);
+    let annotation = (!statuses.is_empty()).then(|| PodSetStatus::annotation(&statuses))?;
+    let lags = !labels.is_empty() || pod.status_annotation.as_ref() != Some(&annotation);
     lags.then(|| json!({"metadata": {"uid": pod.uid, "labels": labels, "annotations": {keys::POD_STATUS: annotation}}}))
 }
 

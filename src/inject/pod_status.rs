@@ -12,7 +12,7 @@ use crate::api::{ConfigMapSet, RevisionName, keys};
 /// One set's part of the annotation.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct View {
+pub struct PodSetStatus {
     pub assigned: Option<RevisionName>,
     pub active: Option<RevisionName>,
     pub last_known_good: Option<RevisionName>,
@@ -22,20 +22,20 @@ pub struct View {
     pub version: Option<String>,
 }
 
-impl View {
-    /// From each set's view. What is absent is left out.
-    pub fn annotation(views: &BTreeMap<&String, Self>) -> String {
-        let views: BTreeMap<_, _> = views.iter().map(|(set, view)| (set, Sparse(view))).collect();
-        serde_json::to_string(&views).unwrap_or_default()
+impl PodSetStatus {
+    /// From each set's part. What is absent is left out.
+    pub fn annotation(statuses: &BTreeMap<&String, Self>) -> String {
+        let statuses: BTreeMap<_, _> = statuses.iter().map(|(set, set_status)| (set, Sparse(set_status))).collect();
+        serde_json::to_string(&statuses).unwrap_or_default()
     }
 }
 
 /// Annotations are compared as text, so another order would write every pod again.
-struct Sparse<'a>(&'a View);
+struct Sparse<'a>(&'a PodSetStatus);
 
 impl Serialize for Sparse<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let View { assigned, active, last_known_good, error, version } = self.0;
+        let PodSetStatus { assigned, active, last_known_good, error, version } = self.0;
         let revisions = [("assigned", assigned), ("active", active), ("lastKnownGood", last_known_good)];
         let revisions = revisions.into_iter().filter_map(|(key, name)| Some((key, name.as_ref()?.as_str())));
         let texts = [("error", error), ("version", version)]
@@ -47,7 +47,7 @@ impl Serialize for Sparse<'_> {
 
 /// A pod as `cmset status` and the dashboard show it.
 #[derive(Clone, PartialEq, Serialize)]
-pub struct PodView {
+pub struct PodSummary {
     pub name: String,
     pub ready: bool,
     pub injected: bool,
@@ -55,10 +55,10 @@ pub struct PodView {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub windows: bool,
     #[serde(flatten)]
-    pub view: View,
+    pub set_status: PodSetStatus,
 }
 
-impl PodView {
+impl PodSummary {
     /// `None` for a pod that the set's status does not count.
     pub fn of(pod: &Pod, set: &ConfigMapSet) -> Option<Self> {
         let (spec, status, name) = (pod.spec.as_ref()?, pod.status.as_ref()?, set.name_any());
@@ -67,13 +67,15 @@ impl PodView {
         if is_gone || !selects(set, pod.labels()) || pod.labels().contains_key(keys::VALIDATES) {
             return None;
         }
-        let views = pod.annotations().get(keys::POD_STATUS).and_then(|text| serde_json::from_str(text).ok());
+        let statuses = pod.annotations().get(keys::POD_STATUS).and_then(|text| serde_json::from_str(text).ok());
         Some(Self {
             name: pod.name_any(),
             ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
             injected: Injection::of(spec).carries(&name),
             windows: is_for_windows(spec),
-            view: views.and_then(|mut views: BTreeMap<String, View>| views.remove(&name)).unwrap_or_default(),
+            set_status: statuses
+                .and_then(|mut statuses: BTreeMap<String, PodSetStatus>| statuses.remove(&name))
+                .unwrap_or_default(),
         })
     }
 }
@@ -84,14 +86,18 @@ mod tests {
 
     #[test]
     fn the_annotation_leaves_out_what_is_absent() {
-        let (set, view) = ("web".to_owned(), View { active: "web-0b1c2d3e4f5a".parse().ok(), ..View::default() });
-        assert_eq!(View::annotation(&[(&set, view)].into()), r#"{"web":{"active":"web-0b1c2d3e4f5a"}}"#);
+        let (set, set_status) =
+            ("web".to_owned(), PodSetStatus { active: "web-0b1c2d3e4f5a".parse().ok(), ..PodSetStatus::default() });
+        assert_eq!(PodSetStatus::annotation(&[(&set, set_status)].into()), r#"{"web":{"active":"web-0b1c2d3e4f5a"}}"#);
     }
 
     #[test]
     fn a_released_annotation_is_written_again_as_it_was() {
         let released = r#"{"web":{"assigned":"web-111111111111","active":"web-222222222222","lastKnownGood":"web-333333333333","error":"full"}}"#;
-        let views: BTreeMap<String, View> = serde_json::from_str(released).unwrap();
-        assert_eq!(View::annotation(&views.iter().map(|(set, view)| (set, view.clone())).collect()), released);
+        let statuses: BTreeMap<String, PodSetStatus> = serde_json::from_str(released).unwrap();
+        assert_eq!(
+            PodSetStatus::annotation(&statuses.iter().map(|(set, set_status)| (set, set_status.clone())).collect()),
+            released
+        );
     }
 }

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::claim::{Step, View};
+use super::claim::{Observation, Step};
 use super::owners::Owners;
 use super::replica_pods::ReplicaPods;
 use crate::api::{Reason, keys};
@@ -41,7 +41,7 @@ pub async fn run(client: Client, events: Events, owners: Owners, work: Arc<dyn W
     let mut stop = std::pin::pin!(futures::future::maybe_done(stop));
     let as_member = async |own: Membership| {
         let (client, writes) = (own.fence.client(&client), Semaphore::new(MAX_WRITES));
-        let keeper = Arc::new(Keeper {
+        let elector = Arc::new(Elector {
             client,
             events: events.clone(),
             owners: owners.clone(),
@@ -50,7 +50,7 @@ pub async fn run(client: Client, events: Events, owners: Owners, work: Arc<dyn W
             writes,
             contents_changed: Notifier::default(),
         });
-        tokio::join!(keeper.keep_leadership(), keeper.keep_namespaces());
+        tokio::join!(elector.keep_leadership(), elector.keep_namespaces());
     };
     let end = async {
         // A forced deletion may kill the process before it gets any signal, and no kubelet would report that.
@@ -70,7 +70,7 @@ pub async fn run(client: Client, events: Events, owners: Owners, work: Arc<dyn W
     stop.await;
 }
 
-struct Keeper {
+struct Elector {
     client: Client,
     events: Events,
     owners: Owners,
@@ -97,7 +97,7 @@ impl LastHolder {
     }
 }
 
-impl Keeper {
+impl Elector {
     async fn keep_leadership(&self) {
         let (election, mut listener) = (&self.owners.election, Listener::default());
         listener.add_any(&election.changed);
@@ -158,7 +158,7 @@ impl Keeper {
         let mut pause = RETRY;
         loop {
             let lease = self.owners.lease(&namespace);
-            let view = View {
+            let seen = Observation {
                 namespace: &namespace,
                 me: &self.own.member,
                 members: &self.owners.election.members(),
@@ -166,16 +166,16 @@ impl Keeper {
                 deleted_from: last_holder.observe(lease.as_deref()),
                 is_needed: self.owners.is_needed(&namespace),
             };
-            if !view.is_needed && lease.is_none() {
+            if !seen.is_needed && lease.is_none() {
                 return;
             }
-            let step = view.step();
-            match self.write(step, &view).await {
+            let step = seen.step();
+            match self.write(step, &seen).await {
                 Ok(()) if step == Step::Take => {
                     pause = RETRY;
                     self.own(&namespace, &listener).await;
                 }
-                Ok(()) if step == Step::Wait && view.deleted_from.is_none() => listener.wait().await,
+                Ok(()) if step == Step::Wait && seen.deleted_from.is_none() => listener.wait().await,
                 Err(error) if !has_code(&error, 409) && !has_code(&error, 404) => {
                     self.report(&namespace, &error);
                     sleep(pause).await;
@@ -198,12 +198,12 @@ impl Keeper {
             .for_each(|set| self.events.warning(set.object_ref(&()), Reason::NoOwner, &message));
     }
 
-    async fn write(&self, step: Step, view: &View<'_>) -> Result<(), kube::Error> {
+    async fn write(&self, step: Step, seen: &Observation<'_>) -> Result<(), kube::Error> {
         if step == Step::Wait {
             return Ok(());
         }
         let (election, _permit) = (&self.owners.election, self.writes.acquire().await);
-        let lease = view.held_by((step == Step::Take).then_some(view.me), Timestamp::now());
+        let lease = seen.held_by((step == Step::Take).then_some(seen.me), Timestamp::now());
         if step != Step::Delete {
             return election.write(&lease).await;
         }
@@ -219,8 +219,15 @@ impl Keeper {
         let goes_on = || {
             let lease = self.owners.lease(namespace);
             let (members, is_needed) = (&self.owners.election.members(), self.owners.is_needed(namespace));
-            View { namespace, me: &self.own.member, members, lease: lease.as_deref(), deleted_from: None, is_needed }
-                .goes_on()
+            Observation {
+                namespace,
+                me: &self.own.member,
+                members,
+                lease: lease.as_deref(),
+                deleted_from: None,
+                is_needed,
+            }
+            .goes_on()
         };
         let hand_over = async {
             // The watch shows a new Lease a moment after it is created.
