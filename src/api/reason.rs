@@ -130,6 +130,7 @@ reasons! {
     WebhooksNotWritten,
     // A pod's events.
     Restarting,
+    RestartDelayed,
     RestartSkipped,
     Replacing,
     EvictionBlocked,

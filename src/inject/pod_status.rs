@@ -54,6 +54,9 @@ pub struct PodSummary {
     /// Such a pod is left without a reloader.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub windows: bool,
+    /// It is out of its Services for a restart, so its app may still run the files from before.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub drained: bool,
     #[serde(flatten)]
     pub set_status: PodSetStatus,
 }
@@ -68,9 +71,13 @@ impl PodSummary {
             return None;
         }
         let statuses = pod.annotations().get(keys::POD_STATUS).and_then(|text| serde_json::from_str(text).ok());
+        let has = |kind: &str, value: &str| {
+            status.conditions.iter().flatten().any(|it| it.type_ == kind && it.status == value)
+        };
         Some(Self {
             name: pod.name_any(),
-            ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
+            ready: has("Ready", "True"),
+            drained: has(keys::IN_SERVICE, "False"),
             injected: Injection::of(spec).carries(&name),
             windows: is_for_windows(spec),
             set_status: statuses

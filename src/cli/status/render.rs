@@ -217,6 +217,7 @@ fn note(pod: &PodSummary) -> String {
             format!("loading {}", assigned.digits())
         }
         (None, None) => "has not reported".into(),
+        (None, Some(_)) if pod.drained => "drained for its restart".into(),
         (None, Some(_)) => String::new(),
     }
 }

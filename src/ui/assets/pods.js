@@ -32,7 +32,7 @@ function versionOf(pod) {
 function stateOf(pod) {
   if (pod.error) return "failed";
   if (!pod.ready) return "unready";
-  return pod.assigned && pod.assigned !== pod.active ? "changing" : "ready";
+  return pod.drained || (pod.assigned && pod.assigned !== pod.active) ? "changing" : "ready";
 }
 
 /** The cell that a key leads to. Up and down stay in the column. */
@@ -144,6 +144,7 @@ export function podsCard(palette) {
       return [
         el("strong", pod.name),
         el("span", pod.ready ? "Ready" : "Not ready"),
+        pod.drained && el("span", "Drained for its restart"),
         fact("version", set.hasVersions && !pod.pin && versionOf(pod)),
         fact("runs", chip(pod.active)),
         fact("assigned", pod.assigned !== pod.active && chip(pod.assigned)),

@@ -20,6 +20,8 @@ use crate::restart::{self, Due, Record, Step};
 use crate::revision::one_line;
 use crate::rollout::Replacement;
 
+const DELAYED: &str = "it has its new files, and restarts within a minute: the API server was down, so its Services may not know yet that it is drained";
+
 pub struct Restarter {
     pub sets: Arc<Sets>,
     pub sessions: Arc<SessionTable>,
@@ -33,7 +35,7 @@ impl Restarter {
     pub async fn run(&self, key: &Key) {
         let pods = &self.sessions.pods;
         let mut listener = Listener::to(key, &[&pods.changed, &self.sessions.pod_reported]);
-        let mut eviction = Attempt::First;
+        let (mut eviction, mut was_delayed) = (Attempt::First, false);
         let mut failed_start = pods.get(key).and_then(|pod| pod.failed_start.clone());
         while let Some(pod) = pods.get(key) {
             // A restart that is owed waits for its set to come back.
@@ -42,12 +44,13 @@ impl Restarter {
                 self.explain_failed_start(&pod);
             }
             // Boxed, or each pod's task would have room for a whole Pod all its life.
-            let requeue_after = Box::pin(self.reconcile(&pod, &mut eviction)).await.unwrap_or_else(|error| {
-                if !has_code(&error, 409) && !has_code(&error, 404) {
-                    tracing::warn!(%error, "cannot update pod {key} for a restart");
-                }
-                Some(RETRY)
-            });
+            let requeue_after =
+                Box::pin(self.reconcile(&pod, &mut eviction, &mut was_delayed)).await.unwrap_or_else(|error| {
+                    if !has_code(&error, 409) && !has_code(&error, 404) {
+                        tracing::warn!(error = %error_message(&error), "cannot update pod {key} for a restart");
+                    }
+                    Some(RETRY)
+                });
             listener.wait_at_most(requeue_after).await;
         }
     }
@@ -60,7 +63,12 @@ impl Restarter {
     }
 
     /// Returns how long to wait if the pod does not change.
-    async fn reconcile(&self, pod: &PodInfo, eviction: &mut Attempt) -> Result<Option<Duration>, kube::Error> {
+    async fn reconcile(
+        &self,
+        pod: &PodInfo,
+        eviction: &mut Attempt,
+        was_delayed: &mut bool,
+    ) -> Result<Option<Duration>, kube::Error> {
         if pod.terminating || pod.finished {
             return Ok(None);
         }
@@ -71,13 +79,21 @@ impl Restarter {
         let unsettled = self.sessions.pods.unsettled_for().max(self.sets.unsettled_for());
         match restart::step(&pod.subject(connected), &due, Timestamp::now()) {
             // Its Services may not have heard that it is drained.
-            Step::Retag { .. } if !unsettled.is_zero() && pod.record.is_draining() => Ok(Some(unsettled)),
+            Step::Retag { .. } if !unsettled.is_zero() && pod.record.is_draining() => {
+                if !std::mem::replace(was_delayed, true) {
+                    self.writer.events.normal(pod.reference(), Reason::RestartDelayed, DELAYED);
+                }
+                Ok(Some(unsettled))
+            }
             Step::Wait(None) => self.upgrader.reconcile(pod).await,
             Step::Wait(Some(time)) => Ok(Some(until(time))),
             Step::Record { record, in_service } => {
                 self.writer.write_record(pod, &record, in_service).await.map(|()| None)
             }
-            Step::Retag { record, images } => self.retag(pod, &due, &record, &images).await.map(|()| None),
+            Step::Retag { record, images } => {
+                *was_delayed = false;
+                self.retag(pod, &due, &record, &images).await.map(|()| None)
+            }
             Step::Evict { reason } => {
                 let how = if pod.containers_ready { Replacement::Evict } else { Replacement::Delete };
                 let why = format!("since it cannot be restarted in place: {reason}");

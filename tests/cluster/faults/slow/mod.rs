@@ -50,8 +50,13 @@ fn after_the_api_server_restarts_pods_reconnect_with_no_stampede() {
     api_outage(16);
     workload.push("two");
 
+    eventually("the status to show the wait", || {
+        let status = tenant.cmset(&["status", "web"]).succeed();
+        if status.contains("drained for its restart") { Ok(()) } else { Err(status) }
+    });
     workload.finish();
     traffic.assert_unbroken(&["one", "two"]);
+    assert!(tenant.objects("Event").list("").iter().any(|event| event["reason"] == "RestartDelayed"));
     let metrics = controller::kubectl(&["get", "--raw=/metrics"]).succeed();
     let counters =
         metrics.lines().filter(|it| it.starts_with("apiserver_request_total") && it.contains("tokenreviews"));
