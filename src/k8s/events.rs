@@ -7,7 +7,7 @@ use kube::Client;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use tokio::sync::mpsc;
 
-use super::calls::WithTimeout;
+use super::calls::{WithTimeout, error_message};
 use super::fence::Fence;
 use crate::revision::one_line;
 
@@ -32,7 +32,7 @@ impl Events {
         let publisher = async move {
             while let Some((object, event)) = queue.recv().await {
                 if let Err(error) = recorder.publish(&event, &object).with_timeout().await {
-                    tracing::debug!(%error, "cannot write an event");
+                    tracing::debug!(error = %error_message(&error), "cannot write an event");
                 }
             }
         };

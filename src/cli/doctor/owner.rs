@@ -12,8 +12,9 @@ fn owned(namespace: &str, pod: &str) -> Finding {
 }
 
 fn unowned(namespace: &str) -> Finding {
-    let cure =
-        format!("see that the controller runs, and why it cannot write the Lease: kubectl -n {namespace} events");
+    let cure = format!(
+        "see that the controller runs; an event NoOwner (kubectl -n {namespace} events) or an ERROR in its log says why it cannot write a Lease"
+    );
     Finding::problem(CHECK, format!("no replica owns namespace {namespace}, so no commit is delivered there"), cure)
 }
 

@@ -19,7 +19,7 @@ use tokio::sync::Notify;
 use super::injection::Injector;
 use crate::api::{ConfigMapSet, RefusedPods};
 use crate::controller::index::{PodInfo, PodWatch, PodWatches, Pods, Sets, workload};
-use crate::k8s::{Key, WithTimeout, has_code};
+use crate::k8s::{Key, WithTimeout, error_message, has_code};
 use crate::rollout::clip;
 
 const RECHECK: Duration = Duration::from_secs(1);
@@ -104,7 +104,8 @@ impl RefusalReporter {
     async fn confirm(&self, key: &Key, refusal: &Refusal) -> bool {
         let about = ListParams::default().fields(&format!("involvedObject.uid={},type=Warning", refusal.owner));
         let events = Api::<Event>::namespaced(self.client.clone(), &key.namespace).list(&about).with_timeout().await;
-        let events = events.inspect_err(|error| tracing::warn!(%error, "cannot read the events of {key}"));
+        let events = events
+            .inspect_err(|error| tracing::warn!(error = %error_message(error), "cannot read the events of {key}"));
         let is_confirmed = events
             .into_iter()
             .flatten()
@@ -193,7 +194,7 @@ impl RefusalReporter {
         );
         let written = api.replace_status(&name, &PostParams::default(), &updated).with_timeout().await;
         if let Some(error) = written.as_ref().err().filter(|error| !has_code(error, 409)) {
-            tracing::warn!(%error, "cannot write the status of ConfigMapSet {namespace}/{name}");
+            tracing::warn!(error = %error_message(error), "cannot write the status of ConfigMapSet {namespace}/{name}");
         }
         written.map(|set| self.sets.wrote(set)).is_ok()
     }

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::token::{BoundPod, PublicKeys};
 use crate::controller::metrics::{Metrics, TokenCheck};
-use crate::k8s::{Key, WithTimeout};
+use crate::k8s::{Key, WithTimeout, error_message};
 use crate::protocol::AUDIENCE;
 
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
@@ -55,7 +55,7 @@ impl Authenticator {
                 self.client.request::<PublicKeys>(request).with_timeout().await
             };
             *self.keys.write() = fetch.await.unwrap_or_else(|error| {
-                tracing::info!(%error, "cannot read the API server's keys, so it reviews each token");
+                tracing::info!(error = %error_message(&error), "cannot read the API server's keys, so it reviews each token");
                 PublicKeys::default()
             });
             sleep(KEYS_RETRY).await;
@@ -85,7 +85,7 @@ impl Authenticator {
         self.metrics.checked_token(TokenCheck::Review);
         let api = Api::<TokenReview>::all(self.client.clone());
         api.create(&PostParams::default(), &review).with_timeout().await.map_err(|error| {
-            tracing::warn!(%error, "cannot review a token");
+            tracing::warn!(error = %error_message(&error), "cannot review a token");
             "the API server cannot check its token now"
         })
     }

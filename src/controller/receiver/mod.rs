@@ -21,7 +21,7 @@ use super::index::{Credentials, Repositories};
 use super::metrics::Metrics;
 use super::ownership::Owners;
 use crate::api::{ConfigRepository, keys};
-use crate::k8s::{Changes, Key, WithTimeout, has_code};
+use crate::k8s::{Changes, Key, WithTimeout, error_message, has_code};
 use crate::revision::format_size;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -63,7 +63,7 @@ impl Receiver {
                 let api = Api::<ConfigRepository>::namespaced(self.client.clone(), &key.namespace);
                 match api.patch(&key.name, &PatchParams::default(), &patch).with_timeout().await {
                     Err(error) if !has_code(&error, 404) => {
-                        tracing::warn!(%error, "cannot pass on a push hook for {key}; polling will find the push")
+                        tracing::warn!(error = %error_message(&error), "cannot pass on a push hook for {key}; polling will find the push")
                     }
                     _ => {}
                 }

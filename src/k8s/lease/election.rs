@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::observer::{DURATION, Members, Observer, RENEW_DEADLINE};
 use super::record::{Holder, Member, Record, renewal, without_pod};
-use crate::k8s::{Cache, Fence, Guarded, Key, Listener, Notifier, WithTimeout, has_code};
+use crate::k8s::{Cache, Fence, Guarded, Key, Listener, Notifier, WithTimeout, error_message, has_code};
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(500);
@@ -175,7 +175,7 @@ impl Election {
                     listener.wait_at_most(Some(TICK)).await;
                 }
                 Err(error) => {
-                    tracing::warn!(%error, "cannot join the Lease");
+                    tracing::warn!(error = %error_message(&error), "cannot join the Lease");
                     sleep(RETRY).await;
                 }
             }
@@ -217,7 +217,7 @@ impl Election {
                 }
                 // The patch's test fails with 422.
                 Ok(Err(error)) if !has_code(&error, 422) && !has_code(&error, 404) => {
-                    tracing::warn!(%error, "cannot renew the Lease");
+                    tracing::warn!(error = %error_message(&error), "cannot renew the Lease");
                     pause = RETRY;
                     *is_always_forbidden.get_or_insert(true) &= has_code(&error, 403);
                 }
@@ -236,7 +236,7 @@ impl Election {
                 && let Err(error) = self.write_shared(lease).await
                 && !has_code(&error, 409)
             {
-                tracing::warn!(%error, "cannot remove a dead replica from the Lease");
+                tracing::warn!(error = %error_message(&error), "cannot remove a dead replica from the Lease");
                 sleep(RETRY).await;
             }
         }

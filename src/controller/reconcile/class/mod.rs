@@ -49,7 +49,7 @@ impl ClassReconciler {
             // Marks and pulls time out.
             let is_busy = self.reconcile(&class, &watch.pods, &mut marks).await.unwrap_or_else(|error| {
                 if !has_code(&error, 409) {
-                    tracing::warn!(%error, "cannot reconcile ReloaderClass {}", key.name);
+                    tracing::warn!(error = %error_message(&error), "cannot reconcile ReloaderClass {}", key.name);
                 }
                 true
             });

@@ -17,7 +17,7 @@ use crate::controller::delivery::{Activity, SessionTable};
 use crate::controller::index::PodInfo;
 use crate::controller::reconcile::timing::RETRY;
 use crate::inject::PodSetStatus;
-use crate::k8s::{Key, Listener, WithTimeout, has_code, version_of};
+use crate::k8s::{Key, Listener, WithTimeout, error_message, has_code, version_of};
 use crate::protocol::SetReport;
 
 /// Reports that follow one another this closely become one write.
@@ -53,7 +53,7 @@ impl Annotator {
                 }
                 Err(error) => {
                     if !has_code(&error, 404) {
-                        tracing::warn!(%error, "cannot annotate pod {key}");
+                        tracing::warn!(error = %error_message(&error), "cannot annotate pod {key}");
                     }
                     sleep(RETRY * 5).await;
                 }

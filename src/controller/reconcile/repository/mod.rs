@@ -23,7 +23,7 @@ use crate::controller::index::{Credentials, Repositories};
 use crate::controller::metrics::Metrics;
 use crate::controller::settings::Settings;
 use crate::git::{Attempt, Remote};
-use crate::k8s::{Key, Listener, Registry};
+use crate::k8s::{Key, Listener, Registry, error_message};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 /// Another namespace can make a repository fetch no more often than this.
@@ -148,7 +148,7 @@ impl RepositoryReconciler {
     /// Tries until the status is written, and never returns.
     async fn report(&self, object: &ConfigRepository, failure: Option<&SourceError>) {
         while let Err(error) = self.status.write(object, failure).await {
-            tracing::debug!(%error, "cannot write the status of ConfigRepository {}", Key::of(&object.metadata));
+            tracing::debug!(error = %error_message(&error), "cannot write the status of ConfigRepository {}", Key::of(&object.metadata));
             sleep(RETRY).await;
         }
         std::future::pending().await

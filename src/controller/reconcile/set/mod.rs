@@ -24,7 +24,7 @@ use super::timing::{RECONNECT_GRACE, RETRY};
 use crate::api::ConfigMapSet;
 use crate::controller::delivery::SessionTable;
 use crate::controller::index::{Credentials, PodInfo};
-use crate::k8s::{Key, Listener, has_code, until};
+use crate::k8s::{Key, Listener, error_message, has_code, until};
 use crate::rollout::{Plan, Sources};
 
 const LONGEST_REST: Duration = Duration::from_millis(200);
@@ -60,7 +60,7 @@ impl SetReconciler {
             let requeue_after = Box::pin(self.reconcile(set, &sources, &mut evictions)).await.unwrap_or_else(|error| {
                 // A conflict means that a newer object is on its way from the watch.
                 if !has_code(&error, 409) {
-                    tracing::warn!(%error, "cannot write the status of ConfigMapSet {key}");
+                    tracing::warn!(error = %error_message(&error), "cannot write the status of ConfigMapSet {key}");
                 }
                 Some(RETRY)
             });

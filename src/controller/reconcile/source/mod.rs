@@ -29,7 +29,7 @@ use super::timing::RETRY;
 use crate::api::ConfigMapSet;
 use crate::controller::index::{Pods, Repositories, Sets};
 use crate::inject::selects;
-use crate::k8s::{Key, Listener, Registry};
+use crate::k8s::{Key, Listener, Registry, error_message};
 
 /// More than the status lists would be built and never used.
 const MAX_PINS: usize = 64;
@@ -75,7 +75,7 @@ impl SourceReconciler {
         let _permit = self.collector.writes.take(&key.namespace).await;
         let (set, building) = (self.sets.get(key)?, Resolved::revisions(&resolved.sources).collect());
         let is_unfinished = Box::pin(self.collector.collect(&set, &building)).await.unwrap_or_else(|error| {
-            tracing::warn!(%error, "cannot tidy the revisions of ConfigMapSet {key}");
+            tracing::warn!(error = %error_message(&error), "cannot tidy the revisions of ConfigMapSet {key}");
             true
         });
         is_unfinished.then_some(RETRY * 5)
