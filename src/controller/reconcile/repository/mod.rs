@@ -9,6 +9,7 @@ mod subscriptions;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub use self::access::Access;
@@ -73,6 +74,8 @@ impl RepositoryReconciler {
             self.status.name_unknown_keys(&object, &access, repository.access().as_deref());
             repository.adopt(&access);
 
+            // This fetch serves whoever has asked so far. A request left pending would cause a second.
+            attempts.is_asked |= repository.fetch_now.notified().now_or_never().is_some();
             let (failure, pause) = tokio::select! {
                 outcome = self.fetch(&object, repository, &access, &mut attempts) => outcome,
                 () = self.access_changed(key, &listener, &access) => continue,
