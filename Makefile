@@ -58,7 +58,7 @@ test-upgrade: ## Install the latest release from git history, and upgrade it to 
 	release=$$(tests/scripts/build-release) && CMSET_RELEASE_DIR=$$release \
 	  cargo test --locked --test cluster $(call runner,$(EMPTY_CLUSTER)) -- --ignored --nocapture $(UPGRADE_TEST)
 
-test-histories: ## Run the planner through CMSET_HISTORIES (100000) seeded histories
+test-histories: ## Run the planner through CMSET_HISTORIES (100000) seeded histories, and a quarter as many with checks and zones
 	CMSET_HISTORIES=$(or $(CMSET_HISTORIES),100000) cargo test --locked --lib every_rule_holds \
 	  --config profile.dev.package.cmset.opt-level=2 --config profile.dev.package.cmset.debug-assertions=false
 
@@ -69,6 +69,7 @@ image-size: ## Build the images on stand-in bases for PROFILE (release), and che
 
 chaos: ## Run the slow fault tests, and random faults for CMSET_CHAOS_MINUTES (20); ONLY=word picks some
 	@tests/scripts/tools build
+	$(if $(ONLY),,cargo test --locked --lib simulation:: -- --ignored)
 	$(if $(ONLY),,cargo test --locked --test sync -- --ignored --nocapture $(SLOW_SYNC_TEST))
 	cargo test --locked --test cluster $(IN_CLUSTER) -- --ignored --test-threads 1 --nocapture $(SKIP_INSTALLERS) $(or $(ONLY),slow::)
 

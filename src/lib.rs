@@ -3,6 +3,7 @@
 //! The library exists to share code between the two programs, `cmset` and `cmset-reloader`. Its only
 //! public items are their entry points.
 
+mod analysis;
 mod api;
 mod cli;
 mod controller;

@@ -12,6 +12,7 @@ data:
       conditions[condition.type] = condition
     end
     local ready, stalled = conditions.Ready, conditions.Stalled
+    local suspended = {AwaitingPromotion = true, Paused = true, Frozen = true, OutsideWindow = true}
 
     if status.observedGeneration ~= obj.metadata.generation or ready == nil then
       return {status = "Progressing", message = "waiting for the cmset controller"}
@@ -19,7 +20,7 @@ data:
       return {status = "Degraded", message = stalled.message}
     elseif ready.status == "True" then
       return {status = "Healthy", message = ready.message}
-    elseif ready.reason == "AwaitingPromotion" or ready.reason == "Paused" then
+    elseif suspended[ready.reason] then
       return {status = "Suspended", message = ready.message}
     end
     return {status = "Progressing", message = ready.message}

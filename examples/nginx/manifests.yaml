@@ -1,4 +1,5 @@
-# nginx reloads on SIGHUP, and never sees a file that its own `nginx -t` refuses.
+# nginx reloads on SIGHUP, and never sees a file that its own `nginx -t` refuses. One that breaks /checkout stops at
+# the canary.
 apiVersion: cmset.dev/v1alpha1
 kind: ConfigRepository
 metadata:
@@ -25,6 +26,10 @@ spec:
   load:
     strategy: Signal
     signal: {process: nginx}
+  rollout:
+    steps: [{pods: 1}]
+    analysis:
+      - {name: checkout, interval: 2s, http: {port: 8080, path: /checkout}}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -21,7 +21,7 @@ impl std::str::FromStr for Duration {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.parse::<kube::core::Duration>() {
             Ok(parsed) if !parsed.is_negative() && !text.is_empty() => Ok(Self(parsed.into())),
-            _ => Err(format!("{text:?} is not a duration; write it like 90s or 1m30s")),
+            _ => Err(format!("{text:?} is not a duration; write it like 90s, 1m30s or 48h")),
         }
     }
 }

@@ -62,9 +62,9 @@ pub struct RecordedChange {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RecordedAction {
-    /// promote, retry, rollback, pin or unpin.
+    /// promote, retry, rollback, pin, unpin, freeze or thaw.
     pub action: String,
-    /// The revision that a request named, or the commit that was pinned or unpinned.
+    /// The revision that a request named, the commit that was pinned or unpinned, or `set` or `namespace` for a freeze.
     pub subject: String,
     /// When it was asked for.
     #[schemars(with = "String")]
@@ -75,6 +75,10 @@ pub struct RecordedAction {
     /// The user's `--reason`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// When a freeze was to end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub until: Option<Timestamp>,
     /// A request's nonce.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nonce: Option<String>,

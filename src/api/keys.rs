@@ -10,6 +10,8 @@ pub const SET: &str = "cmset.dev/set";
 pub const SYNC_REQUESTED_AT: &str = "cmset.dev/sync-requested-at";
 /// ConfigMapSet annotation: a promote, retry or rollback.
 pub const REQUEST: &str = "cmset.dev/request";
+/// ConfigMapSet or Namespace annotation: no pod moves forward.
+pub const FREEZE: &str = "cmset.dev/freeze";
 /// ConfigMapSet annotation: why the pin changes in the same write. The webhook moves it into the history.
 pub const REASON: &str = "cmset.dev/reason";
 /// ConfigMapSet annotation, written by the webhook: the latest actions with their users, each signed.

@@ -145,7 +145,7 @@ pub enum SignalName {
     Sigwinch,
 }
 
-fn default_path() -> String {
+pub(super) fn default_path() -> String {
     "/".into()
 }
 
@@ -153,6 +153,6 @@ fn default_method() -> String {
     "POST".into()
 }
 
-fn default_timeout() -> Duration {
+pub(super) fn default_timeout() -> Duration {
     Duration::from_secs(10)
 }

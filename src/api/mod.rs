@@ -2,11 +2,14 @@
 
 #![expect(clippy::duplicated_attributes, reason = "two printer columns may have one type")]
 
+mod analysis;
+mod analysis_status;
 mod change;
 mod class;
 mod condition;
 mod crds;
 mod duration;
+mod freeze;
 mod history;
 mod ids;
 pub mod keys;
@@ -22,12 +25,16 @@ mod selector;
 mod set;
 mod source;
 mod status;
+mod window;
 
+pub use analysis::*;
+pub use analysis_status::*;
 pub use change::*;
 pub use class::*;
 pub use condition::*;
 pub use crds::crds;
 pub use duration::Duration;
+pub use freeze::*;
 pub use history::*;
 pub use ids::*;
 pub use load::*;
@@ -42,6 +49,7 @@ pub use selector::*;
 pub use set::*;
 pub use source::*;
 pub use status::*;
+pub use window::*;
 
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";

@@ -95,7 +95,10 @@ reasons! {
     Progressing,
     StepPause,
     AwaitingPromotion,
+    AwaitingAnalysis,
     Paused,
+    Frozen,
+    OutsideWindow,
     PodsWaiting,
     PodsNotReady,
     PodsNotReporting,
@@ -105,6 +108,8 @@ reasons! {
     RolloutHalted,
     FailingAfterChange,
     ProgressDeadlineExceeded,
+    AnalysisInconclusive,
+    InvalidRollout,
     // A set's events.
     NewTarget,
     StepPassed,
@@ -143,6 +148,13 @@ reasons! {
     ControllerDown,
     NotObserved,
     Unreadable,
+}
+
+impl Reason {
+    /// Whether people have stopped the rollout, for now or until a set time.
+    pub fn is_paused(&self) -> bool {
+        matches!(self, Self::Paused | Self::Frozen | Self::OutsideWindow)
+    }
 }
 
 impl From<SourceReason> for Reason {

@@ -17,6 +17,9 @@ pub struct Request {
     /// For promote: the step to pass. Without it, whichever is current.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<i32>,
+    /// For promote, in a step with `by`: the stage to pass. Without it, whichever is current.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
     /// For promote: passes all remaining steps.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub full: bool,
@@ -46,8 +49,8 @@ impl std::str::FromStr for Request {
         if !(1..=MAX_NONCE).contains(&request.nonce.len()) {
             return Err(format!("nonce must have 1 to {MAX_NONCE} bytes"));
         }
-        if request.action != Action::Promote && (request.full || request.step.is_some()) {
-            return Err("step and full go only with promote".into());
+        if request.action != Action::Promote && (request.full || request.step.is_some() || request.stage.is_some()) {
+            return Err("stage, step and full go only with promote".into());
         }
         if request.action != Action::Rollback && request.to.is_some() {
             return Err("to goes only with rollback".into());

@@ -6,7 +6,7 @@ use kube::KubeSchema;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{DNS_LABEL, Duration, GitRef, RevisionName, Selector};
+use super::{Check, DNS_LABEL, Duration, GitRef, LABEL_KEY, RevisionName, Selector, Window};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -32,12 +32,34 @@ pub struct Rollout {
     pub failure_threshold: Amount,
     /// Takes the pods of a failed revision back to the stable one.
     pub auto_rollback: bool,
+    /// What a commit does that arrives during a rollout: Overtake starts again with it, and Wait lets the rollout finish.
+    pub new_commits: NewCommits,
+    /// The times at which pods may move forward. With none, they always may.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub windows: Vec<Window>,
+    /// Checks that judge a revision throughout its trial.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub analysis: Vec<Check>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NewCommits {
+    #[default]
+    Overtake,
+    Wait,
 }
 
 impl Rollout {
     /// The step that a status's `currentStep` names.
     pub fn step(&self, index: Option<i32>) -> Option<&Step> {
         self.steps.get(usize::try_from(index?).ok()?)
+    }
+
+    /// The label of the first step with `by`, if any has one.
+    pub fn stage_label(&self) -> Option<&str> {
+        self.steps.iter().find_map(|step| step.by.as_deref())
     }
 }
 
@@ -52,14 +74,29 @@ impl Default for Rollout {
             progress_deadline: Duration::from_secs(600),
             failure_threshold: Amount::Percent(10),
             auto_rollback: true,
+            new_commits: NewCommits::default(),
+            windows: Vec::new(),
+            analysis: Vec::new(),
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(
+    validation = Rule::new("has(self.pods) || has(self.by) || has(self.selector)").message("give pods, by or selector"),
+    validation = Rule::new("!(has(self.pods) && has(self.by))").message("give pods or by, not both; by takes all pods of each value")
+)]
 pub struct Step {
-    /// How many pods have the revision when this step is complete: a count or a percentage.
-    pub pods: Amount,
+    /// How many pods have the revision when this step is complete: a count or a percentage. Without it, all that the step selects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pods: Option<Amount>,
+    /// The step's pods are chosen among these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// A label of the pods, or else of their nodes. Each of its values is a stage, in order, and pods with none go last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317), pattern(LABEL_KEY))]
+    pub by: Option<String>,
     /// Waits this long after they are Ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<Duration>,

@@ -5,7 +5,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, CommitId, ConditionExt, ConditionType, HistoryEntry, Outcome, Reason, Refusal, RevisionName};
+use super::{
+    Change, CheckStatus, CommitId, ConditionExt, ConditionType, FreezeStatus, HistoryEntry, Outcome, Reason, Refusal,
+    RevisionName,
+};
 
 /// What the source gives, and how far it has spread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,6 +57,16 @@ pub struct ConfigMapSetStatus {
     /// What another replica needs to carry on the main version's rollout.
     #[serde(default, skip_serializing_if = "Progress::is_empty")]
     pub progress: Progress,
+    /// What each check of `rollout.analysis` says of each version's latest trial.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub analysis: Vec<CheckStatus>,
+    /// The freeze that is in force, on the set or on its namespace. Of two, the one that ends later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub freeze: Option<FreezeStatus>,
+    /// Outside `rollout.windows`: when the next one opens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub next_window_at: Option<Timestamp>,
     /// The versions that run beside the main one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub versions: Vec<VersionStatus>,
@@ -150,6 +163,22 @@ impl ConfigMapSetStatus {
         entries.find(|entry| entry.revision == *revision).map(|entry| &entry.change)
     }
 
+    /// The checks of the revisions that are targets now.
+    pub fn current_checks(&self) -> impl Iterator<Item = &CheckStatus> {
+        let target = |version: &Option<String>| match version {
+            None => self.target_revision.as_ref(),
+            Some(name) => self.versions.iter().find(|it| it.name == *name)?.target_revision.as_ref(),
+        };
+        self.analysis.iter().filter(move |check| target(&check.version) == Some(&check.revision))
+    }
+
+    /// Those of the version's present attempt; none once its trial has ended.
+    pub fn checks_on_trial(&self, version: &VersionStatus) -> impl Iterator<Item = &CheckStatus> {
+        let attempt = (version.name.as_str(), version.progress.started_at);
+        self.current_checks()
+            .filter(move |it| (it.version.as_deref().unwrap_or_default(), Some(it.started_at)) == attempt)
+    }
+
     /// The main version's refused commit.
     pub fn refusal(&self) -> Option<&Refusal> {
         self.refused.iter().find(|refusal| refusal.version.is_none())
@@ -219,6 +248,19 @@ pub struct Progress {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub reached_at: Option<Timestamp>,
+    /// In a step with `by`: the label's value whose turn it is, or the empty string for the pods that have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
+    /// When the present step or stage began, or the last one ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub stage_started_at: Option<Timestamp>,
+    /// Someone promoted the target past its checks, so only one that fails keeps its trial from ending.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub promoted: bool,
+    /// Under `newCommits: Wait`: what the ref gives now, which becomes the target when this rollout ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<NextTarget>,
     /// During steps, how many pods may have been given the target, heard from or not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub given: Option<i32>,
@@ -249,6 +291,15 @@ pub struct Overtaken {
     /// When its last pod was Ready.
     #[schemars(with = "String")]
     pub reached_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NextTarget {
+    /// The revision.
+    pub revision: RevisionName,
+    /// The commit that changed the files to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<CommitId>,
 }
 
 impl Progress {

@@ -8,9 +8,10 @@ use anyhow::{Context, anyhow, ensure};
 
 use super::manifest::{self, note};
 use super::sync::read_signers;
-use crate::api::{ConfigMapSetSpec, SourceError};
+use crate::api::{ConfigMapSetSpec, Reason, SourceError};
 use crate::git::{Checkout, Linked, Recipe, Worker};
 use crate::revision::{Limits, Manifest, Selection, check_max_size, decrypt, validate};
+use crate::rollout::rollout_flaw;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,6 +52,8 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         if !repository["verify"].is_null() && args.signers.is_empty() {
             note(name, "its repository requires signatures, which are not checked without --signers");
         }
+        let flaw = rollout_flaw(&spec.rollout);
+        failures.extend(flaw.map(|flaw| format!("{name}: {}: in spec.rollout, {flaw}", Reason::InvalidRollout)));
         let linked = Linked {
             submodules: args.linked.submodules || repository["submodules"] == true,
             lfs: args.linked.lfs || repository["lfs"] == true,

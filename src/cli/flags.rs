@@ -64,7 +64,7 @@ pub struct ChangeArgs {
     pub reason: Option<String>,
 }
 
-fn reason(text: &str) -> Result<String, String> {
+pub fn reason(text: &str) -> Result<String, String> {
     (text.len() <= MAX_REASON)
         .then(|| text.to_owned())
         .ok_or_else(|| format!("the history keeps at most {MAX_REASON} bytes; shorten it"))
@@ -98,6 +98,12 @@ pub fn command_first(mut args: Vec<OsString>) -> Vec<OsString> {
 impl Flags {
     pub fn wants_json(&self) -> bool {
         self.output.is_some()
+    }
+
+    /// Prints `message`, or with `-o json` prints `details` with the message added.
+    pub fn report(&self, message: &str, mut details: Value) -> anyhow::Result<()> {
+        details["message"] = message.into();
+        terminal::print(&if self.wants_json() { terminal::json(&details)? } else { printable(message) + "\n" })
     }
 
     /// `--kubeconfig` as a suggested command needs it, in whatever folder that is run.
@@ -145,11 +151,10 @@ impl SetArgs {
         self.cluster.flags.wants_json()
     }
 
-    /// Prints `message`, or with `-o json` prints `details` with the message added.
+    /// As `Flags::report`, with the set's name among the details.
     pub fn report(&self, message: &str, mut details: Value) -> anyhow::Result<()> {
         details["set"] = self.set.as_str().into();
-        details["message"] = message.into();
-        terminal::print(&if self.wants_json() { terminal::json(&details)? } else { printable(message) + "\n" })
+        self.cluster.flags.report(message, details)
     }
 }
 

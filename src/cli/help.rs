@@ -51,6 +51,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[
             ("Back to the last known good", "rollback web"),
             ("Back to a commit in the history", "rollback web --to 4f2a9c1"),
+            ("And let no later commit through until `cmset thaw`", "rollback web --freeze --reason incident-42"),
         ],
     ),
     (
@@ -58,6 +59,15 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[("Pass one step", "promote web"), ("Pass all steps of a version", "promote web --version next --full")],
     ),
     ("retry", &[("After curing a cause that was not in the files", "retry web")]),
+    (
+        "freeze",
+        &[
+            ("One set, for two hours", "freeze web --for 2h --reason incident-42"),
+            ("Every set of a namespace, until it is thawed", "freeze -n shop --reason audit"),
+            ("Every namespace that has a set", "freeze -A --until 2026-12-28T08:00:00Z --reason holidays"),
+        ],
+    ),
+    ("thaw", &[("One set", "thaw web"), ("A namespace; its sets keep their own freezes", "thaw -n shop")]),
     ("export", &[("The chart's own ConfigMap, for `kubectl replace -f -`", "export web --name web-config")]),
     (
         "check",

@@ -13,7 +13,7 @@ use super::terminal::{self, Row, Style, plain, table, warn};
 use crate::api::{
     ConfigHistory, ConfigHistorySpec, ConfigMapSet, ConfigMapSetStatus, Outcome, RecordedAction, RecordedChange,
 };
-use crate::history::{running_at, up_to_date};
+use crate::history::{is_pin, running_at, up_to_date};
 use crate::revision::one_line;
 
 /// How often, and how far apart, the record is read while it lacks an action that the set shows.
@@ -182,9 +182,9 @@ fn change_line(recorded: &RecordedChange, roles: String) -> Line {
 }
 
 fn action_line(recorded: &RecordedAction) -> Line {
-    let RecordedAction { action, subject, time, user, reason, nonce, result } = recorded;
+    let RecordedAction { action, subject, time, user, reason, until, nonce, result } = recorded;
     let (commit, revision) =
-        if nonce.is_some() { (String::new(), subject.as_str()) } else { (format!("{subject:.7}"), "") };
+        if is_pin(recorded) { (format!("{subject:.7}"), "") } else { (String::new(), subject.as_str()) };
     let row = vec![
         plain(commit),
         plain(revision),
@@ -202,7 +202,7 @@ fn action_line(recorded: &RecordedAction) -> Line {
         Some(result) => format!("ignored: {}", result.message),
         None => "no answer is on record".into(),
     });
-    (Some(*time), row, Vec::from_iter(note))
+    (Some(*time), row, Vec::from_iter(note.or(until.map(|until| format!("until {until}")))))
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod diff;
 mod doctor;
 mod export;
 mod flags;
+mod freeze;
 mod help;
 mod history;
 mod manifest;
@@ -58,10 +59,14 @@ enum Command {
     Revert(revert::Args),
     /// Reject the target and go back now, even with git down
     Rollback(steer::RollbackArgs),
-    /// Pass the step that a rollout is at
+    /// Pass the step that a rollout is at, or overrule checks that have no verdict
     Promote(steer::PromoteArgs),
     /// Try a rejected revision again
     Retry(steer::Args),
+    /// Keep the pods of a set, or of a namespace, from moving forward
+    Freeze(freeze::FreezeArgs),
+    /// End a freeze
+    Thaw(freeze::Args),
     /// Print the stable revision as a plain ConfigMap and its volume
     Export(export::Args),
     /// Say what is in the way of cmset or of one set, and how to cure it
@@ -124,6 +129,8 @@ pub fn main() -> ExitCode {
         Command::Promote(args) => steer::promote(&args),
         Command::Retry(args) => steer::retry(&args),
         Command::Rollback(args) => steer::rollback(&args),
+        Command::Freeze(args) => freeze::freeze(&args),
+        Command::Thaw(args) => freeze::thaw(&args),
         Command::Export(args) => export::run(&args),
         Command::ApiReference => crds::reference(),
         Command::Doctor(args) => doctor::run(&args),

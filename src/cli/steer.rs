@@ -1,6 +1,6 @@
 //! `cmset promote`, `cmset retry` and `cmset rollback`: each writes a request and waits for the controller's answer.
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use super::cluster::Remote;
 use super::flags::ChangeArgs;
 use super::names;
 use super::terminal::warn;
-use crate::api::{Action, ConfigMapSet, ConfigMapSetStatus, Request, RevisionName, keys};
+use crate::api::{Action, ConfigMapSet, ConfigMapSetStatus, Freeze, Request, VersionStatus, keys};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,58 +35,63 @@ pub struct RollbackArgs {
     /// A revision's name or 12 digits, or a commit in the set's history [default: the last known good]
     #[arg(long, value_name = "REVISION")]
     to: Option<String>,
+    /// Freeze the set too, so that no later commit moves a pod until `cmset thaw`
+    #[arg(long)]
+    freeze: bool,
 }
 
 pub fn promote(PromoteArgs { args, full }: &PromoteArgs) -> anyhow::Result<()> {
-    args.send(Action::Promote, async |_, status, request| {
-        let (_, step) = args.position(status)?;
-        let step = step.with_context(|| {
+    args.send(Action::Promote, None, async |_, status, request| {
+        let version = args.version(status)?;
+        let is_judged = status.checks_on_trial(&version).next().is_some();
+        let VersionStatus { current_step, progress, .. } = version;
+        if current_step.is_none() && !is_judged {
             let held = status.versions.iter().find(|version| version.current_step.is_some());
             let hint = held.map(|version| format!("; did you mean --version {}?", version.name)).unwrap_or_default();
-            format!("nothing to promote: {} is at no step{hint}", request.revision)
-        })?;
-        // Naming the step keeps two people who promote at once from passing two.
-        Ok(Request { step: (!full).then_some(step), full: *full, ..request })
+            bail!("nothing to promote: {} is at no step{hint}", request.revision);
+        }
+        // Naming the step and the stage keeps two people who promote at once from passing two.
+        let (step, stage) = if *full { (None, None) } else { (current_step, progress.stage) };
+        Ok(Request { step, stage, full: *full, ..request })
     })
 }
 
 pub fn retry(args: &Args) -> anyhow::Result<()> {
-    args.send(Action::Retry, async |_, status, request| match status.rejection(&request.revision) {
+    args.send(Action::Retry, None, async |_, status, request| match status.rejection(&request.revision) {
         Some(_) => Ok(request),
         None => bail!("nothing to retry: the target, {}, is not rejected", request.revision),
     })
 }
 
-pub fn rollback(RollbackArgs { args, to }: &RollbackArgs) -> anyhow::Result<()> {
-    args.send(Action::Rollback, async |remote, status, request| match to {
-        Some(to) => Ok(Request { to: Some(names::revision(to, remote, status).await?), ..request }),
-        None => Ok(request),
+pub fn rollback(RollbackArgs { args, to, freeze }: &RollbackArgs) -> anyhow::Result<()> {
+    let reason = args.change.reason.clone().unwrap_or_else(|| "after a rollback".into());
+    args.send(Action::Rollback, freeze.then_some(Freeze { reason, until: None }), async |remote, status, request| {
+        match to {
+            Some(to) => Ok(Request { to: Some(names::revision(to, remote, status).await?), ..request }),
+            None => Ok(request),
+        }
     })
 }
 
 impl Args {
-    /// The chosen version's target and step.
-    fn position(&self, status: &ConfigMapSetStatus) -> anyhow::Result<(RevisionName, Option<i32>)> {
-        let set = &self.change.target.set;
-        let (target, step) = match &self.version {
-            None => (&status.target_revision, status.current_step),
-            Some(name) => match status.versions.iter().find(|version| version.name == *name) {
-                Some(version) => (&version.target_revision, version.current_step),
-                None if status.versions.is_empty() => bail!("{set} has no versions; leave --version out"),
-                None => {
-                    let names: Vec<_> = status.versions.iter().map(|version| &version.name).collect();
-                    bail!("{set} has no version {name:?}; its versions are {names:?}");
-                }
-            },
-        };
-        let target =
-            target.clone().with_context(|| format!("{set} has no target yet; `cmset status {set}` says why"))?;
-        Ok((target, step))
+    /// The chosen version.
+    fn version(&self, status: &ConfigMapSetStatus) -> anyhow::Result<VersionStatus> {
+        let (set, name) = (&self.change.target.set, self.version.as_deref().unwrap_or_default());
+        match status.all_versions().into_iter().find(|version| version.name == name) {
+            Some(version) => Ok(version),
+            None if status.versions.is_empty() => bail!("{set} has no versions; leave --version out"),
+            None => {
+                let names: Vec<_> = status.versions.iter().map(|version| &version.name).collect();
+                bail!("{set} has no version {name:?}; its versions are {names:?}");
+            }
+        }
     }
 
+    /// A `freeze` goes in the same write, so that no commit gets between the two.
     fn send(
         &self,
         action: Action,
+        freeze: Option<Freeze>,
         complete: impl AsyncFnOnce(&Remote, &ConfigMapSetStatus, Request) -> anyhow::Result<Request>,
     ) -> anyhow::Result<()> {
         self.change.target.run(async |remote| {
@@ -96,7 +101,10 @@ impl Args {
             let waiting = waiting.filter(|it| {
                 status.last_handled_request.as_ref() != Some(&it.nonce) && !status.earlier_requests.contains(&it.nonce)
             });
-            let (revision, _) = self.position(&status)?;
+            let name = &remote.name;
+            let target = self.version(&status)?.target_revision;
+            let revision =
+                target.with_context(|| format!("{name} has no target yet; `cmset status {name}` says why"))?;
             let nonce = format!("{:016x}", fastrand::u64(..));
             let request = complete(
                 remote,
@@ -105,6 +113,7 @@ impl Args {
                     action,
                     revision,
                     step: None,
+                    stage: None,
                     full: false,
                     to: None,
                     reason: self.change.reason.clone(),
@@ -118,15 +127,30 @@ impl Args {
                     format!("{action:?}").to_lowercase()
                 ));
             }
-            let message = self.deliver(remote, &request).await?;
-            self.change.target.report(&message, json!({"request": request}))
+            let frozen = freeze
+                .as_ref()
+                .map(|_| format!("; {name} is frozen until `cmset thaw {name} -n {}`", remote.namespace));
+            let frozen = frozen.unwrap_or_default();
+            let message = self.deliver(remote, &request, freeze.as_ref(), &frozen).await?;
+            self.change.target.report(&(message + &frozen), json!({"request": request}))
         })
     }
 
-    async fn deliver(&self, remote: &Remote, request: &Request) -> anyhow::Result<String> {
+    /// `frozen` ends a refusal, which leaves the freeze in place.
+    async fn deliver(
+        &self,
+        remote: &Remote,
+        request: &Request,
+        freeze: Option<&Freeze>,
+        frozen: &str,
+    ) -> anyhow::Result<String> {
         let Remote { name, namespace, .. } = remote;
         let text = serde_json::to_string(request)?;
-        remote.merge(json!({"metadata": {"annotations": {keys::REQUEST: text}}})).await?;
+        let mut annotations = json!({keys::REQUEST: text});
+        if let Some(freeze) = freeze {
+            annotations[keys::FREEZE] = serde_json::to_string(freeze)?.into();
+        }
+        remote.merge(json!({"metadata": {"annotations": annotations}})).await?;
         let answer = |set: &ConfigMapSet| {
             let status = set.status.as_ref()?;
             if status.last_handled_request.as_ref() == Some(&request.nonce) {
@@ -144,6 +168,6 @@ impl Args {
                 keys::REQUEST
             )
         })?;
-        answer.map_err(anyhow::Error::msg)
+        answer.map_err(|refusal| anyhow!("{refusal}{frozen}"))
     }
 }

@@ -20,6 +20,7 @@ use super::delivery::Tables;
 use super::index::Index;
 use super::metrics::{Labels, Metrics};
 use super::ownership::{Owner, Owners};
+use super::rollout_gauges;
 use crate::api::{ConfigMapSet, RevisionName};
 use crate::inject::PodSetStatus;
 use crate::k8s::Key;
@@ -84,6 +85,7 @@ impl Health {
                 "Selected pods that have no reloader, Windows pods among them",
                 self.not_injected(),
             );
+            rollout_gauges::register(&self.index.sets.all(), &mut now);
         }
         let mut text = String::new();
         encode_registry(&mut text, &self.metrics.registry)?;

@@ -22,10 +22,12 @@ pub struct Metrics {
     rollbacks: Family<Labels, Counter>,
     admissions: Family<Labels, Counter>,
     tokens: Family<Labels, Counter>,
+    queries: Family<Labels, Counter>,
     admission_seconds: Histogram,
     commit_to_pod_seconds: Histogram,
     streams: Gauge,
     pub builds: Counter,
+    pub failed_checks: Counter,
     pub queued_validators: Counter,
     pub history_failures: Counter,
     pub sent_bytes: Counter,
@@ -42,10 +44,12 @@ impl Default for Metrics {
             rollbacks: Family::default(),
             admissions: Family::default(),
             tokens: Family::default(),
+            queries: Family::default(),
             admission_seconds: Histogram::new(exponential_buckets(0.000_312_5, 2.0, 15)),
             commit_to_pod_seconds: Histogram::new(exponential_buckets(0.01, 2.0, 19)),
             streams: Gauge::default(),
             builds: Counter::default(),
+            failed_checks: Counter::default(),
             queued_validators: Counter::default(),
             history_failures: Counter::default(),
             sent_bytes: Counter::default(),
@@ -69,6 +73,12 @@ impl Default for Metrics {
         );
         registry.register("push_hooks", "Push hooks at this replica, by result", metrics.hooks.clone());
         registry.register("rollbacks", "Revisions rejected, automatically or on request", metrics.rollbacks.clone());
+        registry.register(
+            "check_failures",
+            "Checks of an analysis that failed a revision",
+            metrics.failed_checks.clone(),
+        );
+        registry.register("prometheus_queries", "Rounds of queries for checks, by result", metrics.queries.clone());
         registry.register("admissions", "Pods reviewed, by result", metrics.admissions.clone());
         registry.register("token_checks", "Reloaders' tokens, by how they were checked", metrics.tokens.clone());
         registry.register("streams", "Reloaders connected to this replica", metrics.streams.clone());
@@ -140,6 +150,10 @@ impl Metrics {
 
     pub fn rejected(&self, requested: bool) {
         self.rollbacks.get_or_create(&vec![("cause", if requested { "requested" } else { "automatic" }.into())]).inc();
+    }
+
+    pub fn queried(&self, answered: bool) {
+        self.queries.get_or_create(&vec![("result", if answered { "answered" } else { "error" }.into())]).inc();
     }
 
     pub fn reviewed(&self, took: Duration, allowed: bool) {

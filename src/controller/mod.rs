@@ -8,10 +8,12 @@ mod http;
 mod index;
 mod listener;
 mod metrics;
+mod outbound;
 mod ownership;
 mod receiver;
 mod reconcile;
 mod replica;
+mod rollout_gauges;
 #[cfg(test)]
 mod samples;
 mod settings;

@@ -204,20 +204,25 @@ impl Server {
     }
 
     pub fn check_allowed(&self, allowed_hosts: &[String]) -> Result<(), SourceError> {
-        let allows = |entry: &String| {
-            let entry = entry.trim().to_ascii_lowercase();
-            let pattern = entry.strip_suffix(&format!(":{}", self.port)).unwrap_or(&entry);
-            match pattern.strip_prefix('*') {
-                Some(domain) => (domain.is_empty() || domain.starts_with('.')) && self.host.ends_with(domain),
-                None => self.host == pattern,
-            }
-        };
-        if allowed_hosts.is_empty() || allowed_hosts.iter().any(allows) {
+        if is_allowed_host(&self.host, self.port, allowed_hosts) {
             return Ok(());
         }
         let (host, port, allowed) = (&self.host, self.port, allowed_hosts.join(", "));
         Err(SourceReason::FetchFailed.because(format!("{host}:{port} is not among --allowed-git-hosts ({allowed})")))
     }
+}
+
+/// An entry is a host, or `*.` and a domain, with a port or without. An empty list allows any.
+pub fn is_allowed_host(host: &str, port: u16, allowed_hosts: &[String]) -> bool {
+    let allows = |entry: &String| {
+        let entry = entry.trim().to_ascii_lowercase();
+        let pattern = entry.strip_suffix(&format!(":{port}")).unwrap_or(&entry);
+        match pattern.strip_prefix('*') {
+            Some(domain) => (domain.is_empty() || domain.starts_with('.')) && host.ends_with(domain),
+            None => host == pattern,
+        }
+    };
+    allowed_hosts.is_empty() || allowed_hosts.iter().any(allows)
 }
 
 pub fn is_ssh(url: &str) -> bool {

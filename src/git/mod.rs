@@ -37,7 +37,7 @@ mod worker;
 
 use std::time::Duration;
 
-pub use address::{is_ssh, repository_of};
+pub use address::{is_allowed_host, is_ssh, repository_of};
 pub use backoff::{Attempt, Backoff};
 pub use blame::{Blame, Boundary};
 pub use checkout::Checkout;

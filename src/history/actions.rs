@@ -1,16 +1,21 @@
-//! Promotes, retries, rollbacks and pins, and who asked for each.
+//! Promotes, retries, rollbacks, pins and freezes, and who asked for each.
 
 use jiff::Timestamp;
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{ConfigMapSet, MAX_REASON, RecordedAction, Request, RequestResult, keys};
+use crate::api::{
+    ConfigMapSet, Freeze, FreezeScope, FreezeStatus, MAX_REASON, RecordedAction, Request, RequestResult, keys,
+};
 use crate::rollout::clip;
 
 const MAX_USER: usize = 150;
 const MAX_RESULT: usize = 150;
 const PIN: &str = "pin";
 const UNPIN: &str = "unpin";
+const FREEZE: &str = "freeze";
+const THAW: &str = "thaw";
 
 /// An item of the annotation `cmset.dev/actions`. Anyone who may edit the set can write that, but not sign it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,8 +26,10 @@ pub struct Signed {
 }
 
 impl Signed {
-    pub fn all_of(set: &ConfigMapSet) -> Vec<Self> {
-        set.annotations().get(keys::ACTIONS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    /// Of a set or a namespace.
+    pub fn all_of(metadata: &ObjectMeta) -> Vec<Self> {
+        let text = metadata.annotations.as_ref().and_then(|annotations| annotations.get(keys::ACTIONS));
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 }
 
@@ -41,6 +48,7 @@ fn of_request(request: Request, time: Timestamp) -> RecordedAction {
         time,
         user: None,
         reason: request.reason.map(|reason| clip(&reason, MAX_REASON)),
+        until: None,
         nonce: Some(request.nonce),
         result: None,
     }
@@ -49,7 +57,41 @@ fn of_request(request: Request, time: Timestamp) -> RecordedAction {
 fn of_pin(before: Option<String>, after: Option<String>, time: Timestamp) -> Option<RecordedAction> {
     let action = if after.is_some() { PIN } else { UNPIN }.to_owned();
     let subject = (before != after).then_some(after.or(before)).flatten()?;
-    Some(RecordedAction { action, subject, time, user: None, reason: None, nonce: None, result: None })
+    Some(RecordedAction { action, subject, time, user: None, reason: None, until: None, nonce: None, result: None })
+}
+
+/// With no freeze, it is a thaw.
+fn of_freeze(freeze: Option<Freeze>, scope: FreezeScope, time: Timestamp) -> RecordedAction {
+    let action = if freeze.is_some() { FREEZE } else { THAW }.to_owned();
+    let Freeze { reason, until } = freeze.unwrap_or_default();
+    let reason = Some(clip(&reason, MAX_REASON)).filter(|reason| !reason.is_empty());
+    RecordedAction {
+        action,
+        subject: scope.as_str().into(),
+        time,
+        user: None,
+        reason,
+        until,
+        nonce: None,
+        result: None,
+    }
+}
+
+/// The freeze or thaw that `user` asks for by changing a set or a namespace so.
+pub fn freeze_asked_for(
+    [before, after]: [&ObjectMeta; 2],
+    scope: FreezeScope,
+    user: &str,
+    now: Timestamp,
+) -> Option<RecordedAction> {
+    let freeze = Freeze::of(after);
+    (freeze != Freeze::of(before))
+        .then(|| RecordedAction { user: Some(clip(user, MAX_USER)), ..of_freeze(freeze, scope, now) })
+}
+
+/// Whether it took the annotation `cmset.dev/reason` as its own.
+pub fn is_pin(action: &RecordedAction) -> bool {
+    [PIN, UNPIN].contains(&action.action.as_str())
 }
 
 /// What `user` asks for by changing the set so.
@@ -60,7 +102,8 @@ pub fn asked_for(before: &ConfigMapSet, after: &ConfigMapSet, user: &str, now: T
     let pin = of_pin(pin_of(before).cloned(), pin_of(after).cloned(), now);
     let pin = pin.map(|pin| RecordedAction { reason: reason.map(|reason| clip(reason, MAX_REASON)), ..pin });
     let actions = request.map(|request| of_request(request, now)).into_iter().chain(pin);
-    actions.map(|action| RecordedAction { user: Some(clip(user, MAX_USER)), ..action }).collect()
+    let freeze = freeze_asked_for([&before.metadata, &after.metadata], FreezeScope::Set, user, now);
+    actions.map(|action| RecordedAction { user: Some(clip(user, MAX_USER)), ..action }).chain(freeze).collect()
 }
 
 /// The set's request, once the controller has answered it.
@@ -95,9 +138,21 @@ pub fn explain_pin(
     reason: Option<&str>,
     now: Timestamp,
 ) {
-    let last = actions.iter().filter(|it| [PIN, UNPIN].contains(&it.action.as_str())).max_by_key(|it| it.time);
+    let last = actions.iter().filter(|it| is_pin(it)).max_by_key(|it| it.time);
     if last.is_none_or(|last| (last.action == PIN).then_some(&last.subject) != after.as_ref()) {
         let reason = reason.map(|reason| clip(reason, MAX_REASON));
         actions.splice(..0, of_pin(before, after, now).map(|pin| RecordedAction { reason, ..pin }));
+    }
+}
+
+/// Adds a freeze that the webhook did not see, or that is older than the set.
+pub fn explain_freeze(actions: &mut Vec<RecordedAction>, status: &FreezeStatus) {
+    let freeze = Freeze { reason: status.reason.clone(), until: status.until };
+    let seen = of_freeze(Some(freeze), status.scope, status.since);
+    let own = || actions.iter().filter(|it| it.subject == seen.subject);
+    let thawed_at = own().filter(|it| it.action == THAW && it.time < seen.time).map(|it| it.time).max();
+    let is_same = |it: &RecordedAction| (&it.action, &it.reason, it.until) == (&seen.action, &seen.reason, seen.until);
+    if !own().any(|it| is_same(it) && Some(it.time) > thawed_at) {
+        actions.insert(0, seen);
     }
 }

@@ -8,10 +8,10 @@ mod tests;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-pub use self::actions::{Signed, asked_for, pin_of};
+pub use self::actions::{Signed, asked_for, freeze_asked_for, is_pin, pin_of};
 use crate::api::{
-    Change, ConfigHistorySpec, ConfigMapSet, ConfigMapSetStatus, HistoryEntry, Outcome, Period, RecordedAction,
-    RecordedChange, Refusal, RevisionName, Times, keys,
+    Change, ConfigHistorySpec, ConfigMapSet, ConfigMapSetStatus, FreezeStatus, HistoryEntry, Outcome, Period,
+    RecordedAction, RecordedChange, Refusal, RevisionName, Times, keys,
 };
 use crate::rollout::clip;
 
@@ -33,6 +33,7 @@ pub struct Snapshot {
     /// Each revision that is in a pod, and since when; absent while no pod has reported.
     running: Option<Vec<(RevisionName, Timestamp)>>,
     pub actions: Vec<RecordedAction>,
+    freeze: Option<FreezeStatus>,
     pin: Option<String>,
     /// The reason for a pin, which only the webhook takes away.
     reason: Option<String>,
@@ -55,6 +56,7 @@ impl Snapshot {
                 .collect(),
             running: (status.ready_replicas == 0 || !status.running.is_empty()).then(|| running.collect()),
             actions: signed.into_iter().chain(actions::answered(set)).collect(),
+            freeze: status.freeze.clone(),
             pin: pin_of(set).cloned(),
             reason: set.annotations().get(keys::REASON).cloned(),
         })
@@ -69,6 +71,7 @@ impl Snapshot {
         if record.since.is_some() {
             actions::explain_pin(&mut record.actions, (before, self.pin.clone()), self.reason.as_deref(), now);
         }
+        self.freeze.iter().for_each(|freeze| actions::explain_freeze(&mut record.actions, freeze));
         record.actions.sort_by_key(|action| std::cmp::Reverse(action.time));
         record.actions.truncate(MAX_ACTIONS);
         self.add_periods(record, now);

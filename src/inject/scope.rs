@@ -76,15 +76,18 @@ pub fn webhooks<'a>(
     [required].into_iter().chain(selected).chain([actions]).collect()
 }
 
-/// How the webhook that notes who steers a set differs from those for pods.
+/// How the webhook that notes who steers a set, or freezes a namespace, differs from those for pods.
 fn on_actions(token: &str) -> Value {
-    let request = format!("metadata.?annotations[?{}]", json!(keys::REQUEST));
-    let changed = [&request, "spec.source.?git.?ref.?commit"]
+    let [request, freeze] = [keys::REQUEST, keys::FREEZE].map(|key| format!("metadata.?annotations[?{}]", json!(key)));
+    let changed = [&request, &freeze, "?spec.?source.?git.?ref.?commit"]
         .map(|it| format!("object.{it}.orValue('') != oldObject.{it}.orValue('')"));
     json!({
         "name": "actions.sets.cmset.dev",
         "clientConfig": {"service": {"path": format!("/actions/{token}")}},
-        "rules": [{"apiGroups": ["cmset.dev"], "apiVersions": ["v1alpha1"], "operations": ["UPDATE"], "resources": ["configmapsets"], "scope": "Namespaced"}],
+        "rules": [
+            {"apiGroups": ["cmset.dev"], "apiVersions": ["v1alpha1"], "operations": ["UPDATE"], "resources": ["configmapsets"], "scope": "Namespaced"},
+            {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["namespaces"], "scope": "Cluster"},
+        ],
         "matchConditions": [{"name": "holds-an-action", "expression": changed.join(" || ")}],
         // Going back must not depend on it.
         "failurePolicy": "Ignore",

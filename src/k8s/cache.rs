@@ -52,7 +52,9 @@ where
 }
 
 /// Metadata always parses, and the guard would make kube ask for whole objects.
-impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static> Watched<Self> for PartialObjectMeta<K> {
+impl<V: From<Self>, K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static> Watched<V>
+    for PartialObjectMeta<K>
+{
     type Parsed = Self;
 
     fn parsed(self) -> Result<Self, Box<InvalidObject>> {

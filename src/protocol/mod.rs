@@ -4,6 +4,7 @@
 //! would need other treatment.
 
 mod assignment;
+mod checks;
 mod codec;
 mod mount_points;
 mod sections;
@@ -12,9 +13,11 @@ mod start_failure;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use assignment::{Assignment, Report};
+pub use checks::{Checks, Counts, HttpCall, MAX_CHECKS, Probe, ProbeAction, Reading, Readings};
 pub use codec::{Codec, Frame};
 use jiff::Timestamp;
 pub use mount_points::{MOUNT_POINTS_VARIABLE, MountPoint, MountPoints, MountType};
@@ -22,7 +25,7 @@ pub use sections::{Abridged, Sections, section_hashes};
 use serde::{Deserialize, Serialize};
 pub use start_failure::{CONTROLLER_UNREACHABLE, StartFailure};
 
-use crate::api::{Digest, RevisionName, Scheme, SignalName};
+use crate::api::{Digest, RevisionName, SignalName};
 use crate::revision::{FileHash, Manifest};
 
 pub const VERSION: u32 = 1;
@@ -114,6 +117,9 @@ pub struct SetReport {
     /// The revision before that swap. Its folder is kept, and going back to it deletes none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outgoing: Option<RevisionName>,
+    /// Absent from a reloader that cannot make probes, and in a checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub readings: Option<Arc<Readings>>,
 }
 
 /// What a reloader is to do about one set.
@@ -125,6 +131,8 @@ pub struct DesiredState {
     pub decrypted: bool,
     #[serde(default, rename = "hook")]
     pub action: ReloadAction,
+    #[serde(default, skip_serializing_if = "Checks::is_empty")]
+    pub checks: Checks,
 }
 
 /// What follows a swap.
@@ -144,19 +152,6 @@ pub enum ReloadAction {
     Blocked {
         reason: String,
     },
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct HttpCall {
-    pub scheme: Scheme,
-    pub port: u16,
-    pub method: String,
-    pub path: String,
-    pub headers: Vec<(String, String)>,
-    pub timeout: crate::api::Duration,
-    /// How long to retry an app that does not answer or is busy.
-    pub deadline: crate::api::Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -190,6 +185,6 @@ pub struct Listing {
 
 /// The cryptography of every TLS connection that cmset makes or takes.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc is much larger and slower to build")]
-pub fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }

@@ -17,8 +17,8 @@ use super::download::Fetch;
 use super::folders::Folders;
 use super::tls;
 use crate::protocol::{
-    CONTROLLER_UNREACHABLE, Codec, DesiredState, Frame, MAX_ERROR_CHARS, SILENCE, SetReport, ToController, ToReloader,
-    VERSION,
+    CONTROLLER_UNREACHABLE, Codec, DesiredState, Frame, MAX_ERROR_CHARS, Readings, SILENCE, SetReport, ToController,
+    ToReloader, VERSION,
 };
 use crate::revision::one_line;
 
@@ -44,6 +44,14 @@ pub struct SetChannels {
     pub folders: Folders,
     pub desired_states: watch::Sender<Option<DesiredState>>,
     pub set_reports: watch::Receiver<SetReport>,
+    pub readings: watch::Receiver<Readings>,
+}
+
+impl SetChannels {
+    fn latest_report(&mut self) -> SetReport {
+        let readings = Some(self.readings.borrow_and_update().clone().into());
+        SetReport { readings, ..self.set_reports.borrow_and_update().clone() }
+    }
 }
 
 /// Doubling delays with jitter, so that pods that lost one controller do not all return at once.
@@ -170,11 +178,8 @@ impl Connection {
 
     async fn greet(&mut self, mut stream: Stream, leader_unreachable: bool) -> anyhow::Result<Greeting> {
         let token = read_text(&self.access.token_file)?;
-        let sets = self
-            .channels_by_set
-            .iter_mut()
-            .map(|(set, channels)| (set.clone(), channels.set_reports.borrow_and_update().clone()))
-            .collect();
+        let sets =
+            self.channels_by_set.iter_mut().map(|(set, channels)| (set.clone(), channels.latest_report())).collect();
         send(&mut stream, ToController::Hello { version: VERSION, token, sets, leader_unreachable }).await?;
         match receive(&mut stream, Instant::now() + SILENCE).await? {
             Frame::Message(ToReloader::Welcome) => Ok(Greeting::Welcome(Box::new(stream))),
@@ -231,10 +236,12 @@ impl Connection {
 async fn next_report(channels_by_set: &mut BTreeMap<String, SetChannels>) -> (String, SetReport) {
     let changes = channels_by_set.iter_mut().map(|(set, channels)| {
         Box::pin(async move {
-            if channels.set_reports.changed().await.is_err() {
-                std::future::pending::<()>().await;
+            tokio::select! {
+                Ok(()) = channels.set_reports.changed() => {}
+                Ok(()) = channels.readings.changed() => {}
+                else => std::future::pending().await,
             }
-            (set.clone(), channels.set_reports.borrow_and_update().clone())
+            (set.clone(), channels.latest_report())
         })
     });
     futures::future::select_all(changes).await.0

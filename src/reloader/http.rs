@@ -1,16 +1,19 @@
-//! Load strategy `HTTP`: asks the app on localhost to reread its files.
+//! Requests to the app on localhost, and load strategy `HTTP`, which asks it to reread its files.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::Context;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::Builder;
 use hyper::header::{CONTENT_LENGTH, HOST};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Backoff;
 use super::tls;
@@ -18,6 +21,8 @@ use crate::api::Scheme;
 use crate::protocol::HttpCall;
 
 const MAX_BODY_BYTES: usize = 2048;
+/// For the head of an answer, and for each piece of its body.
+const MAX_BUFFER_BYTES: usize = 128 << 10;
 const WITHHELD: &str = "its body is withheld, since it may quote decrypted files; see the app's log";
 
 /// The error is the app's refusal in its own words, or what kept it from answering until the deadline.
@@ -25,8 +30,7 @@ const WITHHELD: &str = "its body is withheld, since it may quote decrypted files
 /// `is_busy` hears of each attempt that will be made again.
 pub async fn reload(call: &HttpCall, decrypted: bool, mut is_busy: impl FnMut(&str)) -> Result<(), String> {
     let deadline = Instant::now() + call.deadline.0;
-    // A query may hold a secret.
-    let target = format!("{} {}", call.method, call.path.split('?').next().unwrap_or_default());
+    let target = describe(call);
     let mut backoff = Backoff::default();
     loop {
         let request = request(call).map_err(|error| format!("{target} is not a valid request: {error}"))?;
@@ -51,6 +55,11 @@ pub async fn reload(call: &HttpCall, decrypted: bool, mut is_busy: impl FnMut(&s
     }
 }
 
+/// Without its query, which may hold a secret.
+pub fn describe(call: &HttpCall) -> String {
+    format!("{} {}", call.method, call.path.split('?').next().unwrap_or_default())
+}
+
 /// Some servers echo a credential that they refuse, whole or without its scheme.
 fn redact(body: &[u8], call: &HttpCall) -> String {
     let words =
@@ -58,7 +67,7 @@ fn redact(body: &[u8], call: &HttpCall) -> String {
     words.fold(String::from_utf8_lossy(body).into_owned(), |text, word| text.replace(word, "***"))
 }
 
-fn request(call: &HttpCall) -> Result<Request<Empty<Bytes>>, hyper::http::Error> {
+pub fn request(call: &HttpCall) -> Result<Request<Empty<Bytes>>, hyper::http::Error> {
     let mut builder = Request::builder().method(call.method.as_str()).uri(&call.path).header(CONTENT_LENGTH, 0);
     if !call.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(HOST.as_str())) {
         builder = builder.header(HOST, format!("localhost:{}", call.port));
@@ -66,7 +75,32 @@ fn request(call: &HttpCall) -> Result<Request<Empty<Bytes>>, hyper::http::Error>
     call.headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value)).body(Empty::new())
 }
 
+/// The status, and the start of the body of a refusal.
 async fn exchange(call: &HttpCall, request: Request<Empty<Bytes>>) -> anyhow::Result<(StatusCode, Vec<u8>)> {
+    let (mut response, mut body) = (send(call, request).await?, Vec::new());
+    while !response.status.is_success()
+        && body.len() < MAX_BODY_BYTES
+        && let Ok(Some(piece)) = response.next_piece().await
+    {
+        body.extend(piece);
+    }
+    Ok((response.status, body))
+}
+
+/// Dropping it closes the connection.
+pub struct Response {
+    pub status: StatusCode,
+    body: Incoming,
+    _connection: AbortOnDropHandle<hyper::Result<()>>,
+}
+
+impl Response {
+    pub async fn next_piece(&mut self) -> hyper::Result<Option<Bytes>> {
+        Ok(self.body.frame().await.transpose()?.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+}
+
+pub async fn send(call: &HttpCall, request: Request<Empty<Bytes>>) -> anyhow::Result<Response> {
     let socket = match TcpStream::connect(SocketAddr::from((Ipv4Addr::LOCALHOST, call.port))).await {
         Ok(socket) => socket,
         Err(error) => {
@@ -74,38 +108,22 @@ async fn exchange(call: &HttpCall, request: Request<Empty<Bytes>>) -> anyhow::Re
         }
     };
     match call.scheme {
-        Scheme::Http => exchange_over(socket, request).await,
+        Scheme::Http => send_over(socket, request).await,
         Scheme::Https => {
-            exchange_over(tls::for_localhost()?.connect("localhost".try_into()?, socket).await?, request).await
+            send_over(tls::for_localhost()?.connect("localhost".try_into()?, socket).await?, request).await
         }
     }
 }
 
-async fn exchange_over(
-    socket: impl AsyncRead + AsyncWrite + Unpin,
+async fn send_over(
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: Request<Empty<Bytes>>,
-) -> anyhow::Result<(StatusCode, Vec<u8>)> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-    let answer = async {
-        let mut response = sender.send_request(request).await.context("no answer")?;
-        let mut body = Vec::new();
-        while !response.status().is_success()
-            && body.len() < MAX_BODY_BYTES
-            && let Some(Ok(frame)) = response.frame().await
-        {
-            body.extend(frame.into_data().unwrap_or_default());
-        }
-        Ok((response.status(), body))
-    };
-    // The answer may still be buffered when the connection ends, and it carries the connection's error too.
-    let drive = async move {
-        drop(connection.await);
-        std::future::pending().await
-    };
-    tokio::select! {
-        answer = answer => answer,
-        never = drive => never,
-    }
+) -> anyhow::Result<Response> {
+    let (mut sender, connection) =
+        Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(TokioIo::new(socket)).await?;
+    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+    let response = sender.send_request(request).await.context("no answer")?;
+    Ok(Response { status: response.status(), body: response.into_body(), _connection })
 }
 
 #[cfg(test)]

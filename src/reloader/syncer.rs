@@ -13,9 +13,9 @@ use super::connection::{Backoff, SetChannels};
 use super::download::{Download, Fetch, read_blob};
 use super::folders::Folders;
 use super::memory_budget::MemoryBudget;
-use super::{http, signal};
+use super::{checks, http, signal};
 use crate::api::RevisionName;
-use crate::protocol::{DesiredState, MAX_ERROR_CHARS, MountPoints, ReloadAction, SetReport};
+use crate::protocol::{DesiredState, MAX_ERROR_CHARS, MountPoints, Readings, ReloadAction, SetReport};
 use crate::revision::{Manifest, one_line};
 use crate::volume::{Volume, write_atomically};
 
@@ -29,6 +29,8 @@ pub struct SetSyncer {
     state: Checkpoint,
     desired_states: watch::Receiver<Option<DesiredState>>,
     set_reports: watch::Sender<SetReport>,
+    readings: watch::Sender<Readings>,
+    before: checks::Before,
     fetches: mpsc::Sender<Fetch>,
     prune_at: Option<Instant>,
     /// The last swap before the checkpoint was lost. The app may not have been told of it.
@@ -74,8 +76,13 @@ impl SetSyncer {
         memory_budget.note(&folders.set, &state);
         let (desired_sender, desired_states) = watch::channel(state.desired.clone());
         let (set_reports, report_receiver) = watch::channel(state.set_report.clone());
-        let line =
-            SetChannels { folders: folders.clone(), desired_states: desired_sender, set_reports: report_receiver };
+        let readings = watch::Sender::default();
+        let channels = SetChannels {
+            folders: folders.clone(),
+            desired_states: desired_sender,
+            set_reports: report_receiver,
+            readings: readings.subscribe(),
+        };
         Ok((
             Self {
                 folders,
@@ -84,16 +91,22 @@ impl SetSyncer {
                 state,
                 desired_states,
                 set_reports,
+                readings,
+                before: checks::Before::default(),
                 fetches,
                 prune_at: None,
                 lost_swap,
             },
-            line,
+            channels,
         ))
     }
 
     /// Returns when the connection's task has ended.
-    pub async fn run(mut self) {
+    pub async fn run(self) {
+        tokio::join!(checks::follow(self.desired_states.clone(), self.readings.clone()), self.sync());
+    }
+
+    async fn sync(mut self) {
         let mut newer = self.desired_states.clone();
         let mut is_settled = true;
         loop {
@@ -175,6 +188,15 @@ impl SetSyncer {
         if !is_first && (!was_active || files_differ) {
             if let ReloadAction::Blocked { reason } = &desired.action {
                 bail!("{reason}");
+            }
+            // Going back waits for no probe.
+            if !was_active && !desired.assignment.known_good && !self.state.hook_owed {
+                let report = &self.state.set_report.report;
+                // What an unproved revision broke must not excuse the next one.
+                if report.active == report.last_known_good {
+                    self.before = checks::Before::measure(&desired.checks).await;
+                }
+                self.before.report(&desired.checks, &self.readings);
             }
             self.state.hook_owed = true;
             self.state.write(&self.folders).context("cannot write the checkpoint")?;

@@ -62,8 +62,12 @@ impl Pod {
     /// Sends a desired state, and waits for its answer.
     async fn assign(&mut self, greeting: &str, known_good: bool, action: ReloadAction) -> Report {
         let assignment = json!({"revision": name(greeting), "at": jiff::Timestamp::now(), "wasHealthy": true, "knownGood": known_good});
-        let desired =
-            DesiredState { assignment: serde_json::from_value(assignment).unwrap(), decrypted: false, action };
+        let desired = DesiredState {
+            assignment: serde_json::from_value(assignment).unwrap(),
+            decrypted: false,
+            action,
+            checks: Default::default(),
+        };
         self.channels.desired_states.send_replace(Some(desired.clone()));
         let answered = self
             .channels

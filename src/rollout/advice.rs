@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 use serde::Serialize;
 
+use super::holds::thaw_command;
 use super::undo::undo;
 use crate::api::SourceReason::{
     AuthenticationFailed, DecryptionFailed, EmptySource, InvalidContent, PathNotFound, RepositoryNotFound, TooLarge,
@@ -107,13 +108,38 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
         Some(Reason::RolledBack) => Advice::new("to try again once the cause is gone", for_version("retry", &rejected)),
         Some(Reason::RolloutHalted) => Advice::rollback("to take its pods back", for_version("rollback", &rejected)),
         Some(Reason::AwaitingPromotion) => Advice::new("to pass this step", for_version("promote", &manual)),
+        Some(Reason::AnalysisInconclusive) => {
+            let is_undecided = |it: &VersionStatus| {
+                let mut own = status.current_checks().filter(|check| check.version.as_deref().unwrap_or("") == it.name);
+                own.any(|check| check.verdict.is_undecided())
+            };
+            // A figure that could not be judged may well be a bad one.
+            match status
+                .current_checks()
+                .any(|it| it.verdict.is_undecided() && it.value.is_some_and(|value| value != 0.0))
+            {
+                true => {
+                    Advice::rollback("to go back, unless its figures are good", for_version("rollback", &is_undecided))
+                }
+                false => Advice::new("to go on without a verdict", for_version("promote", &is_undecided)),
+            }
+        }
+        Some(Reason::InvalidRollout) => Advice::new("to mend it", format!("kubectl edit cms {name} {place}")),
+        Some(Reason::Frozen) if let Some(freeze) = &status.freeze => {
+            Advice::new("to end the freeze", thaw_command(set, freeze.scope) + &context)
+        }
+        Some(Reason::OutsideWindow) => Advice::view("to see what waits", cmset("diff")),
         Some(Reason::Paused) => {
             let patch = r#"'{"spec":{"rollout":{"paused":false}}}'"#;
             Advice::new("to resume", format!("kubectl patch cms {name} {place} --type merge -p {patch}"))
         }
-        Some(Reason::Progressing | Reason::StepPause | Reason::Resolving | Reason::InjectionPending) => {
-            Advice::view("to follow it", format!("{} --watch", cmset("status")))
-        }
+        Some(
+            Reason::Progressing
+            | Reason::StepPause
+            | Reason::AwaitingAnalysis
+            | Reason::Resolving
+            | Reason::InjectionPending,
+        ) => Advice::view("to follow it", format!("{} --watch", cmset("status"))),
         Some(
             Reason::PodsNotReady
             | Reason::PodsNotReporting

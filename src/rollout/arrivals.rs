@@ -29,7 +29,7 @@ pub fn note(context: &PlanContext, status: &mut ConfigMapSetStatus) {
         if own.clone().any(|placed| has_it(&placed)) {
             entry.times.first_pod_at.get_or_insert(now);
             let mut awaited = own.filter(|placed| {
-                placed.role == Role::Member && !placed.frozen && (placed.pod.started || placed.is_heard())
+                placed.role == Role::Member && !placed.keeps_revision && (placed.pod.started || placed.is_heard())
             });
             if awaited.all(|placed| has_it(&placed)) {
                 entry.times.last_pod_at.get_or_insert(now);

@@ -27,7 +27,7 @@ impl Budget {
             serving += usize::from(placed.pod.ready_since.is_some() && !placed.awaits_restart());
             let availability = health.availability(placed);
             match availability {
-                _ if placed.frozen || placed.is_halted => continue,
+                _ if placed.keeps_revision || placed.is_halted => continue,
                 _ if placed.pod.node_lost => lost += 1,
                 Availability::Down => down += 1,
                 Availability::Warming => warming += 1,
@@ -75,6 +75,11 @@ impl Budget {
     /// The same for one that is only marked unready. It is in no Service, so it is never spared as the last.
     pub fn spend_marked_going_back(&mut self) -> bool {
         self.spend(Availability::Available, !self.is_changing)
+    }
+
+    /// Whether pods that are down for other reasons than a change leave no place.
+    pub fn is_used_up(&self) -> bool {
+        !self.is_changing && self.down.saturating_sub(self.starting) >= self.limit
     }
 
     /// Whether nothing keeps a pod from going back but that no other would serve meanwhile.

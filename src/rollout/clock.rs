@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use crate::api::Duration;
 
 /// Remembers the earliest future moment that it was asked about, so no timer can be forgotten.
+#[derive(Clone)]
 pub struct Clock {
     pub now: Timestamp,
     next: Cell<Option<Timestamp>>,

@@ -6,8 +6,8 @@ use super::clock::whole_seconds;
 use super::context::PlanContext;
 use super::model::{Input, Notice};
 use super::moves::Moves;
-use super::summary::Finding;
-use super::text::{MAX_MESSAGE, clip};
+use super::summary::{Finding, MAX_DETAIL};
+use super::text::{MAX_MESSAGE, clip, named};
 use crate::api::ConditionStatus::{self, False, True, Unknown};
 use crate::api::{ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RefusedPods, SourceReason};
 
@@ -50,6 +50,7 @@ pub fn update(context: &PlanContext, moves: &Moves, status: &mut ConfigMapSetSta
     let headline = obstacles.first().cloned().unwrap_or_else(|| context.all_well());
     // Pods that are recreated now would not come back.
     let hints = if status.refused_pods.is_some() { String::new() } else { context.hints() };
+    let hints = context.rollout_hints(&headline.reason) + &hints;
     let message = clip(&headline.message, MAX_MESSAGE.saturating_sub(hints.len())) + &hints;
     let ready = Finding { message, ..headline.clone() };
     let quiet = Finding::new(headline.reason, "");
@@ -93,6 +94,27 @@ pub fn update(context: &PlanContext, moves: &Moves, status: &mut ConfigMapSetSta
         stalled,
     ];
     notices
+}
+
+impl PlanContext<'_> {
+    /// Why the pods are not all as they should be, the gravest first.
+    fn obstacles(&self, moves: &Moves) -> Vec<Finding> {
+        let versions = 0..self.state.versions.len();
+        let mut found: Vec<_> = versions.clone().filter_map(|index| self.late_crashes(index)).collect();
+        found.extend(versions.clone().filter_map(|index| self.rejection(index, moves)));
+        found.extend(self.state.flaw.as_ref().map(|flaw| {
+            Finding::stall(Reason::InvalidRollout, format!("no pod moves forward, since in spec.rollout, {flaw}"))
+        }));
+        found.extend(versions.clone().filter_map(|index| self.overdue(index)));
+        let held = || self.counted().filter_map(|placed| Some((placed.name(), moves.waiting.get(placed.name())?)));
+        if let (Some(names), Some((_, reason))) = (named(held().map(|(name, _)| name)), held().next()) {
+            found
+                .push(Finding::new(Reason::PodsWaiting, format!("{names} cannot start: {}", clip(reason, MAX_DETAIL))));
+        }
+        found.extend(versions.filter_map(|index| self.step(index)));
+        found.extend(self.pod_trouble());
+        found
+    }
 }
 
 /// Whether the status proves that the set's new pods were being injected. A fault of the source would hide that.

@@ -25,6 +25,8 @@ pub fn allows_disruption(set: &ConfigMapSet, pods: &[PodState], name: &str, now:
         injection_pending: None,
         neighbours: &BTreeMap::new(),
         suspended: false,
+        namespace_freeze: None,
+        answers: &BTreeMap::new(),
         now,
     };
     let state = RolloutState::open(set, &set.status.clone().unwrap_or_default(), now);

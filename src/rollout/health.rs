@@ -32,7 +32,7 @@ pub enum Availability {
 
 /// What a pod says about the revision that it was given.
 #[derive(PartialEq)]
-pub enum Verdict {
+pub enum PodVerdict {
     Silent,
     Pending,
     Arrived,
@@ -182,30 +182,30 @@ impl Health<'_> {
 
     /// Only what happened since `attempt` counts. A pod that started on the revision can fail it only if there is
     /// a `way_back`, or a broken image would get a set's only revision rejected.
-    pub fn verdict(&self, placed: &PlacedPod, attempt: Option<Timestamp>, way_back: bool) -> Verdict {
-        let Some(assignment) = placed.assignment.filter(|_| placed.is_heard()) else { return Verdict::Silent };
+    pub fn verdict(&self, placed: &PlacedPod, attempt: Option<Timestamp>, way_back: bool) -> PodVerdict {
+        let Some(assignment) = placed.assignment.filter(|_| placed.is_heard()) else { return PodVerdict::Silent };
         let since = attempt.map_or(assignment.at, |attempt| attempt.max(assignment.at));
         let this_attempt = since == assignment.at;
         let answerable =
             if assignment.first { way_back } else { assignment.was_healthy && !crashed_before_it_heard(placed, since) };
-        let blame = |cause: String| if answerable { Verdict::Failed(cause) } else { Verdict::Excused };
+        let blame = |cause: String| if answerable { PodVerdict::Failed(cause) } else { PodVerdict::Excused };
         let error = placed.answer().and_then(|report| report.error.as_deref());
         let ready = placed.pod.ready_since.is_some() && (answerable || !self.is_looping(placed));
 
         let again = (assignment.refusals > 0 && !placed.is_loaded()).then_some("the app refused it");
         if let Some(words) = refusal(placed).or(again) {
-            return if this_attempt { blame(format!("its load failed: {words}")) } else { Verdict::Pending };
+            return if this_attempt { blame(format!("its load failed: {words}")) } else { PodVerdict::Pending };
         }
         let from = if this_attempt { whole_seconds(since) } else { since };
         let is_its_doing = |crash: &&Crash| answerable && crash.at >= from && self.has_read_it(placed, crash);
         if let Some(crash) = placed.pod.crash.as_ref().filter(is_its_doing) {
-            return Verdict::Failed(crash.detail.clone());
+            return PodVerdict::Failed(crash.detail.clone());
         }
         if ready && placed.is_loaded() {
-            return Verdict::Arrived;
+            return PodVerdict::Arrived;
         }
         if placed.pod.excused {
-            return Verdict::Excused;
+            return PodVerdict::Excused;
         }
         let reachable = placed.pod.connected_at.map_or(since, |connected| connected.max(since));
         if !ready && this_attempt && !assignment.first && !placed.pod.restarting {
@@ -220,7 +220,7 @@ impl Health<'_> {
         let is_in_place = placed.answer().is_some() && placed.active() == placed.revision();
         // A restart that is slow to begin is cmset's doing, and it may be another set's.
         if ready && is_in_place {
-            return Verdict::Pending;
+            return PodVerdict::Pending;
         }
         // Neither a later restart nor an image that was slow to come has used up the app's time.
         let running_since = placed.pod.running_since.filter(|_| answerable && assignment.first);
@@ -230,10 +230,12 @@ impl Health<'_> {
         let (deadline, reachable) =
             (self.spec.rollout.progress_deadline, later.into_iter().flatten().fold(reachable, Ord::max));
         match (self.clock.elapsed(deadline, reachable), error) {
-            (false, _) => Verdict::Pending,
+            (false, _) => PodVerdict::Pending,
             (true, Some(error)) => blame(format!("it did not load the revision within {deadline}: {error}")),
             // Nothing has read the files yet, as while a large image is pulled.
-            (true, None) if assignment.first && is_in_place && placed.pod.running_since.is_none() => Verdict::Excused,
+            (true, None) if assignment.first && is_in_place && placed.pod.running_since.is_none() => {
+                PodVerdict::Excused
+            }
             (true, None) => blame(format!("it was not Ready on the revision within {deadline}")),
         }
     }

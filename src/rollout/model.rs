@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::api::{Change, CommitId, ConfigMapSet, ConfigMapSetStatus, Labels, Reason, RevisionName, SourceError};
-use crate::protocol::{Assignment, Report};
+use crate::analysis::Answer;
+use crate::api::{
+    Change, CommitId, ConfigMapSet, ConfigMapSetStatus, Duration, Freeze, Labels, Prometheus, Reason, RevisionName,
+    SourceError,
+};
+use crate::protocol::{Assignment, Readings, Report};
 
 pub struct Input<'a> {
     /// The spec, generation, request annotation and last written status.
@@ -26,8 +30,13 @@ pub struct Input<'a> {
     pub neighbours: &'a BTreeMap<String, Arc<ConfigMapSet>>,
     /// Whether the set's ConfigRepository is suspended.
     pub suspended: bool,
+    pub namespace_freeze: Option<&'a Freeze>,
+    pub answers: &'a Answers,
     pub now: Timestamp,
 }
+
+/// By the id of a plan's query, Prometheus' latest answers, oldest first.
+pub type Answers = BTreeMap<String, Vec<Answer>>;
 
 /// What each ref of the spec gives now. An absent one is still being worked out, and keeps its target.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,6 +65,8 @@ pub struct Candidate {
 pub struct PodState {
     pub name: String,
     pub labels: Arc<Labels>,
+    /// Absent until its node has been read, which is done only for steps with `by`.
+    pub node_labels: Option<Arc<Labels>>,
     pub created: Timestamp,
     /// The sha that the pod's workload pins.
     pub pin: Option<String>,
@@ -103,6 +114,8 @@ pub struct PodState {
     pub assignment: Option<Assignment>,
     /// The last that its reloader said; absent if this replica has not heard from it.
     pub report: Option<Report>,
+    /// What its probes have found; absent if its reloader cannot make any.
+    pub readings: Option<Arc<Readings>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -125,10 +138,42 @@ pub struct Plan {
     pub waiting: BTreeMap<String, String>,
     /// By pod name, the pods to replace now.
     pub replacements: BTreeMap<String, Replacement>,
+    /// By pod name, what each reloader is to measure from now on. The others measure nothing.
+    pub probes: BTreeMap<String, PodProbes>,
+    /// By id, what Prometheus is to be asked from now on.
+    pub queries: BTreeMap<String, Query>,
     /// Events about what changed in this plan's status.
     pub notices: Vec<Notice>,
     /// When time alone will change the plan.
     pub look_again: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodProbes {
+    /// By the probe's id, its check's index in `rollout.analysis`.
+    pub ids: Arc<BTreeMap<String, usize>>,
+    /// The pod serves the revision that they are about.
+    pub is_due: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Query {
+    pub prometheus: Prometheus,
+    pub interval: Duration,
+    /// The pods on the target, with the time at which each loaded it.
+    pub pods: Vec<(String, Timestamp)>,
+    /// The first such time of the present step or stage.
+    pub since: Timestamp,
+    pub baseline: QueryBaseline,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum QueryBaseline {
+    None,
+    /// These pods on the stable revision.
+    Pods(Vec<String>),
+    /// The same pods, at this time before they left it.
+    Before(Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

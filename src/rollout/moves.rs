@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use super::budget::Budget;
 use super::context::PlanContext;
-use super::health::{Availability, Verdict, refusal};
+use super::health::{Availability, PodVerdict, refusal};
 use super::model::Replacement;
 use super::placement::{PlacedPod, Role, selected_by};
+use super::sampling::can_probe;
+use super::stages;
 use super::state::MAIN;
 use super::trial_counts::{StepAllowance, is_off_stable};
-use crate::api::{Duration, RevisionName, Rollout, Strategy};
+use crate::api::{Check, Duration, RevisionName, Rollout, Strategy};
 use crate::protocol::Assignment;
 
 /// A pod that refuses a revision that is not rejected is asked again after 2 s, and then ever more rarely.
@@ -30,6 +32,7 @@ pub fn choose(context: &PlanContext) -> Moves {
         context,
         rollout: &spec.rollout,
         recreates: spec.load.strategy == Strategy::RecreatePod,
+        is_held: context.state.hold.is_some(),
         budget: Budget::new(context.placement, context.health),
         allowance: context.trial_counts.iter().map(|counts| counts.allowance()).collect(),
         fallbacks: (0..context.state.versions.len()).map(|index| context.fallback(index)).collect(),
@@ -63,6 +66,7 @@ struct Mover<'a> {
     context: &'a PlanContext<'a>,
     rollout: &'a Rollout,
     recreates: bool,
+    is_held: bool,
     budget: Budget,
     /// For each version.
     allowance: Vec<StepAllowance>,
@@ -74,7 +78,8 @@ impl<'a> Mover<'a> {
     fn start(&mut self, placed: &PlacedPod) {
         // A reloader that lost its checkpoint still has its files, and changing those is a move like any other.
         let usable = |active: &RevisionName| self.context.is_stored(active) && !self.context.state.is_rejected(active);
-        if let Some(active) = placed.active().filter(|active| placed.frozen || self.recreates || usable(active)) {
+        if let Some(active) = placed.active().filter(|active| placed.keeps_revision || self.recreates || usable(active))
+        {
             return self.assign(placed, active, true);
         }
         match self.first_revision(placed) {
@@ -113,15 +118,17 @@ impl<'a> Mover<'a> {
             }
             return Ok(target);
         }
-        self.fallbacks[desired].or_else(|| self.context.last_resort(desired)).ok_or_else(|| {
-            match (&state.versions[desired].target, &input.sources.main) {
-                (Some(target), _) if state.is_rejected(target) => {
-                    let retry = self.context.command("retry", desired);
-                    format!("{target} was rejected and there is no other revision; push a fix, or run {retry}")
-                }
-                (_, Some(Err(error))) => format!("the source gives no revision: {}: {error}", error.reason),
-                _ => "the source has not given a revision yet".into(),
+        let revision = self.fallbacks[desired].or_else(|| self.context.last_resort(desired));
+        if is_member && revision == state.on_trial(desired) {
+            self.allowance[desired].take(false);
+        }
+        revision.ok_or_else(|| match (&state.versions[desired].target, &input.sources.main) {
+            (Some(target), _) if state.is_rejected(target) => {
+                let retry = self.context.command("retry", desired);
+                format!("{target} was rejected and there is no other revision; push a fix, or run {retry}")
             }
+            (_, Some(Err(error))) => format!("the source gives no revision: {}: {error}", error.reason),
+            _ => "the source has not given a revision yet".into(),
         })
     }
 
@@ -129,7 +136,9 @@ impl<'a> Mover<'a> {
     fn open_target(&self, index: usize, placed: &PlacedPod) -> Option<&'a RevisionName> {
         let may_replace_one = self.recreates && placed.is_starting() && self.context.trial_counts[index].stable_crashes;
         let open = self.allowance[index].admits(may_replace_one || is_off_stable(placed, self.context.state))
-            && !self.rollout.paused;
+            && stages::admits(self.rollout, &self.context.state.versions[index], placed.pod)
+            && !self.context.state.versions[index].awaits_baseline
+            && !self.is_held;
         self.context.state.on_trial(index).filter(|target| open && self.context.is_stored(target))
     }
 
@@ -142,7 +151,7 @@ impl<'a> Mover<'a> {
         let Some(stable) = state.baseline(desired).or(own).filter(|stable| **stable != assignment.revision) else {
             return;
         };
-        let failed = || matches!(self.context.health.verdict(placed, None, true), Verdict::Failed(_));
+        let failed = || matches!(self.context.health.verdict(placed, None, true), PodVerdict::Failed(_));
         let is_ordered_off =
             || placed.active().and_then(|active| state.rejection(active)).is_some_and(|it| it.requested);
         let due = match rejection {
@@ -187,8 +196,7 @@ impl<'a> Mover<'a> {
         let known_good = self.is_known_good(placed, &assignment.revision);
         let on_trial = placed.desired_version.and_then(|desired| self.context.state.on_trial(desired))
             == Some(&assignment.revision);
-        if (known_good || (on_trial && !self.rollout.paused)) && self.context.health.clock.elapsed(pause, assignment.at)
-        {
+        if (known_good || (on_trial && !self.is_held)) && self.context.health.clock.elapsed(pause, assignment.at) {
             let (at, refusals) = (self.context.state.now, assignment.refusals.saturating_add(1));
             let again = Assignment { at, refusals, known_good, ..assignment.clone() };
             self.moves.assignments.insert(placed.name().into(), again);
@@ -198,7 +206,7 @@ impl<'a> Mover<'a> {
     fn go_forward(&mut self, index: usize) {
         let PlanContext { state, placement, health, trial_counts, .. } = self.context;
         let Some(target) = state.on_trial(index).filter(|target| self.context.is_stored(target)) else { return };
-        if self.rollout.paused {
+        if self.is_held || state.versions[index].awaits_baseline {
             return;
         }
         if self.recreates || placement.leaving > 0 {
@@ -218,9 +226,16 @@ impl<'a> Mover<'a> {
                 self.change(placed, target);
             }
         }
-        // Pods that have to leave their revision anyway go first. Then healthy ones, since only they can fail it.
-        let fallback = self.fallbacks[index];
-        behind.sort_by_cached_key(|placed| (placed.revision() == fallback, !health.is_healthy(placed)));
+        // Pods that crash while they wait for their turn may hold the whole budget, and so keep their cure from them.
+        let is_admitted = |placed: &PlacedPod| stages::admits(self.rollout, &state.versions[index], placed.pod);
+        let is_blocked = self.budget.is_used_up() && !self.recreates && behind.iter().any(|placed| is_admitted(placed));
+        behind.retain(|placed| is_admitted(placed) || (is_blocked && placed.is_crashing()));
+        // Pods that have to leave their revision anyway go first. Then those that can fail it: the healthy ones, and of
+        // these the ones whose reloader can run the checks.
+        let (fallback, needs_probes) = (self.fallbacks[index], self.rollout.analysis.iter().any(Check::is_local));
+        behind.sort_by_cached_key(|placed| {
+            (placed.revision() == fallback, !health.is_healthy(placed), needs_probes && !can_probe(placed))
+        });
         for placed in behind {
             let is_off = is_off_stable(placed, state);
             // Under RecreatePod its replacement might start on the stable revision, and crash again.
@@ -246,12 +261,13 @@ impl<'a> Mover<'a> {
 
     /// Takes a pod to another version, where it cannot have the target.
     fn migrate(&mut self, placed: &PlacedPod) {
-        let Some(desired) = placed
-            .desired_version
-            .filter(|&desired| !self.rollout.paused && self.open_target(desired, placed).is_none())
-        else {
-            return;
-        };
+        let state = self.context.state;
+        // Leaving a version for the main one's stable revision is a way back, which only `paused` holds.
+        let is_back =
+            |desired: usize| desired == MAIN && self.fallbacks[MAIN] == state.baseline(MAIN) && !self.rollout.paused;
+        let may_go =
+            |desired: &usize| (!self.is_held || is_back(*desired)) && self.open_target(*desired, placed).is_none();
+        let Some(desired) = placed.desired_version.filter(may_go) else { return };
         if let Some(revision) = self.fallbacks[desired].filter(|_| !self.fits(placed, desired)) {
             self.change(placed, revision);
         }
@@ -264,7 +280,7 @@ impl<'a> Mover<'a> {
 
     fn follow_pin(&mut self, placed: &PlacedPod) {
         let pinned = placed.pod.pin.as_ref().and_then(|sha| self.context.pins.revision(sha).ok());
-        if let Some(revision) = pinned.filter(|_| pinned != placed.revision() && !self.rollout.paused)
+        if let Some(revision) = pinned.filter(|_| pinned != placed.revision() && !self.is_held)
             && self.context.is_stored(revision)
         {
             self.change(placed, revision);
@@ -345,8 +361,8 @@ impl<'a> Mover<'a> {
             }
             let target = state.on_trial(desired);
             next.known_good &= target != Some(&assignment.revision);
-            let waits = version.step.is_some() || self.rollout.paused || assignment.prefetch.as_ref() == target;
-            if waits && !placed.frozen && !self.recreates {
+            let waits = version.step.is_some() || self.is_held || assignment.prefetch.as_ref() == target;
+            if waits && !placed.keeps_revision && !self.recreates {
                 next.prefetch = target.filter(|target| **target != assignment.revision).cloned();
             }
         }

@@ -30,7 +30,7 @@ pub struct PlacedPod<'a> {
     pub assignment: Option<&'a Assignment>,
     pub role: Role,
     /// Its revision never changes.
-    pub frozen: bool,
+    pub keeps_revision: bool,
     /// It refused a revision that is now rejected, or refuses any, and serves on with what it had.
     pub is_halted: bool,
     /// The version that its assignment names.
@@ -66,7 +66,7 @@ impl<'a> PlacedPod<'a> {
     }
 
     pub fn is_movable(&self) -> bool {
-        self.is_heard() && self.assignment.is_some() && !self.frozen
+        self.is_heard() && self.assignment.is_some() && !self.keeps_revision
     }
 
     /// A starting pod does not count yet, since its assignment may die with this replica.
@@ -182,7 +182,7 @@ impl<'a> Placement<'a> {
         for &at in pool {
             let placed = &mut self.pods[at];
             let stays = placed.current_version.filter(|&from| self.has_share[from]);
-            match stays.or((placed.frozen && placed.assignment.is_some()).then_some(MAIN)) {
+            match stays.or((placed.keeps_revision && placed.assignment.is_some()).then_some(MAIN)) {
                 Some(desired) => {
                     placed.desired_version = Some(desired);
                     lacking[desired] -= 1;
@@ -265,15 +265,22 @@ fn place<'a>(
     } else {
         (Role::Member, selected)
     };
-    let frozen = pod.of_job
+    let keeps_revision = pod.of_job
         || pod.bound_to_folder
         || match spec.load.strategy {
             Strategy::OnCreate => true,
             Strategy::RecreatePod => !pod.has_owner,
             _ => false,
         };
-    let mut placed =
-        PlacedPod { pod, assignment, role, frozen, is_halted: false, current_version: from, desired_version: desired };
+    let mut placed = PlacedPod {
+        pod,
+        assignment,
+        role,
+        keeps_revision,
+        is_halted: false,
+        current_version: from,
+        desired_version: desired,
+    };
     let has_refused = placed.answer().is_some_and(|report| report.refused);
     let is_rejected = placed.revision().is_some_and(|revision| state.is_rejected(revision));
     placed.is_halted = pod.ready_since.is_some() && ((has_refused && is_rejected) || placed.refuses_everything());

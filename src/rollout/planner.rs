@@ -10,7 +10,7 @@ use super::pins::Pins;
 use super::placement::Placement;
 use super::state::{MAIN, RolloutState};
 use super::trial_counts::TrialCounts;
-use super::{arrivals, conditions, moves, refusals, requests, trial};
+use super::{arrivals, checks, conditions, holds, moves, refusals, requests, targets, trial};
 
 /// Each pass sees the assignments of those before it, so the status describes the pods as the plan leaves them, and
 /// planning again changes nothing. Two or three passes get there.
@@ -20,18 +20,25 @@ pub fn plan(input: &Input) -> Plan {
     let spec = &input.set.spec;
     let mut status = input.set.status.clone().unwrap_or_default();
     let mut state = RolloutState::open(input.set, &status, input.now);
-    state.follow(spec, input.sources);
+    let calendar = Clock::new(input.now);
+    state.flaw = holds::flaw(&spec.rollout);
+    state.hold = holds::find(input, state.flaw.is_some(), &mut status, &calendar);
+    let mut assignments = BTreeMap::new();
+    targets::follow(input, &mut state, &assignments, &calendar);
     requests::handle(input, &mut state, &mut status);
     status.refused = refusals::commits(input, &status);
     let pins = Pins::resolve(input, &status);
     status.pins = pins.listed();
     status.observed_generation = input.set.metadata.generation.unwrap_or(1);
 
-    let mut assignments = BTreeMap::new();
     let mut passes = 0;
     loop {
         passes += 1;
-        let clock = Clock::new(input.now);
+        if state.versions.iter().any(|version| version.progress.next.is_some()) {
+            // A request, or the last pass, may have ended the rollout that a commit waited for.
+            targets::follow(input, &mut state, &assignments, &calendar);
+        }
+        let clock = calendar.clone();
         let health = Health { spec, clock: &clock };
         let placement = Placement::new(input, &state, &assignments);
         let lacked_stable = state.baseline(MAIN).is_none();
@@ -55,11 +62,14 @@ pub fn plan(input: &Input) -> Plan {
         arrivals::note(&context, &mut status);
         status.refused_pods = refusals::pods(&status, &clock);
         let changes = conditions::update(&context, &moves, &mut status);
+        let (probes, queries) = checks::requests(&spec.rollout, &state, &placement);
         return Plan {
             status,
             assignments,
             waiting: moves.waiting,
             replacements: moves.replacements,
+            probes,
+            queries,
             notices: state.notices.into_iter().chain(changes).collect(),
             look_again: clock.look_again(),
         };

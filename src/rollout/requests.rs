@@ -1,9 +1,13 @@
 //! Promote, retry and rollback: each request is handled once, and only for the rollout that it names.
 
+use std::collections::BTreeMap;
+
 use kube::ResourceExt;
 use sha2::{Digest, Sha256};
 
 use super::model::Input;
+use super::placement::Placement;
+use super::stages;
 use super::state::{MAIN, RolloutState};
 use super::text::{MAX_MESSAGE, clip, count};
 use crate::api::{Action, ConfigMapSetStatus, Outcome, Reason, Request, RequestResult, RevisionName, Strategy, keys};
@@ -59,26 +63,59 @@ fn act(input: &Input, state: &mut RolloutState, request: &Request) -> Result<(Re
 }
 
 fn promote(input: &Input, state: &mut RolloutState, request: &Request, versions: &[usize]) -> Result<String, String> {
-    let (steps, now) = (state.steps, state.now);
+    let unchanged = BTreeMap::new();
+    let placement = Placement::new(input, state, &unchanged);
     let mut passed = Vec::new();
     for &index in versions {
-        let version = &mut state.versions[index];
-        let Some(step) = version.step.filter(|&step| request.step.is_none_or(|asked| asked == count(step))) else {
-            continue;
-        };
-        version.enter_step(if request.full { steps } else { step + 1 }, steps, now);
-        passed.push(match request.full {
-            true => format!("{} passed all its steps", version.describe()),
-            false => format!("{} passed step {} of {steps}", version.describe(), step + 1),
-        });
+        passed.extend(promote_version(index, input, state, &placement, request)?);
     }
     if passed.is_empty() {
         return Err(format!("{} is not at the step that the request names", request.revision));
     }
-    if input.set.spec.rollout.paused {
-        passed.push("no pod moves until spec.rollout.paused is false".into());
-    }
+    passed.extend(state.hold.as_ref().map(|hold| match hold.reason {
+        Reason::Paused => "no pod moves until spec.rollout.paused is false".into(),
+        _ => format!("no pod moves yet, since {}", hold.message),
+    }));
     Ok(passed.join("; "))
+}
+
+/// Says what has passed; `None` if the version is not where the request says.
+fn promote_version(
+    index: usize,
+    input: &Input,
+    state: &mut RolloutState,
+    placement: &Placement,
+    request: &Request,
+) -> Result<Option<String>, String> {
+    let (rollout, steps, now) = (&input.set.spec.rollout, state.steps, state.now);
+    let has_checks = state.checks > 0 && state.on_trial(index).and(state.baseline(index)).is_some();
+    let hold = state.hold.as_ref().filter(|hold| hold.reason != Reason::Paused);
+    let version = &mut state.versions[index];
+    let is_named = request.step.is_none_or(|asked| Some(asked) == version.step.map(count))
+        && (request.stage.is_none() || request.stage == version.progress.stage);
+    Ok(match version.step.zip(stages::current(rollout, version)) {
+        _ if !is_named => None,
+        Some(_) if request.full => {
+            version.enter_step(steps, steps, now);
+            version.progress.promoted = has_checks;
+            Some(format!("{} passed all its steps", version.describe()))
+        }
+        // It would move no pod now, and later skip a step that never ran.
+        Some(_) if let Some(hold) = hold.filter(|_| version.progress.reached_at.is_none()) => {
+            return Err(format!("the step has not run, since {}; a promotion does not end that", hold.message));
+        }
+        Some((number, step)) => {
+            let stage = version.progress.stage.as_deref();
+            let (next, place) =
+                (stages::next(step, stage, index, placement)?, stages::describe(rollout, number, stage));
+            Some(version.pass_stage(next, &place, steps, now))
+        }
+        None if has_checks => {
+            version.progress.promoted = true;
+            Some(format!("{} will pass its trial unless a check or a pod fails", version.describe()))
+        }
+        None => None,
+    })
 }
 
 fn roll_back(input: &Input, state: &mut RolloutState, request: &Request, index: usize) -> Result<String, String> {
@@ -104,7 +141,15 @@ fn roll_back(input: &Input, state: &mut RolloutState, request: &Request, index: 
         state.versions[index].go_back_to(to.clone());
     }
     state.reject(index, &cause, true, Vec::new());
-    Ok(format!("{} is rejected; its pods go back to {to}", state.versions[index].describe()))
+    let waiting =
+        state.versions[index].progress.next.as_ref().filter(|next| next.revision != to && state.hold.is_none());
+    let then = waiting
+        .map(|next| format!(", and then {}, which has waited, rolls out unless the set is frozen", next.revision));
+    Ok(format!(
+        "{} is rejected; its pods go back to {to}{}",
+        state.versions[index].describe(),
+        then.unwrap_or_default()
+    ))
 }
 
 /// A set that was made again has no earlier revision, but its pods may.

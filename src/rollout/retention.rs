@@ -27,6 +27,7 @@ pub fn retained(
         kept.extend(used.into_iter().flatten());
     }
     let progress = status.versions.iter().map(|version| &version.progress).chain([&status.progress]);
+    kept.extend(progress.clone().filter_map(|progress| progress.next.as_ref()).map(|next| &next.revision));
     kept.extend(progress.flat_map(|progress| &progress.overtaken).map(|trial| &trial.revision));
     kept.extend(status.running.iter().map(|running| &running.revision));
     kept.extend(set.spec.versions.iter().filter_map(|version| version.revision.as_ref()));

@@ -18,7 +18,7 @@ pub fn without_owner(set: &ConfigMapSet, pod: &PodState, now: Timestamp) -> Resu
         Some(sha) => (known_pin(set, sha).map_or_else(|| pinned(&status, sha), Ok)?, None),
         None => {
             let index = selected_by(&set.spec, pod).unwrap_or(MAIN);
-            (safest(&state, index)?.clone(), state.versions[index].name.clone())
+            (safest(&state, &status, index)?.clone(), state.versions[index].name.clone())
         }
     };
     let known_good = state.is_stable(&revision);
@@ -38,7 +38,7 @@ pub fn without_owner(set: &ConfigMapSet, pod: &PodState, now: Timestamp) -> Resu
 pub fn serves_new_pods(set: &ConfigMapSet) -> bool {
     set.status.as_ref().is_some_and(|status| {
         let state = RolloutState::open(set, status, Timestamp::UNIX_EPOCH);
-        (0..state.versions.len()).all(|index| safest(&state, index).is_ok())
+        (0..state.versions.len()).all(|index| safest(&state, status, index).is_ok())
     })
 }
 
@@ -49,13 +49,14 @@ fn pinned(status: &ConfigMapSetStatus, sha: &str) -> Result<RevisionName, String
     })
 }
 
-fn safest(state: &RolloutState, index: usize) -> Result<&RevisionName, String> {
+fn safest<'a>(state: &'a RolloutState, status: &ConfigMapSetStatus, index: usize) -> Result<&'a RevisionName, String> {
+    let is_held = status.freeze.is_some() || status.next_window_at.is_some();
     let version = &state.versions[index];
     if let (Some(name), None) = (&version.name, &version.target) {
         return Err(format!("version {name} has no revision yet, and no replica owns its namespace to fetch one"));
     }
     let target = state.on_trial(index);
-    let past_steps = target.filter(|_| version.step.is_none());
+    let past_steps = target.filter(|_| version.step.is_none() && !is_held);
     version.stable.as_ref().or(past_steps).or(state.baseline(index)).or(target).ok_or_else(|| match &version.target {
         Some(target) => format!("{target} was rejected, there is no stable revision, and no replica to choose another"),
         None => "the set has no revision yet, and no replica owns its namespace to fetch one".into(),

@@ -2,18 +2,19 @@
 
 use jiff::Timestamp;
 
-use super::model::{Candidate, Notice, Sources};
+use super::holds::Hold;
+use super::model::{Candidate, Notice};
 use super::text::{self, MAX_MESSAGE, clip};
 use super::version_state::VersionState;
 use crate::api::{
-    Change, ConfigMapSet, ConfigMapSetSpec, ConfigMapSetStatus, HistoryEntry, Outcome, Reason, Rejection, RevisionName,
-    Suspect, Times, VersionStatus,
+    Change, Check, CheckStatus, ConfigMapSet, ConfigMapSetSpec, ConfigMapSetStatus, HistoryEntry, Outcome, Reason,
+    Rejection, RevisionName, Suspect, Times, Verdict, VersionStatus,
 };
+use crate::revision::fingerprint;
 
 /// The main version's index among the versions. The others follow in the spec's order.
 pub const MAIN: usize = 0;
 pub const MAX_REJECTED: usize = 100;
-const MIN_HISTORY: usize = 10;
 const MAX_CAUSE: usize = 1280;
 /// Older rejections keep only the start of their cause, so that the status stays small.
 const FULL_CAUSES: usize = 4;
@@ -24,7 +25,13 @@ pub struct RolloutState {
     pub rejected: Vec<Rejection>,
     pub history: Vec<HistoryEntry>,
     pub notices: Vec<Notice>,
+    pub analysis: Vec<CheckStatus>,
+    pub hold: Option<Hold>,
+    /// What cmset cannot use in `spec.rollout`.
+    pub flaw: Option<String>,
+    /// How many the spec has of each.
     pub steps: usize,
+    pub checks: usize,
     pub now: Timestamp,
 }
 
@@ -46,6 +53,8 @@ impl RolloutState {
                 progress: known.progress,
                 hidden: None,
                 hidden_off_stable: None,
+                awaits_readings: false,
+                awaits_baseline: false,
             }
         };
         let names = std::iter::once(None).chain(set.spec.versions.iter().map(|version| Some(&version.name)));
@@ -61,27 +70,28 @@ impl RolloutState {
             }
         }
         let (rejected, history) = (status.rejected.clone(), status.history.clone());
-        Self { versions, rejected, history, notices: Vec::new(), steps, now }
-    }
-
-    /// Takes what each ref gives now as its version's target.
-    pub fn follow(&mut self, spec: &ConfigMapSetSpec, sources: &Sources) {
-        for index in 0..self.versions.len() {
-            let resolution = match &self.versions[index].name {
-                Some(name) => sources.versions.get(name),
-                None => sources.main.as_ref(),
-            };
-            if let Some(Ok(candidate)) = resolution {
-                self.aim(index, candidate);
-                self.notice_pin(index, pin_of(spec, index), candidate);
-            }
+        let checks = &set.spec.rollout.analysis;
+        let is_in_spec = |status: &&CheckStatus| {
+            checks.iter().any(|check| check.name == status.name && source_of(check) == status.source)
+                && versions.iter().any(|version| version.name == status.version)
+        };
+        let analysis = status.analysis.iter().filter(is_in_spec).cloned().collect();
+        Self {
+            versions,
+            rejected,
+            history,
+            notices: Vec::new(),
+            analysis,
+            hold: None,
+            flaw: None,
+            steps,
+            checks: checks.len(),
+            now,
         }
-        self.settle();
-        self.trim_history(usize::try_from(spec.revision_history_limit).unwrap_or(0).max(MIN_HISTORY));
     }
 
     /// However many commits have come since, what pods may go back to keeps its entry.
-    fn trim_history(&mut self, limit: usize) {
+    pub fn trim_history(&mut self, limit: usize) {
         let VersionState { stable, progress, .. } = &self.versions[MAIN];
         let overtaken = progress.overtaken.iter().map(|trial| &trial.revision);
         let newest = |revision: &RevisionName| self.history.iter().position(|entry| entry.revision == *revision);
@@ -91,7 +101,8 @@ impl RolloutState {
         spare.take(self.history.len().saturating_sub(limit)).for_each(|at| drop(self.history.remove(at)));
     }
 
-    fn aim(&mut self, index: usize, candidate: &Candidate) {
+    pub fn aim(&mut self, index: usize, candidate: &Candidate) {
+        let checks_passed = self.checks_passed(index);
         let version = &mut self.versions[index];
         version.commit.clone_from(&candidate.commit);
         if version.target.as_ref() == Some(&candidate.revision) {
@@ -99,7 +110,7 @@ impl RolloutState {
             version.change.get_or_insert_with(|| entry(candidate, None));
             return;
         }
-        let overtaken = version.overtaken_by(&candidate.revision);
+        let overtaken = version.overtaken_by(&candidate.revision, checks_passed);
         version.target = Some(candidate.revision.clone());
         let entry = version.change.insert(entry(candidate, Some(self.now))).clone();
         if version.progress.previous_revision == version.target {
@@ -111,13 +122,14 @@ impl RolloutState {
         self.notify(false, Reason::NewTarget, &message);
         if index == MAIN {
             if let Some(last) = self.history.first_mut().filter(|last| last.outcome == Outcome::Progressing) {
-                last.outcome = Outcome::Superseded;
+                let is_rejected = self.rejected.iter().any(|rejection| rejection.revision == last.revision);
+                last.outcome = if is_rejected { Outcome::Rejected } else { Outcome::Superseded };
             }
             self.history.insert(0, entry);
         }
     }
 
-    fn notice_pin(&mut self, index: usize, pin: Option<String>, candidate: &Candidate) {
+    pub fn notice_pin(&mut self, index: usize, pin: Option<String>, candidate: &Candidate) {
         let answers = |pin: &String| {
             candidate.revision.as_str() == pin || candidate.commit.as_ref().is_some_and(|commit| commit.matches(pin))
         };
@@ -199,7 +211,10 @@ impl RolloutState {
                 (version.progress.stable_at, version.progress.failing_since) = (None, None);
             }
             let proven = index != MAIN && version.target.is_some() && version.target == self.versions[MAIN].stable;
-            if proven && version.stable != version.target {
+            // A freeze holds that too, unless the version has no stable revision for its pods to leave.
+            let is_held =
+                self.hold.as_ref().is_some_and(|hold| hold.reason != Reason::Paused) && version.stable.is_some();
+            if proven && version.stable != version.target && !is_held {
                 version.make_stable(version.target.clone(), None);
             }
             self.versions[index] = version;
@@ -236,6 +251,22 @@ impl RolloutState {
         self.versions[index].stable.as_ref().or(self.versions[MAIN].stable.as_ref())
     }
 
+    /// What the checks say of the version's present attempt.
+    pub fn checks_of(&self, index: usize) -> impl Iterator<Item = &CheckStatus> {
+        let VersionState { name, target, progress, .. } = &self.versions[index];
+        self.analysis.iter().filter(move |it| {
+            (&it.version, Some(&it.revision), Some(it.started_at)) == (name, target.as_ref(), progress.started_at)
+        })
+    }
+
+    /// Whether no check holds the version's target: all have passed, or are overruled, or there is no analysis.
+    pub fn checks_passed(&self, index: usize) -> bool {
+        let version = &self.versions[index];
+        let passed = self.checks_of(index).filter(|check| check.verdict == Verdict::Passed).count();
+        self.baseline(index).is_none()
+            || (!version.awaits_readings && (version.progress.promoted || passed == self.checks))
+    }
+
     pub fn notify(&mut self, warning: bool, reason: Reason, message: &str) {
         self.notices.push(Notice { warning, reason, message: clip(message, MAX_MESSAGE) });
     }
@@ -253,6 +284,7 @@ impl RolloutState {
             entry.outcome = outcome(&main, &entry.revision);
         }
         status.rejected.clone_from(&self.rejected);
+        status.analysis.clone_from(&self.analysis);
         status.short_commit = main.commit.as_ref().map(|commit| commit.short().to_owned());
         status.commit = main.commit;
         status.target_revision = main.target;
@@ -279,6 +311,13 @@ impl RolloutState {
     }
 }
 
+/// A fingerprint of what a check measures.
+pub fn source_of(check: &Check) -> String {
+    let scraped = check.scrape.as_ref().map(|it| (it.port, &it.path, &it.count, &it.out_of));
+    let called = check.http.as_ref().map(|it| (it.port, &it.path, &it.method));
+    fingerprint(&(scraped, called, check.prometheus.as_ref().map(|it| &it.query)))
+}
+
 fn entry(candidate: &Candidate, seen_at: Option<Timestamp>) -> HistoryEntry {
     let Candidate { change, revision, settings, .. } = candidate.clone();
     let change = Change { author: clip(&change.author, MAX_LINE), subject: clip(&change.subject, MAX_LINE), ..change };
@@ -291,7 +330,7 @@ fn entry(candidate: &Candidate, seen_at: Option<Timestamp>) -> HistoryEntry {
     }
 }
 
-fn pin_of(spec: &ConfigMapSetSpec, index: usize) -> Option<String> {
+pub fn pin_of(spec: &ConfigMapSetSpec, index: usize) -> Option<String> {
     match index.checked_sub(1).map(|index| &spec.versions[index]) {
         None => spec.source.git.as_ref()?.reference.commit.clone(),
         Some(version) => {

@@ -2,10 +2,8 @@
 
 use kube::ResourceExt;
 
-use super::clock::{after, whole_seconds};
 use super::context::PlanContext;
 use super::health::refusal;
-use super::moves::Moves;
 use super::placement::{PlacedPod, Role};
 use super::state::MAIN;
 use super::text::{clip, count, named, pods};
@@ -33,7 +31,7 @@ impl Finding {
 }
 
 impl PlanContext<'_> {
-    fn counted(&self) -> impl Iterator<Item = &PlacedPod<'_>> {
+    pub fn counted(&self) -> impl Iterator<Item = &PlacedPod<'_>> {
         self.placement.pods.iter().filter(|placed| placed.role != Role::Terminating)
     }
 
@@ -77,66 +75,8 @@ impl PlanContext<'_> {
         }
     }
 
-    /// Why the pods are not all as they should be, the gravest first.
-    pub fn obstacles(&self, moves: &Moves) -> Vec<Finding> {
-        let versions = 0..self.state.versions.len();
-        let mut found: Vec<_> = versions.clone().filter_map(|index| self.late_crashes(index)).collect();
-        found.extend(versions.clone().filter_map(|index| self.rejection(index, moves)));
-        found.extend(versions.clone().filter_map(|index| self.overdue(index)));
-        let held = || self.counted().filter_map(|placed| Some((placed.name(), moves.waiting.get(placed.name())?)));
-        if let (Some(names), Some((_, reason))) = (named(held().map(|(name, _)| name)), held().next()) {
-            found
-                .push(Finding::new(Reason::PodsWaiting, format!("{names} cannot start: {}", clip(reason, MAX_DETAIL))));
-        }
-        found.extend(versions.filter_map(|index| self.step(index)));
-        found.extend(self.pod_trouble());
-        found
-    }
-
-    fn overdue(&self, index: usize) -> Option<Finding> {
-        let (version, counts) = (&self.state.versions[index], &self.trial_counts[index]);
-        let rollout = &self.input.set.spec.rollout;
-        if version.progress.reached_at.is_some() || counts.given + counts.lagging + counts.unknown == 0 {
-            return None;
-        }
-        let members = self.counted().filter(|placed| placed.role == Role::Member);
-        let since = members.map(|placed| placed.pod.created).fold(version.progress.moved_at?, Ord::max);
-        let timeout = Duration(rollout.progress_deadline.0.saturating_add(rollout.min_ready.0));
-        self.health.clock.elapsed(timeout, since).then(|| {
-            let (what, deadline) = (version.describe(), rollout.progress_deadline);
-            let message = format!("{what} has made no progress for {deadline}; {}", self.awaited());
-            Finding::stall(Reason::ProgressDeadlineExceeded, message)
-        })
-    }
-
-    fn step(&self, index: usize) -> Option<Finding> {
-        let (version, counts) = (&self.state.versions[index], &self.trial_counts[index]);
-        let rollout = &self.input.set.spec.rollout;
-        let size = self.placement.sizes[index];
-        let in_use = size > 0 || self.counted().any(|placed| placed.desired_version == Some(index));
-        if !in_use || (version.step.is_none() && counts.lagging + counts.changing == 0) {
-            return None;
-        }
-        let mut state = format!("{} is given to {} of {}", version.describe(), counts.given, pods(size));
-        if let Some(step) = version.step {
-            state += &format!(", at step {} of {}", step + 1, rollout.steps.len());
-        }
-        let reached = version.step.and_then(|step| rollout.steps.get(step)).zip(version.progress.reached_at);
-        let (reason, wait) = match reached.map(|(step, at)| (step, step.pause.unwrap_or_default(), at)) {
-            _ if rollout.paused => (Reason::Paused, "spec.rollout.paused is true".into()),
-            Some((step, ..)) if step.manual => {
-                (Reason::AwaitingPromotion, format!("waiting for {}", self.command("promote", index)))
-            }
-            Some((_, pause, at)) if !self.health.clock.elapsed(pause, at) => {
-                (Reason::StepPause, format!("pausing until {}", whole_seconds(after(pause, at))))
-            }
-            _ => (Reason::Progressing, self.awaited()),
-        };
-        Some(Finding::new(reason, format!("{state}; {wait}")))
-    }
-
     /// The pods that spend the budget, and so hold up the rest.
-    fn awaited(&self) -> String {
+    pub fn awaited(&self) -> String {
         let leaving = (self.placement.leaving > 0).then(|| format!("{} to terminate", pods(self.placement.leaving)));
         let waits: Vec<_> = [self.unloaded(), self.silent(), self.unready(), leaving].into_iter().flatten().collect();
         let spec = &self.input.set.spec;
@@ -170,15 +110,15 @@ impl PlanContext<'_> {
         Some(format!("{} to be Ready", self.names(|placed| placed.pod.ready_since.is_none() && !loading(placed))?))
     }
 
-    fn pod_trouble(&self) -> Option<Finding> {
+    pub fn pod_trouble(&self) -> Option<Finding> {
         let misplaced = self.names(|placed| {
             let goal = self.goal(placed);
             let elsewhere = placed.revision() != goal && (goal.is_some() || placed.role == Role::Pinned);
-            placed.assignment.is_some() && !placed.frozen && placed.role != Role::Excluded && elsewhere
+            placed.assignment.is_some() && !placed.keeps_revision && placed.role != Role::Excluded && elsewhere
         });
         let (reason, message) = match misplaced {
-            Some(names) if self.input.set.spec.rollout.paused && self.unloaded().is_none() => {
-                (Reason::Paused, format!("{names} to change; spec.rollout.paused is true"))
+            Some(names) if let Some(hold) = self.state.hold.as_ref().filter(|_| self.unloaded().is_none()) => {
+                (hold.reason.clone(), format!("{names} to change; {}", hold.message))
             }
             Some(names) => (Reason::Progressing, format!("{names} to change; {}", self.awaited())),
             None if self.unloaded().is_some() || self.placement.leaving > 0 => (Reason::Progressing, self.awaited()),
@@ -199,7 +139,8 @@ impl PlanContext<'_> {
             return Finding::new(reason, format!("{} is ready for new pods", main.describe()));
         }
         let mut message = format!("{} is the target; {updated} of {} up to date", main.describe(), pods(total));
-        let kept = self.counted().filter(|placed| placed.frozen && placed.is_loaded() && !self.is_updated(placed));
+        let kept =
+            self.counted().filter(|placed| placed.keeps_revision && placed.is_loaded() && !self.is_updated(placed));
         if let Some(names) = named(kept.map(PlacedPod::name)) {
             message += &format!("; {names} will keep an earlier revision until replaced");
         }

@@ -7,7 +7,7 @@ use super::shares::rounded_up;
 use super::state::RolloutState;
 use super::text::{count, pods};
 use super::trial_counts::{TrialCounts, off_stable, unheard};
-use super::{late_crashes, overtaken, suspects};
+use super::{baseline, checks, late_crashes, overtaken, stages, suspects};
 use crate::api::Reason;
 
 /// Whether any target was rejected or moved on.
@@ -16,6 +16,8 @@ pub fn judge(input: &Input, state: &mut RolloutState, placement: &Placement, hea
     // All failures come first: two versions may have the same target, and one must not pass what the other fails.
     for index in 0..state.versions.len() {
         changed |= reject_if_failed(index, input, state, placement, health);
+        state.versions[index].awaits_baseline = baseline::is_awaited(index, state, placement, health);
+        changed |= checks::judge(index, input, state, placement, health);
     }
     changed |= suspects::try_again(input, state);
     for index in 0..state.versions.len() {
@@ -24,6 +26,7 @@ pub fn judge(input: &Input, state: &mut RolloutState, placement: &Placement, hea
         while state.on_trial(index).is_some() && advance(index, state, placement, health) {
             changed = true;
         }
+        state.versions[index].awaits_baseline = baseline::is_awaited(index, state, placement, health);
         late_crashes::judge(index, state, placement, health);
     }
     changed
@@ -56,9 +59,17 @@ fn advance(index: usize, state: &mut RolloutState, placement: &Placement, health
     let counts = TrialCounts::take(index, state, placement, health);
     let nothing_to_protect = state.baseline(index).is_none() && counts.elsewhere == 0;
     let is_first = state.history.len() <= 1;
+    let (is_held, checks_passed) = (state.hold.is_some(), counts.given == 0 || state.checks_passed(index));
     let version = &mut state.versions[index];
-    if version.step.is_some() && nothing_to_protect && (counts.unknown == 0 || is_first) {
+    if version.step.is_some() && nothing_to_protect && (counts.unknown + counts.later == 0 || is_first) {
         version.enter_step(steps, steps, now);
+        return true;
+    }
+    let step = stages::current(rollout, version);
+    let next_stage = step.map(|step| stages::next(step, version.progress.stage.as_deref(), index, placement));
+    let next_stage = next_stage.and_then(Result::ok).flatten();
+    if version.progress.stage.is_none() && next_stage.is_some() {
+        version.enter_stage(next_stage, now);
         return true;
     }
 
@@ -67,8 +78,8 @@ fn advance(index: usize, state: &mut RolloutState, placement: &Placement, health
     // The place of an evicted canary is kept for the pod that replaces it.
     let kept = progress.given.filter(|_| placement.leaving > 0).unwrap_or(0);
     progress.given = version.step.map(|_| count(counts.given + counts.hidden).max(kept));
-    progress.moved_at = if rollout.paused { None } else { progress.moved_at.or(Some(now)).max(counts.last_given) };
-    let proven = counts.is_proven() && placement.leaving == 0;
+    progress.moved_at = if is_held { None } else { progress.moved_at.or(Some(now)).max(counts.last_given) };
+    let proven = counts.is_proven() && placement.leaving == 0 && counts.obstacle.is_none();
     // New pods delay the start of a wait but do not restart it, or an autoscaler could keep a trial from ending.
     if counts.is_spreading() {
         progress.reached_at = None;
@@ -77,11 +88,12 @@ fn advance(index: usize, state: &mut RolloutState, placement: &Placement, health
     }
     let Some(reached_at) = progress.reached_at.filter(|_| proven && counts.warming == 0) else { return false };
 
-    match version.step.and_then(|step| Some((step, rollout.steps.get(step)?))) {
-        Some((_, step)) if step.manual || rollout.paused => return false,
+    match version.step.zip(step) {
+        _ if !checks_passed => return false,
+        Some((_, step)) if step.manual || is_held => return false,
         Some((number, step)) if health.clock.elapsed(step.pause.unwrap_or_default(), reached_at) => {
-            version.enter_step(number + 1, steps, now);
-            let message = format!("{} passed step {} of {steps}", version.describe(), number + 1);
+            let place = stages::describe(rollout, number, version.progress.stage.as_deref());
+            let message = version.pass_stage(next_stage, &place, steps, now);
             state.notify(false, Reason::StepPassed, &message);
         }
         None if health.clock.elapsed(rollout.trial_period, reached_at) => {
@@ -94,7 +106,7 @@ fn advance(index: usize, state: &mut RolloutState, placement: &Placement, health
 
 /// It is kept from one target to the next, so that a new replica can allow for the pods that it has not heard from.
 fn count_off_stable(index: usize, state: &mut RolloutState, placement: &Placement, health: Health) {
-    let known = off_stable(index, state, placement);
+    let known = off_stable(index, state, placement).count();
     let version = &mut state.versions[index];
     let recorded = usize::try_from(version.progress.off_stable.unwrap_or(0)).unwrap_or(0);
     let hidden =

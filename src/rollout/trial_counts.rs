@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::health::{Availability, Health, Verdict};
+use super::health::{Availability, Health, PodVerdict};
 use super::placement::{PlacedPod, Placement, Role};
 use super::shares::rounded_up;
+use super::stages;
 use super::state::RolloutState;
-use crate::api::Strategy;
+use crate::api::{Rollout, Strategy};
 
 #[derive(Default)]
 pub struct TrialCounts<'a> {
@@ -20,8 +21,12 @@ pub struct TrialCounts<'a> {
     pub off_stable: usize,
     /// Whether pods crash on the stable revision and none is healthy there, while the step is full of others.
     pub stable_crashes: bool,
-    /// Pods that are to get it, now or later.
+    /// Pods that are to get it, now or when the step has room.
     pub lagging: usize,
+    /// Pods that the step's `selector` or `by` leaves for later. No other count has them, but for `elsewhere`.
+    pub later: usize,
+    /// Why the step cannot end by itself.
+    pub obstacle: Option<String>,
     /// Pods that run something else, whether or not they can be moved.
     pub elsewhere: usize,
     /// Pods whose reloader has started or is about to, of which nothing is known.
@@ -73,10 +78,23 @@ pub fn is_off_stable(placed: &PlacedPod, state: &RolloutState) -> bool {
 }
 
 /// A pod that keeps its revision among others that do not would hold its place for ever, and is left out.
-pub fn off_stable(index: usize, state: &RolloutState, placement: &Placement) -> usize {
-    let members =
-        placement.pods.iter().filter(|placed| placed.role == Role::Member && placed.desired_version == Some(index));
-    members.filter(|placed| (!placed.frozen || placement.is_on_create) && is_off_stable(placed, state)).count()
+pub fn off_stable<'a>(
+    index: usize,
+    state: &RolloutState,
+    placement: &'a Placement<'a>,
+) -> impl Iterator<Item = &'a PlacedPod<'a>> {
+    let members = placement
+        .pods
+        .iter()
+        .filter(move |placed| placed.role == Role::Member && placed.desired_version == Some(index));
+    members.filter(|placed| (!placed.keeps_revision || placement.is_on_create) && is_off_stable(placed, state))
+}
+
+/// How many of `size` pods the step allows. A step that takes any pods sets a floor for those after it.
+fn allowed(rollout: &Rollout, step: usize, size: usize) -> usize {
+    let Some(own) = rollout.steps.get(step).and_then(|step| step.pods) else { return usize::MAX };
+    let earlier = rollout.steps.iter().take(step).filter(|step| step.selector.is_none()).filter_map(|step| step.pods);
+    earlier.chain([own]).map(|pods| rounded_up(pods, size).min(size)).fold(0, Ord::max)
 }
 
 /// How many members may have anything, of any version: their labels may have changed since they were given it.
@@ -89,6 +107,8 @@ impl<'a> TrialCounts<'a> {
         let mut counts = Self::default();
         let Some(target) = state.on_trial(index) else { return counts };
         let version = &state.versions[index];
+        let rollout = &health.spec.rollout;
+        let is_admitted = |placed: &PlacedPod| stages::admits(rollout, version, placed.pod);
         for placed in &placement.pods {
             let is_of_version = placed.desired_version == Some(index);
             if placed.role == Role::Excluded && placed.pod.of_job && is_of_version && placed.revision() == Some(target)
@@ -100,25 +120,29 @@ impl<'a> TrialCounts<'a> {
             } else if placed.revision() == Some(target) && (is_of_version || placed.current_version == Some(index)) {
                 let verdict = health.verdict(placed, version.progress.started_at, state.baseline(index).is_some());
                 counts.count_given(placed, verdict, health);
+            } else if !is_admitted(placed) {
+                counts.elsewhere += usize::from(is_of_version && placed.assignment.is_some());
+                counts.later += usize::from(placed.desired_version.is_none_or(|desired| desired == index));
             } else if placed.assignment.is_some() {
                 counts.elsewhere += usize::from(is_of_version);
-                counts.lagging += usize::from(is_of_version && !placed.frozen);
+                counts.lagging += usize::from(is_of_version && !placed.keeps_revision);
             } else if is_of_version || (placed.desired_version.is_none() && placement.has_share[index]) {
                 let is_expected = || !health.clock.elapsed(health.spec.rollout.progress_deadline, placed.pod.created);
                 let may_run = placed.pod.started || placed.is_heard() || (placed.pod.scheduled && is_expected());
-                counts.unknown += usize::from(may_run && !placed.frozen);
-                counts.unstarted += usize::from(!may_run && !placed.frozen);
+                counts.unknown += usize::from(may_run && !placed.keeps_revision);
+                counts.unstarted += usize::from(!may_run && !placed.keeps_revision);
             }
         }
         if let Some(step) = version.step {
-            let size = placement.sizes[index];
-            let steps = health.spec.rollout.steps.iter().take(step + 1);
-            counts.allowed = steps.map(|step| rounded_up(step.pods, size).min(size)).max();
+            counts.allowed = Some(allowed(rollout, step, placement.sizes[index]));
+            counts.obstacle = stages::obstacle(rollout, version, index, placement);
             let recorded = version.progress.given.and_then(|given| usize::try_from(given).ok()).unwrap_or(0);
             counts.hidden =
                 version.hidden.unwrap_or(recorded.saturating_sub(counts.given).min(unheard(placement, health)));
             if state.baseline(index).is_some() {
-                counts.off_stable = off_stable(index, state, placement) + version.hidden_off_stable.unwrap_or(0);
+                // Pods that the step may not take could never make room for one that it may.
+                let known = off_stable(index, state, placement).filter(|placed| is_admitted(placed)).count();
+                counts.off_stable = known + version.hidden_off_stable.unwrap_or(0);
                 let members = placement.pods.iter().filter(|placed| placed.role == Role::Member);
                 let mut on_stable = members.filter(|placed| placed.revision() == state.baseline(index));
                 counts.stable_crashes = counts.allowance().off_stable == 0
@@ -129,26 +153,28 @@ impl<'a> TrialCounts<'a> {
         counts
     }
 
-    fn count_given(&mut self, placed: &'a PlacedPod<'a>, verdict: Verdict, health: Health) {
+    fn count_given(&mut self, placed: &'a PlacedPod<'a>, verdict: PodVerdict, health: Health) {
         self.given += 1;
         self.last_given = self
             .last_given
             .max(placed.assignment.filter(|assignment| assignment.refusals == 0).map(|assignment| assignment.at));
-        let holds = usize::from(!placed.frozen || health.spec.load.strategy == Strategy::OnCreate);
+        let holds = usize::from(!placed.keeps_revision || health.spec.load.strategy == Strategy::OnCreate);
         match verdict {
-            Verdict::Silent => self.silent += holds,
-            Verdict::Pending if placed.assignment.is_some_and(|assignment| assignment.first) => self.starting += holds,
-            Verdict::Pending => self.changing += holds,
-            Verdict::Arrived => {
+            PodVerdict::Silent => self.silent += holds,
+            PodVerdict::Pending if placed.assignment.is_some_and(|assignment| assignment.first) => {
+                self.starting += holds
+            }
+            PodVerdict::Pending => self.changing += holds,
+            PodVerdict::Arrived => {
                 self.arrived += 1;
                 self.warming += holds * usize::from(health.availability(placed) == Availability::Warming);
             }
-            Verdict::Failed(cause) => {
+            PodVerdict::Failed(cause) => {
                 // Below the threshold, a lone canary that has recovered must not hold its step for ever.
                 self.arrived += usize::from(placed.is_loaded() && health.has_recovered(placed));
                 self.failures.push((placed, cause));
             }
-            Verdict::Excused => {}
+            PodVerdict::Excused => {}
         }
     }
 

@@ -25,13 +25,18 @@ pub struct VersionState {
     pub hidden: Option<usize>,
     /// Likewise, how many may have any revision that is not proved.
     pub hidden_off_stable: Option<usize>,
+    /// A new owner lacks some pods' readings, so the verdicts in the status are not its own.
+    pub awaits_readings: bool,
+    /// Its first move would leave no pod to compare with, so the stable revision is being measured first.
+    pub awaits_baseline: bool,
 }
 
 impl VersionState {
     /// The trials that go on when the version takes `next` as its target.
-    pub fn overtaken_by(&self, next: &RevisionName) -> Vec<Overtaken> {
+    pub fn overtaken_by(&self, next: &RevisionName, checks_passed: bool) -> Vec<Overtaken> {
         let mut trials = self.progress.overtaken.clone();
-        let reached = self.target.clone().zip(self.progress.reached_at).filter(|_| self.step.is_none());
+        let reached =
+            self.target.clone().zip(self.progress.reached_at).filter(|_| self.step.is_none() && checks_passed);
         trials.extend(reached.map(|(revision, reached_at)| Overtaken { revision, reached_at }));
         // A commit that returns to one of them may be undoing those after it.
         trials.truncate(trials.iter().position(|trial| trial.revision == *next).unwrap_or(trials.len()));
@@ -45,15 +50,30 @@ impl VersionState {
     pub fn enter_step(&mut self, step: usize, steps: usize, now: Timestamp) {
         self.step = (step < steps).then_some(step);
         self.step_started_at = self.step.map(|_| now);
-        self.progress.moved_at = Some(now);
-        self.progress.reached_at = None;
+        self.enter_stage(None, now);
         if self.step.is_none() {
             self.progress.given = None;
         }
     }
 
+    pub fn enter_stage(&mut self, stage: Option<String>, now: Timestamp) {
+        self.progress.stage = stage;
+        self.progress.stage_started_at = Some(now);
+        self.progress.moved_at = Some(now);
+        self.progress.reached_at = None;
+    }
+
+    /// Goes on to `next_stage` if there is one, or else to the next step. Says what has passed.
+    pub fn pass_stage(&mut self, next_stage: Option<String>, place: &str, steps: usize, now: Timestamp) -> String {
+        match next_stage {
+            Some(stage) => self.enter_stage(Some(stage), now),
+            None => self.enter_step(self.step.map_or(steps, |step| step + 1), steps, now),
+        }
+        format!("{} passed {place}", self.describe())
+    }
+
     pub fn end_rollout(&mut self) {
-        let Progress { stable_commit, previous_revision, pin, off_stable, stable_at, failing_since, .. } =
+        let Progress { stable_commit, previous_revision, pin, off_stable, stable_at, failing_since, next, .. } =
             std::mem::take(&mut self.progress);
         self.progress = Progress {
             stable_commit,
@@ -62,6 +82,7 @@ impl VersionState {
             off_stable,
             stable_at,
             failing_since,
+            next,
             ..Progress::default()
         };
         (self.step, self.step_started_at) = (None, None);

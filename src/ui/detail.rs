@@ -4,16 +4,17 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
+use super::checks::{self, CheckRow};
 use super::commands::{self, Command};
+use super::steps::{Rollout, rollouts};
 use super::summary::{Change, Summary};
 use super::watch::Items;
 use crate::api::{
-    Amount, CommitId, ConditionExt, ConditionType, ConfigHistorySpec, ConfigMapSet, ConfigMapSetStatus, ConfigRevision,
-    HistoryEntry, Outcome, RecordedAction, RecordedChange, RevisionName, Step,
+    CommitId, ConditionExt, ConditionType, ConfigHistorySpec, ConfigMapSet, ConfigMapSetStatus, ConfigRevision,
+    HistoryEntry, Outcome, RecordedAction, RecordedChange, RevisionName,
 };
 use crate::git::commit_page;
 use crate::history::up_to_date;
-use crate::rollout::rounded_up;
 
 /// A stored revision.
 pub struct Record {
@@ -39,6 +40,7 @@ pub struct Detail {
     source_trouble: Option<String>,
     commands: Vec<Command>,
     rollouts: Vec<Rollout>,
+    checks: Vec<CheckRow>,
     /// Newest first.
     revisions: Vec<Revision>,
     /// What the target replaces or replaced.
@@ -79,24 +81,6 @@ struct Entry {
     cause: Option<String>,
 }
 
-/// A version on its way through the steps.
-#[derive(Serialize)]
-struct Rollout {
-    version: Option<String>,
-    updated: i32,
-    replicas: i32,
-    /// The index in `steps`, whose last reaches all pods.
-    step: usize,
-    steps: Vec<Stage>,
-}
-
-#[derive(Serialize)]
-struct Stage {
-    reach: String,
-    pods: usize,
-    hold: String,
-}
-
 impl Detail {
     pub fn of(set: &ConfigMapSet, related: &Related, flags: &[String]) -> Self {
         let record = up_to_date(related.history.ok().flatten().cloned().unwrap_or_default(), set, Timestamp::now());
@@ -113,6 +97,7 @@ impl Detail {
             source_trouble: source.map(|source| source.message.clone()),
             commands: commands::suggest(set, &status, related.controller_is_down, flags),
             rollouts: rollouts(set, &status),
+            checks: checks::rows(set, &status),
             revisions: revisions(&status, related.records),
             previous: status.replaced_by(status.target_revision.as_ref()).cloned(),
             history: status.history.iter().map(entry).collect(),
@@ -139,6 +124,7 @@ fn facts(set: &ConfigMapSet, status: &ConfigMapSetStatus) -> Vec<(&'static str, 
     }
     facts.extend(source.config_map.as_ref().map(|map| ("ConfigMap", map.name.clone())));
     facts.extend(serde_json::json!(set.spec.load.strategy).as_str().map(|name| ("load strategy", name.to_owned())));
+    facts.extend(status.next_window_at.map(|time| ("next window", time.to_string())));
     facts
 }
 
@@ -167,44 +153,4 @@ fn revisions(status: &ConfigMapSetStatus, records: &Items<Record>) -> Vec<Revisi
         revisions.push(Revision { change, roles });
     }
     revisions
-}
-
-fn rollouts(set: &ConfigMapSet, status: &ConfigMapSetStatus) -> Vec<Rollout> {
-    let rollout = |version: Option<&String>, step: Option<i32>, updated: i32, replicas: i32| {
-        let size = usize::try_from(replicas).unwrap_or_default();
-        let mut steps: Vec<_> = set.spec.rollout.steps.iter().map(|step| stage(step, size)).collect();
-        let step = step.and_then(|step| usize::try_from(step).ok()).unwrap_or(steps.len());
-        let hold = format!("then a trial of {}", set.spec.rollout.trial_period);
-        steps.push(Stage { reach: "all pods".into(), pods: size, hold });
-        Rollout { version: version.cloned(), updated, replicas, step, steps }
-    };
-    let under_way = |target: &Option<RevisionName>, stable: &Option<RevisionName>, replicas: i32| {
-        replicas > 0 && target != stable && target.as_ref().is_some_and(|target| status.rejection(target).is_none())
-    };
-
-    // The set's counts are of all pods, and the main version has those that no other version or pin takes.
-    let pinned = status.pins.iter().map(|pin| (pin.replicas, if pin.revision.is_some() { pin.replicas } else { 0 }));
-    let others = status.versions.iter().map(|version| (version.replicas, version.updated_replicas)).chain(pinned);
-    let (replicas, updated) = others.fold((status.replicas, status.updated_replicas), |(all, updated), other| {
-        (all.saturating_sub(other.0), updated.saturating_sub(other.1))
-    });
-    let main = under_way(&status.target_revision, &status.stable_revision, replicas)
-        .then(|| rollout(None, status.current_step, updated.max(0), replicas));
-    let versions = status.versions.iter().filter(|it| under_way(&it.target_revision, &it.stable_revision, it.replicas));
-    let versions = versions.map(|it| rollout(Some(&it.name), it.current_step, it.updated_replicas, it.replicas));
-    main.into_iter().chain(versions).collect()
-}
-
-fn stage(step: &Step, size: usize) -> Stage {
-    let reach = match step.pods {
-        Amount::Count(1) => "1 pod".into(),
-        Amount::Count(count) => format!("{count} pods"),
-        Amount::Percent(percent) => format!("{percent}%"),
-    };
-    let hold = match step.pause {
-        _ if step.manual => "then promotion".into(),
-        Some(pause) => format!("then a pause of {pause}"),
-        None => String::new(),
-    };
-    Stage { reach, pods: rounded_up(step.pods, size).min(size), hold }
 }

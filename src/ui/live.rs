@@ -177,43 +177,55 @@ async fn follow_set(
     let read = |repository: DeserializeGuard<ConfigRepository>| Some(repository.0.ok()?.spec.url);
     let mut urls =
         Optional { watch: Watch::new(cluster.api(Some(namespace)), Config::default(), by_name, read), refused: None };
-    let (mut beats, mut told_pods, mut told) = (beats(), Items::new(), Value::Null);
+    let mut zones = Optional { watch: pod::watch_zones(cluster, &at_start), refused: None };
+    let (mut beats, mut told_pods, mut told_zones, mut told) = (beats(), Items::new(), Items::new(), Value::Null);
     loop {
-        tokio::select! {
-                   outcome = sets.advance() => outcome.map_err(&cluster.explain)?,
-                   outcome = pods.advance(cluster) => outcome?,
-                   outcome = records.advance(cluster) => outcome?,
-                   outcome = history.advance(cluster) => outcome?,
-                   outcome = urls.advance(cluster) => outcome?,
-                   _ = beats.tick() => {
-                       let (Some(sets), Some(records)) = (&sets.items, &records.watch.items) else { continue };
-                       let (Some(histories), Some(urls)) = (&history.watch.items, &urls.watch.items) else { continue };
-                       let set = the_set(sets, namespace, name)?;
-                       controller.learn_from(set);
-                       if controller.is_awaited() {
-                           continue;
-                       }
-                       if set.spec.selector != at_start.spec.selector {
-                           return Err(format!("{name} was replaced by a set that selects other pods"));
-                       }
-                       // Thousands of pods take seconds to list, and the rest of the page does not wait for them.
-                       let delta = pods.watch.items.as_ref().map(|pods| Delta::since(&mut told_pods, pods));
-                       let related = Related {
-                           records,
-                           history: history.refused.as_ref().map_or(Ok(histories.get(name)), Err),
-                           repository_url: set.spec.source.git.as_ref().and_then(|git| urls.get(&git.repository)),
-                           controller_is_down: controller.is_down(namespace),
-        owner: controller.service(namespace).owner,
-                       };
-                       let detail = Detail::of(set, &related, &cluster.flags);
-                       let state = json!({"set": detail, "podsListed": delta.is_some(), "podsTrouble": pods.refused});
-                       if state != told || delta.as_ref().is_some_and(|delta| !delta.is_empty()) {
-                           told = state;
-                           let mut message = told.clone();
-                           message["pods"] = json!(delta);
-                           send(page, Event::default(), message).await;
-                       }
-                   }
-               }
+        let is_beat = tokio::select! {
+            outcome = sets.advance() => outcome.map_err(&cluster.explain).map(|()| false),
+            outcome = pods.advance(cluster) => outcome.map(|()| false),
+            outcome = records.advance(cluster) => outcome.map(|()| false),
+            outcome = history.advance(cluster) => outcome.map(|()| false),
+            outcome = urls.advance(cluster) => outcome.map(|()| false),
+            outcome = zones.advance(cluster) => outcome.map(|()| false),
+            _ = beats.tick() => Ok(true),
+        }?;
+        let (true, Some(sets), Some(records)) = (is_beat, &sets.items, &records.watch.items) else { continue };
+        let (Some(histories), Some(urls)) = (&history.watch.items, &urls.watch.items) else { continue };
+        let set = the_set(sets, namespace, name)?;
+        controller.learn_from(set);
+        if controller.is_awaited() {
+            continue;
+        }
+        if set.spec.selector != at_start.spec.selector {
+            return Err(format!("{name} was replaced by a set that selects other pods"));
+        }
+        if pod::zone_label(set) != pod::zone_label(&at_start) {
+            return Err(format!("the steps of {name} now go by another label"));
+        }
+        // Thousands of pods take seconds to list, and the rest of the page does not wait for them.
+        let delta = pods.watch.items.as_ref().map(|pods| Delta::since(&mut told_pods, pods));
+        let zone_delta = zones.watch.items.as_ref().map(|zones| Delta::since(&mut told_zones, zones));
+        let zone_delta = zone_delta.filter(|delta| !delta.is_empty());
+        let related = Related {
+            records,
+            history: history.refused.as_ref().map_or(Ok(histories.get(name)), Err),
+            repository_url: set.spec.source.git.as_ref().and_then(|git| urls.get(&git.repository)),
+            controller_is_down: controller.is_down(namespace),
+            owner: controller.service(namespace).owner,
+        };
+        let has_stages = set.spec.rollout.stage_label().is_some();
+        let state = json!({
+            "set": Detail::of(set, &related, &cluster.flags),
+            "podsListed": delta.is_some(),
+            "podsTrouble": pods.refused,
+            "zoneLabel": pod::zone_label(set),
+            "zonesHidden": has_stages && zones.refused.is_some(),
+        });
+        if state != told || zone_delta.is_some() || delta.as_ref().is_some_and(|delta| !delta.is_empty()) {
+            told = state;
+            let mut message = told.clone();
+            (message["pods"], message["zones"]) = (json!(delta), json!(zone_delta));
+            send(page, Event::default(), message).await;
+        }
     }
 }

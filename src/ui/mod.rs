@@ -1,5 +1,6 @@
 //! The dashboard: a read-only page on loopback that shows what the user's own credentials may see.
 
+mod checks;
 mod commands;
 mod controller;
 mod detail;
@@ -8,6 +9,7 @@ mod guard;
 mod live;
 mod pod;
 mod routes;
+mod steps;
 mod summary;
 mod watch;
 

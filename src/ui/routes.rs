@@ -15,12 +15,13 @@ use crate::api::{RevisionName, is_object_name};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const STYLE: &str = "text/css; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 13] = [
+const ASSETS: [(&str, &str, &str); 14] = [
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
     ("/base.css", STYLE, include_str!("assets/base.css")),
     ("/views.css", STYLE, include_str!("assets/views.css")),
     ("/changes.js", SCRIPT, include_str!("assets/changes.js")),
+    ("/checks.js", SCRIPT, include_str!("assets/checks.js")),
     ("/dom.js", SCRIPT, include_str!("assets/dom.js")),
     ("/history.js", SCRIPT, include_str!("assets/history.js")),
     ("/live.js", SCRIPT, include_str!("assets/live.js")),
@@ -30,7 +31,7 @@ const ASSETS: [(&str, &str, &str); 13] = [
     ("/set.js", SCRIPT, include_str!("assets/set.js")),
     ("/sets.js", SCRIPT, include_str!("assets/sets.js")),
 ];
-/// Each stream holds up to five watches of the API server.
+/// Each stream holds up to six watches of the API server.
 const MAX_STREAMS: usize = 32;
 /// Each diff holds two revisions in memory.
 const MAX_DIFFS: usize = 2;

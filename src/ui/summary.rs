@@ -107,12 +107,15 @@ fn health(status: &ConfigMapSetStatus, reason: &Reason) -> Health {
     let strays = status.not_injected_replicas > 0 || status.outdated_replicas > 0;
     match reason {
         _ if status.is_true(ConditionType::Stalled) => Health::Failed,
-        Reason::Paused | Reason::AwaitingPromotion => Health::Waiting,
+        _ if reason.is_paused() || *reason == Reason::AwaitingPromotion => Health::Waiting,
         _ if status.is_false(ConditionType::SourceReady) => Health::Warning,
-        _ if status.is_suspended() => Health::Waiting,
-        Reason::Progressing | Reason::StepPause | Reason::OnTrial | Reason::Resolving | Reason::InjectionPending => {
-            Health::Progressing
-        }
+        _ if status.is_suspended() || status.freeze.is_some() => Health::Waiting,
+        Reason::Progressing
+        | Reason::StepPause
+        | Reason::AwaitingAnalysis
+        | Reason::OnTrial
+        | Reason::Resolving
+        | Reason::InjectionPending => Health::Progressing,
         _ if status.is_true(ConditionType::Ready) && !strays => Health::Healthy,
         _ => Health::Warning,
     }

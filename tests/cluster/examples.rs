@@ -62,8 +62,8 @@ fn nginx_stops_a_broken_config_before_any_pod_gets_it() {
 
     tenant.repo.push_edit(
         NGINX_CONF,
-        "lisen 8080;\n        return 200 \"hello",
-        "listen 8080;\n        return 200 \"fixed",
+        "lisen 8080;\n\n        location / {\n            return 200 \"hello",
+        "listen 8080;\n\n        location / {\n            return 200 \"fixed",
     );
     tenant.serves("nginx", "/", &[("fixed", 2)]);
 }

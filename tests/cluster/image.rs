@@ -95,10 +95,12 @@ fn readme_commands_end_with_a_push_a_pin_and_a_revert_on_running_pods() {
     tenant.stable("web", &first);
     let second = greet("two");
     tenant.serves("web", LIVE, &[("one", 1), ("two", 1)]);
-    run("cmset promote web");
+    // This app has no metrics.
+    crate::analysis::verdict_is(&tenant, "web", "errors", "Error", "GET /metrics answered 404");
+    run("cmset promote web --full");
     tenant.stable("web", &second);
     tenant.assert_serves("web", LIVE, &[("two", 2)]);
-    tenant.change_set("web", json!({"rollout": {"steps": null}}));
+    tenant.change_set("web", json!({"rollout": {"steps": null, "analysis": null}}));
 
     run(&format!("cmset pin web {first:.7}"));
     tenant.serves("web", LIVE, &[("one", 2)]);
@@ -109,7 +111,7 @@ fn readme_commands_end_with_a_push_a_pin_and_a_revert_on_running_pods() {
     tenant.stable("web", &tenant.repo.push_revert());
     tenant.assert_serves("web", LIVE, &[("two", 2)]);
     run(&everyday.replace("4f2a9c1", &first[..7]));
-    run("cmset unpin web");
+    run("cmset unpin web; cmset thaw web");
     let after = tenant.pods("web");
     assert_eq!(identities(&after), identities(&pods));
     assert_eq!(after.iter().map(Pod::all_restarts).sum::<u64>(), 0);

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod access;
+mod analysis;
 mod blame;
 mod chart;
 mod classes;
@@ -18,6 +19,7 @@ mod gitea;
 mod going_back;
 mod health;
 mod history;
+mod holds;
 mod hooks;
 mod image;
 mod injection;

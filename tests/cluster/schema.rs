@@ -24,6 +24,9 @@ fn revision_cannot_be_edited() {
 fn bad_specs_are_refused_by_the_name_of_the_field() {
     let tenant = Tenant::new();
     let version = |name: &str| json!({"name": name, "ref": {"branch": name}, "weight": 60});
+    let rollout = |list: &str, item: Value| json!({"rollout": {list: [item]}});
+    let window = |changes: Value| rollout("windows", objects::with(json!({"from": "09:00", "to": "16:00"}), changes));
+    let check = |changes: Value| rollout("analysis", crate::analysis::errors(changes));
     for (changes, field) in [
         (json!({"selector": {"matchLabels": null}}), "spec.selector"),
         (json!({"selector": {"matchLabels": null, "matchExpressions": []}}), "spec.selector"),
@@ -39,6 +42,25 @@ fn bad_specs_are_refused_by_the_name_of_the_field() {
         (json!({"load": {"strategy": "HTTP"}}), "spec.load"),
         (json!({"rollout": {"maxUnavailable": 0}}), "spec.rollout.maxUnavailable"),
         (json!({"rollout": {"trialPeriod": "soon"}}), "spec.rollout.trialPeriod"),
+        (rollout("steps", json!({"pause": "1m"})), "give pods, by or selector"),
+        (rollout("steps", json!({"pods": 1, "by": "zone"})), "not both"),
+        (rollout("steps", json!({"by": "a zone"})), "spec.rollout.steps[0].by"),
+        (rollout("steps", json!({"pods": 1, "selector": {}})), "spec.rollout.steps[0].selector"),
+        (json!({"rollout": {"newCommits": "wait"}}), "spec.rollout.newCommits"),
+        (window(json!({"days": ["Monday"]})), "spec.rollout.windows[0].days"),
+        (window(json!({"from": "9:00"})), "spec.rollout.windows[0].from"),
+        (window(json!({"to": "09:00"})), "must differ"),
+        (window(json!({"timeZone": "+01:00"})), "spec.rollout.windows[0].timeZone"),
+        (check(json!({"max": "5 %"})), "spec.rollout.analysis[0].max"),
+        (check(json!({"max": null})), "give a limit"),
+        (check(json!({"interval": "10ms"})), "at least 1s"),
+        (check(json!({"scrape": {"count": "rate(errors[1m])"}})), "spec.rollout.analysis[0].scrape.count"),
+        (check(json!({"http": {"port": 80}})), "exactly one of scrape"),
+        (check(json!({"scrape": null, "http": {"port": 80}})), "http takes no limit"),
+        (
+            check(json!({"scrape": null, "prometheus": {"url": "http://me:pw@prometheus", "query": "up"}})),
+            "prometheus.url",
+        ),
     ] {
         assert_mentions(&tenant.try_apply(set("web", changes)).unwrap_err(), &[field]);
     }

@@ -1,6 +1,7 @@
 //! `cmset ui`, in a real browser.
 
 mod access;
+mod analysis;
 mod history;
 mod scale;
 

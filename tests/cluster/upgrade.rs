@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::analysis::verdict_is;
 use crate::faults::causes::Partition;
 use crate::support::http::Traffic;
 use crate::support::objects::{LIVE, credential, deployment, object, service, set, template};
@@ -261,4 +262,21 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
     assert_eq!(pods.iter().filter(|pod| pod.0["spec"]["initContainers"][0]["image"] == image).count(), 1);
     greet(&tenant, "rejected", "four");
     tenant.serves("rejected", LIVE, &[("four", 3)]);
+    released_reloaders_are_the_last_canaries_and_give_no_data(&tenant, &image);
+}
+
+fn released_reloaders_are_the_last_canaries_and_give_no_data(tenant: &Tenant, image: &str) {
+    tenant.stable("rejected", &tenant.repo.git(&["rev-parse", "HEAD"]));
+    let check = json!({"name": "greets", "interval": "1s", "http": {"port": 8080, "path": LIVE}});
+    for app in ["pinned", "rejected"] {
+        tenant.change_set(app, json!({"rollout": {"steps": [{"pods": 1, "manual": true}], "analysis": [check]}}));
+        tenant.status(app);
+        tenant.target(app, &greet(tenant, app, "five"));
+    }
+    verdict_is(tenant, "pinned", "greets", "Pending", "reloader is too old for checks");
+    tenant.serves("pinned", LIVE, &[("three", 1), ("five", 1)]);
+    verdict_is(tenant, "rejected", "greets", "Passed", "");
+    for pod in tenant.pods("rejected") {
+        assert_eq!(pod.answer(LIVE) == "five", pod.0["spec"]["initContainers"][0]["image"] == image, "{pod:?}");
+    }
 }

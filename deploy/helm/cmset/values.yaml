@@ -47,6 +47,8 @@ leaseReaders: ["system:authenticated"]
 
 # The only hosts that a ConfigRepository may name or be redirected to. Any host if empty.
 allowedGitHosts: []
+# The same for the Prometheus that a check names.
+allowedHttpHosts: []
 # More arguments for `cmset controller`, such as its limits.
 extraArgs: []
 # More environment for the controller and git, as in a pod: [{name: HTTPS_PROXY, value: "http://proxy.example.com:3128"}]

@@ -1,5 +1,6 @@
 //! `cmset status`: who runs what, what a rollout is waiting for, and what to run next.
 
+mod checks;
 mod render;
 mod survey;
 

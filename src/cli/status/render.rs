@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::checks;
 use super::survey::{Args, Found, Survey};
 use crate::api::{ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RevisionName};
 use crate::cli::names;
@@ -11,6 +12,7 @@ use crate::cli::terminal::{Row, Style, ago, plain, printable, table};
 use crate::inject::PodSummary;
 use crate::liveness::{Liveness, down_message};
 use crate::revision::one_line;
+use crate::rollout::describe_step;
 
 const PODS_SHOWN: usize = 20;
 
@@ -74,7 +76,9 @@ fn further_fault(found: &Found) -> Option<String> {
 fn commit_of(status: &ConfigMapSetStatus, revision: Option<&RevisionName>) -> String {
     let changed = revision.and_then(|revision| status.change_to(revision));
     let named = || names::commits(status).find(|(_, its)| Some(its) == revision).map(|(commit, _)| commit);
-    let found = changed.and_then(|change| change.commit.clone()).or_else(named);
+    let mut waiting = status.all_versions().into_iter().filter_map(|version| version.progress.next);
+    let next = || waiting.find(|next| Some(&next.revision) == revision)?.commit;
+    let found = changed.and_then(|change| change.commit.clone()).or_else(named).or_else(next);
     found.map(|commit| commit.short().to_owned()).unwrap_or_default()
 }
 
@@ -101,7 +105,7 @@ fn overview(args: &Args, survey: &Survey) -> Vec<String> {
     let mut parts = vec![table(&headings, &survey.sets.iter().map(row).collect::<Vec<_>>())];
 
     let trouble = |found: &Found| {
-        let is_told = urgency(found) < 2 || found.status.is_suspended();
+        let is_told = urgency(found) < 2 || found.status.is_suspended() || found.status.freeze.is_some();
         let message = if is_told { state(found).1 } else { further_fault(found)? };
         Some(printable(&format!("{}: {message}", label(found))) + "\n")
     };
@@ -153,11 +157,15 @@ fn detail(found: &Found, all_pods: bool, now: Timestamp) -> Vec<String> {
             Style::Faint.paint("You cannot read the controller's Lease, so it is not known whether it runs")
         );
     }
+    if let Some(next) = found.status.next_window_at.filter(|_| reason != Reason::OutsideWindow.as_str()) {
+        head += &format!("  Outside its windows until {next}\n");
+    }
     let mut parts = vec![head];
     let revisions = revisions(found, now);
     if !revisions.is_empty() {
         parts.push(table(&["COMMIT", "REVISION", "ROLE", "PODS", "WHEN", "AUTHOR", "SUBJECT"], &revisions));
     }
+    parts.extend(checks::render(&found.status));
     parts.extend(
         found.pods.as_ref().filter(|pods| !pods.is_empty()).map(|pods| pod_table(&found.status, pods, all_pods)),
     );
@@ -170,8 +178,10 @@ fn revisions(found: &Found, now: Timestamp) -> Vec<Row> {
     let mut roles: Vec<(RevisionName, String)> = Vec::new();
     for version in status.all_versions() {
         let of = if version.name.is_empty() { String::new() } else { format!(" of {}", version.name) };
-        let steps = found.set.spec.rollout.steps.len();
-        let step = version.current_step.map(|step| format!(" (step {} of {steps})", step + 1)).unwrap_or_default();
+        let step = version.current_step.and_then(|step| usize::try_from(step).ok());
+        let step = step.map(|step| describe_step(&found.set.spec.rollout, step, version.progress.stage.as_deref()));
+        let step = step.map(|step| format!(" ({step})")).unwrap_or_default();
+        roles.extend(version.progress.next.map(|next| (next.revision, format!("next{of}"))));
         roles.extend(version.target_revision.map(|target| (target, format!("target{of}{step}"))));
         roles.extend(version.stable_revision.map(|stable| (stable, format!("stable{of}"))));
     }

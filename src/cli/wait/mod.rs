@@ -121,6 +121,13 @@ async fn look(
         {
             return Some((End::Paused, format!("{name} is pinned to {pin:.7}; `cmset unpin {name}` lets it go on")));
         }
+        if status.all_versions().iter().any(|version| version.progress.next.is_some()) {
+            if ready.reason().is_paused() || ready.reason() == Reason::AwaitingPromotion {
+                return Some((End::Paused, ready.message.clone()));
+            }
+            progress.show(None, &ready.message);
+            return None;
+        }
         let at = status.short_commit.as_deref().unwrap_or("no commit");
         let why = if source.is_false() { &source.message } else { "only a clone can tell if that descends from it" };
         let why = if lineage.is_certain() && !source.is_false() { "the commit has not arrived yet" } else { why };
@@ -148,13 +155,24 @@ async fn look(
     // These keep `Ready` false for the sake of another version, or of a later commit.
     let elsewhere = matches!(
         ready.reason(),
-        Reason::RolledBack | Reason::RolloutHalted | Reason::AwaitingPromotion | Reason::StepPause
+        Reason::RolledBack
+            | Reason::RolloutHalted
+            | Reason::AwaitingPromotion
+            | Reason::StepPause
+            | Reason::AwaitingAnalysis
+            | Reason::AnalysisInconclusive
     ) || (source.is_false() && status.updated_replicas == status.replicas);
     if (ready.is_true() && (is_stable || !args.stable)) || (is_stable && elsewhere) {
-        return delivered(if status.replicas == 0 { ", of which there are none" } else { "" });
+        return delivered(if status.replicas == 0 {
+            ", of which there are none"
+        } else if args.stable {
+            ", and has passed its trial"
+        } else {
+            ""
+        });
     }
     let manual = set.spec.rollout.step(version.current_step).is_some_and(|step| step.manual);
-    if ready.reason() == Reason::Paused || (ready.reason() == Reason::AwaitingPromotion && manual) {
+    if ready.reason().is_paused() || (ready.reason() == Reason::AwaitingPromotion && manual) {
         return Some((End::Paused, ready.message.clone()));
     }
     progress.show(Some(&version), if ready.is_true() { "it is on trial" } else { &ready.message });

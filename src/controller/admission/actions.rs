@@ -1,15 +1,16 @@
-//! The webhook on sets, which notes who asked for each action. It refuses nothing, and the API server does without it
-//! when it is down, so what it writes is signed.
+//! The webhook on sets and on frozen namespaces, which notes who asked for each action. It refuses nothing, and the
+//! API server does without it when it is down, so what it writes is signed.
 
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse};
 use sha2::Sha256;
 
-use crate::api::{ConfigMapSet, RecordedAction, keys};
-use crate::history::{Signed, asked_for};
+use crate::api::{FreezeScope, RecordedAction, keys};
+use crate::history::{Signed, asked_for, freeze_asked_for, is_pin};
 
 /// The set's reconciler copies them into the history within moments, if one runs.
 const MAX_KEPT: usize = 8;
@@ -22,9 +23,9 @@ impl Signer {
         Hmac::new_from_slice(key).ok().map(Self)
     }
 
-    /// It covers the set's uid, so that an action cannot be copied to another.
-    fn mac(&self, set: &ConfigMapSet, action: &RecordedAction) -> Option<Hmac<Sha256>> {
-        Some(self.0.clone().chain_update(serde_json::to_vec(&(keys::ACTIONS, set.uid(), action)).ok()?))
+    /// It covers the object's uid, so that an action cannot be copied to another.
+    fn mac(&self, object: &ObjectMeta, action: &RecordedAction) -> Option<Hmac<Sha256>> {
+        Some(self.0.clone().chain_update(serde_json::to_vec(&(keys::ACTIONS, &object.uid, action)).ok()?))
     }
 
     fn path_mac(&self) -> Hmac<Sha256> {
@@ -40,26 +41,31 @@ impl Signer {
         hex::decode(text).is_ok_and(|bytes| self.path_mac().verify_slice(&bytes).is_ok())
     }
 
-    /// The actions in the set's annotation that a replica has signed.
-    pub fn verified(&self, set: &ConfigMapSet) -> Vec<RecordedAction> {
+    /// The actions in the object's annotation that a replica has signed.
+    pub fn verified(&self, object: &ObjectMeta) -> Vec<RecordedAction> {
         let holds = |signed: &Signed| {
-            let both = self.mac(set, &signed.action).zip(hex::decode(&signed.signature).ok());
+            let both = self.mac(object, &signed.action).zip(hex::decode(&signed.signature).ok());
             both.is_some_and(|(mac, signature)| mac.verify_slice(&signature).is_ok())
         };
-        Signed::all_of(set).into_iter().filter(holds).map(|signed| signed.action).collect()
+        Signed::all_of(object).into_iter().filter(holds).map(|signed| signed.action).collect()
     }
 
     /// Adds the write's actions to the annotation; `None` if it holds none.
     pub fn sign(&self, request: &AdmissionRequest<DynamicObject>) -> Option<AdmissionResponse> {
         let mut object = request.object.clone()?;
-        let (before, after): (ConfigMapSet, ConfigMapSet) =
-            (request.old_object.clone()?.try_parse().ok()?, object.clone().try_parse().ok()?);
+        let (old, user, now) = (request.old_object.as_ref()?, request.user_info.username.as_deref()?, Timestamp::now());
+        let before = &old.metadata;
         let sign = |action: RecordedAction| {
-            Some(Signed { signature: hex::encode(self.mac(&before, &action)?.finalize().into_bytes()), action })
+            Some(Signed { signature: hex::encode(self.mac(before, &action)?.finalize().into_bytes()), action })
         };
-        let new = asked_for(&before, &after, request.user_info.username.as_deref()?, Timestamp::now());
-        let takes_reason = new.iter().any(|action| action.nonce.is_none());
-        let earlier = (!new.is_empty()).then(|| self.verified(&before))?;
+        let new = match request.kind.kind.as_str() {
+            "Namespace" => {
+                Vec::from_iter(freeze_asked_for([before, &object.metadata], FreezeScope::Namespace, user, now))
+            }
+            _ => asked_for(&old.clone().try_parse().ok()?, &object.clone().try_parse().ok()?, user, now),
+        };
+        let takes_reason = new.iter().any(is_pin);
+        let earlier = (!new.is_empty()).then(|| self.verified(before))?;
         let mut actions: Vec<_> = earlier.into_iter().chain(new).filter_map(sign).collect();
         actions.drain(..actions.len().saturating_sub(MAX_KEPT));
 

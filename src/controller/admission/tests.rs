@@ -78,7 +78,9 @@ fn pinned_by(signer: &Signer, user: &str) -> ConfigMapSet {
 fn an_action_counts_only_as_signed_and_on_its_own_set() {
     let [signer, stranger] = [b"key", b"not"].map(|key| Signer::new(key).unwrap());
     let signed = pinned_by(&signer, "ada");
-    let users = |set: &ConfigMapSet| Vec::from_iter(signer.verified(set).into_iter().filter_map(|action| action.user));
+    let users = |set: &ConfigMapSet| {
+        Vec::from_iter(signer.verified(&set.metadata).into_iter().filter_map(|action| action.user))
+    };
     assert_eq!(users(&signed), ["ada"]);
 
     let renamed = from_value(json!(signed).to_string().replace(r#"\"ada"#, r#"\"eve"#).parse().unwrap()).unwrap();

@@ -13,7 +13,7 @@ use crate::api::ConfigMapSet;
 use crate::controller::index::{PodInfo, Pods, Sets};
 use crate::inject::selects;
 use crate::k8s::{Key, Listener};
-use crate::protocol::{Assignment, DesiredState, ReloadAction, Request, SetReport};
+use crate::protocol::{Assignment, Checks, DesiredState, ReloadAction, Request, SetReport};
 use crate::rollout;
 
 /// A standby ends the stream after this, and the reloader looks for the owner again.
@@ -127,7 +127,8 @@ impl Session {
             }
             _ => rollout::without_owner(set, &pod.state(set, Some(set_report), Some(now)), now).map_err(Waiting)?,
         };
-        Ok(Arc::new(DesiredState { assignment, decrypted: set.spec.decryption.is_some(), action: ReloadAction::None }))
+        let decrypted = set.spec.decryption.is_some();
+        Ok(Arc::new(DesiredState { assignment, decrypted, action: ReloadAction::None, checks: Checks::default() }))
     }
 
     /// A pod may read only what it has been told to use or to download ahead.

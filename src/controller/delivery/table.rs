@@ -12,7 +12,7 @@ use super::contents::Content;
 use crate::api::RevisionName;
 use crate::controller::index::{PodInfo, Pods};
 use crate::k8s::{Fence, Key, Notifier, Registry};
-use crate::protocol::{DesiredState, MAX_ERROR_CHARS, SetReport};
+use crate::protocol::{Counts, DesiredState, MAX_CHECKS, MAX_ERROR_CHARS, Reading, Readings, SetReport};
 use crate::revision::one_line;
 
 /// Why a pod gets no desired state yet.
@@ -150,7 +150,18 @@ fn sanitized(set: &str, mut set_report: SetReport) -> SetReport {
     for revision in [&mut report.active, &mut report.last_known_good] {
         revision.take_if(|revision| revision.set() != set);
     }
+    set_report.readings = set_report.readings.map(|readings| sanitized_readings(Arc::unwrap_or_clone(readings)).into());
     set_report
+}
+
+/// A reloader may still have those of its last probes.
+fn sanitized_readings(readings: Readings) -> Readings {
+    let is_plausible = |(id, reading): &(String, Reading)| {
+        id.len() <= 64 && reading.counts.is_plausible() && reading.before.is_none_or(Counts::is_plausible)
+    };
+    let line = |text: Option<String>| text.map(|text| one_line(&text, MAX_ERROR_CHARS));
+    let kept = readings.into_iter().filter(is_plausible).take(2 * MAX_CHECKS);
+    kept.map(|(id, it)| (id, Reading { failure: line(it.failure), error: line(it.error), ..it })).collect()
 }
 
 impl SessionHandle {
@@ -185,6 +196,11 @@ impl SessionHandle {
         let before =
             self.with_entry(|sets| Some(std::mem::replace(&mut sets.get_mut(set)?.set_report, set_report.clone())))??;
         if before == set_report {
+            return None;
+        }
+        // Readings concern only the planner, and come too steadily to make other work wait.
+        if (SetReport { readings: set_report.readings.clone(), ..before.clone() }) == set_report {
+            self.table.set_reported.notify(&self.pod.sibling(set));
             return None;
         }
         self.table.activity.note();

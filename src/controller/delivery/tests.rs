@@ -30,7 +30,7 @@ fn stand_by(caches: &Caches, pod: &PodInfo, set_report: SetReport) -> Session {
 }
 
 fn desired(assignment: Assignment) -> Desired {
-    Ok(Arc::new(DesiredState { assignment, decrypted: false, action: ReloadAction::None }))
+    Ok(Arc::new(DesiredState { assignment, decrypted: false, action: ReloadAction::None, checks: Default::default() }))
 }
 
 /// On the pod's present stream.

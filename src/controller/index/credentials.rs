@@ -16,6 +16,16 @@ pub struct Credential {
     pub values: BTreeMap<String, Vec<u8>>,
 }
 
+impl Credential {
+    /// A value that can go into a header, without the line break that an editor adds.
+    pub fn line(&self, key: &str) -> Result<Option<&str>, String> {
+        let Some(bytes) = self.values.get(key) else { return Ok(None) };
+        let text = std::str::from_utf8(bytes).ok().map(|text| text.trim_start_matches('\u{feff}').trim());
+        let usable = text.filter(|text| text.len() <= 8192 && !text.contains(char::is_control));
+        usable.map(Some).ok_or_else(|| format!("the Secret needs one line of UTF-8 under the key {key:?}"))
+    }
+}
+
 impl From<Secret> for Credential {
     fn from(secret: Secret) -> Self {
         Self { values: secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect() }

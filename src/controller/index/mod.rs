@@ -1,6 +1,8 @@
 //! What a replica caches of the cluster, and who is woken when it changes. Nothing here writes.
 
 mod credentials;
+mod namespaces;
+mod nodes;
 mod pod;
 mod pods;
 mod repositories;
@@ -21,6 +23,8 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 
 pub use self::credentials::{Credential, Credentials};
+pub use self::namespaces::NamespaceInfo;
+pub use self::nodes::Nodes;
 pub use self::pod::{PULL_FAILURES, PodInfo, workload};
 pub use self::pods::{PodWatch, PodWatches, Pods};
 pub use self::repositories::Repositories;
@@ -44,6 +48,7 @@ pub struct Index {
     pub credentials: Arc<Credentials>,
     pub classes: Arc<Cache<ReloaderClass>>,
     pub surroundings: Arc<Surroundings>,
+    pub nodes: Arc<Nodes>,
     /// Each namespace's ConfigMap with the CA.
     pub trusts: Arc<Cache<ConfigMap>>,
     pub webhooks: Arc<Cache<Webhooks>>,
@@ -57,6 +62,7 @@ impl Index {
             self.revisions.follow(&client),
             self.credentials.follow(&client),
             self.surroundings.follow(&client, &meshes),
+            self.nodes.follow(&client),
             self.classes.follow::<Guarded<ReloaderClass>>(Api::all(client.clone()), Config::default(), |_, _, _| {}),
             self.trusts.follow::<Guarded<ConfigMap>>(Api::all(client.clone()), named(TRUST), |_, _, _| {}),
             self.webhooks.follow::<Guarded<MutatingWebhookConfiguration>>(
@@ -73,14 +79,15 @@ impl Index {
         Arc::new(Sidecars { built_in, classes, revisions, surroundings, limits })
     }
 
-    /// Waits until the caches of cmset's own objects are not behind. Secrets are left out: they can stay unreadable,
-    /// as while their key service is down, and a rollback must not wait for that.
+    /// Waits until the caches of cmset's own objects, and of namespaces, are not behind. Secrets are left out: they
+    /// can stay unreadable, as while their key service is down, and a rollback must not wait for that.
     pub async fn current(&self) {
         tokio::join!(
             self.sets.current(),
             self.repositories.current(),
             self.revisions.records.current(),
             self.revisions.chunks.current(),
+            self.surroundings.namespaces.current(),
         );
     }
 

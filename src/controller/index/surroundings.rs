@@ -1,23 +1,19 @@
 //! What others have set that a reloader must fit: a namespace's LimitRanges and quotas, and the ports that skip a mesh.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Namespace, ResourceQuota};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 
+use super::namespaces::NamespaceInfo;
 use crate::controller::settings::MeshSettings;
 use crate::inject::{Mesh, Rules, SkippedPorts};
 use crate::k8s::{Cache, Guarded, Key, named};
 
-/// All that is kept of a namespace, or of a mesh's settings.
+/// All that is kept of a mesh's settings.
 #[derive(Default)]
 struct Skipped(SkippedPorts);
-
-impl From<Namespace> for Skipped {
-    fn from(namespace: Namespace) -> Self {
-        let ports = |mesh: Mesh| Some((mesh, namespace.annotations().get(mesh.annotation())?.clone()));
-        Self(Mesh::ALL.into_iter().filter_map(ports).collect())
-    }
-}
 
 impl From<ConfigMap> for Skipped {
     fn from(settings: ConfigMap) -> Self {
@@ -31,7 +27,7 @@ impl From<ConfigMap> for Skipped {
 pub struct Surroundings {
     limit_ranges: Cache<LimitRange>,
     quotas: Cache<ResourceQuota>,
-    namespaces: Cache<Skipped>,
+    pub namespaces: Arc<Cache<NamespaceInfo>>,
     istio: Cache<Skipped>,
     linkerd: Cache<Skipped>,
 }
@@ -70,7 +66,7 @@ impl Surroundings {
         let of_namespace = self.namespaces.get(&Key::new("", namespace)).unwrap_or_default();
         let ports = |mesh: Mesh, settings: &Cache<Skipped>| {
             let installed: Vec<String> = settings.all().iter().filter_map(|it| it.0.get(&mesh).cloned()).collect();
-            (mesh, of_namespace.0.get(&mesh).cloned().unwrap_or_else(|| installed.join(",")))
+            (mesh, of_namespace.skipped_ports.get(&mesh).cloned().unwrap_or_else(|| installed.join(",")))
         };
         [ports(Mesh::Istio, &self.istio), ports(Mesh::Linkerd, &self.linkerd)].into()
     }

@@ -20,6 +20,8 @@ pub struct Limiters {
     pub(super) writes: Arc<FairSemaphore>,
     /// Few, since nothing waits for a history.
     pub(super) histories: Arc<FairSemaphore>,
+    /// To Prometheus.
+    pub(super) queries: Arc<FairSemaphore>,
     pub(super) annotations: Arc<Semaphore>,
     pub(super) pod_lists: Semaphore,
     pub(super) hosts: Arc<Hosts>,
@@ -35,6 +37,7 @@ impl Limiters {
             validators: FairSemaphore::new(192 << 20, 64 << 20).into(),
             writes: FairSemaphore::new(24, 8).into(),
             histories: FairSemaphore::new(2, 1).into(),
+            queries: FairSemaphore::new(64, 8).into(),
             annotations: Semaphore::new(pod::CONCURRENT_WRITES).into(),
             pod_lists: Semaphore::new(8),
             hosts: Arc::default(),

@@ -17,7 +17,7 @@ use super::pod::{Annotator, PodReconciler, Restarter, Upgrader};
 use super::pod_writer::PodWriter;
 use super::repository::{self, Repository, RepositoryReconciler};
 use super::resolved::Resolved;
-use super::set::{self, PlanInputs, SetReconciler};
+use super::set::{self, PlanInputs, Querier, SetReconciler};
 use super::source::{Builder, Collector, SourceReconciler, Validators, Verifier};
 use super::timing::RETRY;
 use super::trust::{ServiceAddress, TrustReconciler};
@@ -205,6 +205,8 @@ impl Manager {
                 repositories: self.index.repositories.clone(),
                 revisions: self.index.revisions.clone(),
                 sidecars: self.sidecars.clone(),
+                namespaces: self.index.surroundings.namespaces.clone(),
+                nodes: self.index.nodes.clone(),
                 coverage: owned.coverage.clone(),
                 controller_namespace: self.settings.namespace.clone(),
             },
@@ -217,6 +219,12 @@ impl Manager {
             },
             sessions: owned.sessions.clone(),
             credentials: self.index.credentials.clone(),
+            querier: Arc::new(Querier {
+                credentials: self.index.credentials.clone(),
+                allowed_hosts: self.settings.allowed_http_hosts.clone(),
+                permits: self.limiters.queries.clone(),
+                metrics: self.metrics.clone(),
+            }),
             pod_writer: owned.pod_writer(),
             budgets: owned.budgets.clone(),
             since: owned.since,
@@ -227,6 +235,7 @@ impl Manager {
         HistoryReconciler {
             client: owned.client.clone(),
             sets: self.index.sets.clone(),
+            namespaces: self.index.surroundings.namespaces.clone(),
             certificates: self.certificates.clone(),
             writes: self.limiters.histories.clone(),
             events: owned.events.clone(),

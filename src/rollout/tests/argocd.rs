@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::world::World;
-use crate::api::SourceReason;
+use crate::api::{FreezeScope, SourceReason};
 
 fn to_lua(value: &Value) -> String {
     match value {
@@ -61,12 +61,32 @@ fn a_set_is_progressing_until_its_present_spec_is_on_its_pods() {
 #[test]
 #[ignore = "needs Lua: install lua5.1"]
 fn a_set_that_waits_for_a_person_is_suspended() {
-    for rollout in [json!({"steps": [{"pods": 1, "manual": true}]}), json!({"paused": true})] {
+    for rollout in [
+        json!({"steps": [{"pods": 1, "manual": true}]}),
+        json!({"paused": true}),
+        json!({"windows": [{"from": "12:00", "to": "13:00"}]}),
+    ] {
         let mut world = World::running(4, json!({}));
         world.edit(json!({"rollout": rollout}));
         world.push(2);
         world.run(10);
         assert_eq!(assess(&serde_json::to_value(&world.set).unwrap()), ("Suspended".into(), world.message().into()));
+    }
+}
+
+#[test]
+#[ignore = "needs Lua: install lua5.1"]
+fn a_freeze_suspends_a_set_and_a_check_without_a_verdict_degrades_it_in_the_end() {
+    let mut world =
+        World::running(4, json!({"rollout": {"progressDeadline": "1m", "analysis": [super::analysis::errors("max")]}}));
+    world.pods.iter_mut().for_each(|pod| pod.requests = 0);
+    world.freeze(FreezeScope::Set, Some(10));
+    world.push(2);
+    for (reason, expected) in
+        [("Frozen", "Suspended"), ("AwaitingAnalysis", "Progressing"), ("AnalysisInconclusive", "Degraded")]
+    {
+        world.until(|world| world.reason() == reason);
+        assert_eq!(health(&world), expected);
     }
 }
 

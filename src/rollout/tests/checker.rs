@@ -74,7 +74,7 @@ pub fn version_of(pod: &Pod) -> &str {
     pod.holds().and_then(|held| held.version.as_deref()).unwrap_or("")
 }
 
-fn is_member(pod: &Pod) -> bool {
+pub fn is_member(pod: &Pod) -> bool {
     pod.seen.pin.is_none() && !pod.seen.of_job && !pod.seen.terminating && !pod.seen.node_lost
 }
 
@@ -84,7 +84,7 @@ fn selector_of<'a>(world: &'a World, pod: &Pod) -> Option<&'a str> {
 }
 
 /// The revision that the plan gives the pod, if it is another than the one it had.
-fn new_revision<'a>(plan: &'a Plan, pod: &Pod) -> Option<&'a RevisionName> {
+pub fn new_revision<'a>(plan: &'a Plan, pod: &Pod) -> Option<&'a RevisionName> {
     let revision = &plan.assignments.get(&pod.seen.name)?.revision;
     (Some(revision) != pod.seen.assignment.as_ref().map(|old| &old.revision)).then_some(revision)
 }
@@ -225,6 +225,16 @@ fn check_rejections(world: &World, plan: &Plan) {
     }
 }
 
+/// A step with no `pods` sets no number.
+fn most_pods(world: &World, step: i32, allowance: impl Fn(Amount) -> usize) -> usize {
+    let steps = &world.set.spec.rollout.steps[..=step as usize];
+    steps
+        .last()
+        .unwrap()
+        .pods
+        .map_or(usize::MAX, |_| steps.iter().filter_map(|it| it.pods).map(allowance).max().unwrap())
+}
+
 fn check_step(world: &World, plan: &Plan, version: &VersionStatus) {
     let (Some(step), Some(target)) = (version.current_step, &version.target_revision) else { return };
     let spec = &world.set.spec;
@@ -253,7 +263,7 @@ fn check_step(world: &World, plan: &Plan, version: &VersionStatus) {
         Amount::Count(count) => count as usize,
         Amount::Percent(percent) => (size.unwrap_or(pods) * percent as usize).div_ceil(100),
     };
-    let allowed = spec.rollout.steps[..=step as usize].iter().map(|step| allowance(step.pods)).max().unwrap();
+    let allowed = most_pods(world, step, allowance);
     // A pod that ran the revision before this rollout, and has been silent since, was not sent past a step.
     let known = |pod: &&Pod| {
         pod.seen.assignment.is_some() || pod.holds().is_none_or(|it| Some(it.at) >= version.progress.started_at)
@@ -296,14 +306,17 @@ fn check_off_stable(world: &World, plan: &Plan, version: &VersionStatus) {
         let held = plan.assignments.get(&pod.seen.name).or(pod.holds());
         held.is_some_and(|held| is_off(held) && (held.was_healthy || held.first || !is_crashing))
     };
-    let off = members().filter(is_counted).count();
+    // A step with a selector bounds the pods that it selects.
+    let selector = &world.set.spec.rollout.steps[step as usize].selector;
+    let is_selected = |pod: &&Pod| selector.as_ref().is_none_or(|selector| selector.matches(&pod.seen.labels));
+    let off = members().filter(is_counted).filter(is_selected).count();
     let allowance = |amount| match amount {
         Amount::Count(count) => count as usize,
         Amount::Percent(percent) => {
             (world.pods.iter().filter(|pod| is_member(pod)).count() * percent as usize).div_ceil(100)
         }
     };
-    let allowed = world.set.spec.rollout.steps[..=step as usize].iter().map(|step| allowance(step.pods)).max().unwrap();
+    let allowed = most_pods(world, step, allowance);
     assert!(off <= allowed, "bound: {off} pods are off the stable revision, and step {step} allows {allowed}");
 }
 
@@ -368,10 +381,10 @@ fn check_pod(world: &World, plan: &Plan, pod: &Pod) {
         return;
     }
     assert!(pod.seen.connected && !pod.seen.terminating, "silent: {name} is moved");
-    assert!(!pod.seen.of_job && spec.load.strategy != Strategy::OnCreate, "frozen: {name} is moved");
+    assert!(!pod.seen.of_job && spec.load.strategy != Strategy::OnCreate, "kept: {name} is moved");
     let may_serve = pod.seen.ready_since.is_some() || pod.seen.marked_unready;
     let replacement = if may_serve { Replacement::Evict } else { Replacement::Delete };
     let expected = (spec.load.strategy == Strategy::RecreatePod).then_some(&replacement);
-    assert_eq!(plan.replacements.get(name), expected, "frozen: {name} is changed in the wrong way");
-    assert!(expected.is_none() || (pod.seen.has_owner && new_revision(plan, pod).is_none()), "frozen: {name} is lost");
+    assert_eq!(plan.replacements.get(name), expected, "kept: {name} is changed in the wrong way");
+    assert!(expected.is_none() || (pod.seen.has_owner && new_revision(plan, pod).is_none()), "kept: {name} is lost");
 }

@@ -1,5 +1,6 @@
 //! Seeded histories of pushes, reverts, requests, changes of shares, scaling, rolling updates, pods that fail for
-//! their own reasons, a second set in the same pods, and new owners.
+//! their own reasons, a second set in the same pods, and new owners. From the seed `GATED` on, they also have zones,
+//! selectors, windows, freezes, checks and commits that wait.
 //!
 //! `CMSET_SEED=7 cargo test histories -- --nocapture` replays one of them aloud.
 
@@ -10,13 +11,14 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::checker::check_shares;
-use super::pod::{BUSY, CRASHES, CRASHES_LATE, REFUSED, content, revision};
-use super::progress;
+use super::pod::{BUSY, CRASHES, CRASHES_LATE, ERRORS, REFUSED, ZONE, content, revision};
 use super::world::World;
-use crate::api::{SourceReason, Strategy};
+use super::{analysis, gates, progress};
+use crate::api::{FreezeScope, SourceReason, Step, Strategy};
 use crate::rollout::{Input, Plan, plan};
 
 pub const HISTORIES: u64 = 2000;
+pub const GATED: u64 = 1_000_000_000;
 /// Later seeds that once found a fault.
 const KNOWN: [u64; 32] = [
     2141, 3235, 5212, 5883, 6033, 7645, 8280, 9244, 10704, 12546, 14379, 17710, 17722, 21231, 25872, 26127, 26320,
@@ -60,8 +62,14 @@ impl History {
             println!("{strategy:?} {rollout}");
         }
         history.begin();
+        if seed >= GATED {
+            history.add_gates();
+        }
         for _ in 0..EVENTS {
-            history.happen();
+            match seed >= GATED && history.rng.u8(..3) == 0 {
+                true => history.happen_at_gates(),
+                false => history.happen(),
+            }
             history.go_on();
         }
         history.linger();
@@ -85,6 +93,54 @@ impl History {
         self.world.scale(self.rng.usize(1..=9));
         for _ in 0..self.rng.choice([0, 4, 4, 4]).unwrap() {
             self.advance(5000);
+        }
+    }
+
+    fn add_gates(&mut self) {
+        let Self { world, rng, .. } = self;
+        let selector = json!({"matchLabels": {"tier": "a"}});
+        let steps = [
+            json!(world.set.spec.rollout.steps),
+            json!([{"by": ZONE, "pause": "2s"}]),
+            json!([{"pods": 1, "pause": "2s"}, {"by": ZONE, "manual": true}]),
+            json!([{"pods": 1, "selector": selector, "pause": "2s"}, {"by": ZONE, "pause": "2s"}]),
+            json!([{"selector": selector}, {"pods": "50%", "pause": "2s"}]),
+        ];
+        let windows = gates::WINDOWS.map(|[from, to]| json!({"from": from, "to": to, "timeZone": gates::TIME_ZONE}));
+        let rollout = json!({
+            "steps": rng.choice(steps),
+            "newCommits": rng.choice(["Overtake", "Wait"]),
+            "windows": (rng.u8(..3) == 0).then_some(windows),
+            "analysis": rng.choice([None, Some("max"), Some("maxIncrease")]).unwrap().map(|it| [analysis::errors(it)]),
+        });
+        if self.aloud {
+            println!("{rollout}");
+        }
+        world.edit(json!({"rollout": rollout}));
+        for pod in &mut world.pods {
+            rng.choice([None, Some("a"), Some("b"), Some("c")]).unwrap().into_iter().for_each(|zone| pod.move_to(zone));
+            pod.label("tier", rng.choice(["a", "c"]).unwrap());
+        }
+    }
+
+    fn happen_at_gates(&mut self) {
+        let Self { world, rng, .. } = self;
+        let (event, zone, pod) =
+            (rng.u8(..12), rng.choice(["a", "b", "c"]).unwrap(), rng.usize(..world.pods.len().max(1)));
+        if self.aloud {
+            println!("event {event} at the gates, with zone {zone} and pod {pod}");
+        }
+        match (event, world.pods.get_mut(pod)) {
+            (0, _) => world.freeze(FreezeScope::Set, rng.bool().then(|| rng.i64(1..20))),
+            (1, _) => world.freeze(FreezeScope::Namespace, rng.bool().then(|| rng.i64(1..20))),
+            (2, _) => world.thaw(),
+            (3, _) => world.add_pod().move_to(zone),
+            (4, Some(pod)) => pod.label(ZONE, zone),
+            (5, Some(pod)) => pod.can_probe = false,
+            (6, Some(pod)) => pod.requests = 0,
+            (7..=8, _) => world.push(ERRORS),
+            (9, _) => world.push(rng.u32(2..7)),
+            _ => (0..6).for_each(|_| self.go_on()),
         }
     }
 
@@ -173,10 +229,7 @@ impl History {
                 world.add_pod().seen.pin = Some("c000002".into());
             }
             (16, _) => world.add_pod().seen.of_job = true,
-            (17, Some(pod)) => drop(
-                std::sync::Arc::make_mut(&mut pod.seen.labels)
-                    .insert("tier".into(), rng.choice(["a", "b"]).unwrap().into()),
-            ),
+            (17, Some(pod)) => pod.label("tier", rng.choice(["a", "b"]).unwrap()),
             (18..=19, Some(pod)) => pod.cut_off = !pod.cut_off,
             (20, Some(pod)) => pod.sick = !pod.sick,
             (21, Some(pod)) => pod.seen.node_lost = true,
@@ -241,8 +294,11 @@ impl History {
             .retain(|pod| !pod.seen.node_lost && !pod.seen.of_job && !pod.completed && pod.seen.deleted_at.is_none());
         for pod in &mut world.pods {
             (pod.cut_off, pod.sick, pod.held_up, pod.image_is_missing) = (false, false, false, false);
+            (pod.can_probe, pod.requests) = (true, 50);
         }
-        world.edit(json!({"rollout": {"paused": false}}));
+        world.thaw();
+        // A bad revision that too few pods fail would keep its fix waiting for a person.
+        world.edit(json!({"rollout": {"paused": false, "windows": null, "newCommits": "Overtake"}}));
         // Bad files that have just arrived show what they are.
         (0..2).for_each(|_| self.advance(5000));
         self.until(progress::is_settled);
@@ -279,8 +335,14 @@ impl History {
     }
 
     fn promote(&mut self) {
-        let held = self.world.status().all_versions().into_iter().find(|version| version.current_step.is_some());
-        if let Some(version) = held.filter(|_| self.world.set.spec.rollout.steps.iter().any(|step| step.manual)) {
+        let (spec, versions) = (&self.world.set.spec, self.world.status().all_versions());
+        let has_manual_step = spec.rollout.steps.iter().any(|step| step.manual);
+        // A selector may match none of a version's pods, and pods that crash in a later zone are not replaced.
+        let is_blocked =
+            spec.load.strategy == Strategy::RecreatePod && self.world.reason() == "ProgressDeadlineExceeded";
+        let needs_it = |step: &Step| has_manual_step || step.selector.is_some() || (step.by.is_some() && is_blocked);
+        if let Some(version) = versions.into_iter().find(|it| spec.rollout.step(it.current_step).is_some_and(needs_it))
+        {
             self.world.request(json!({"action": "promote", "revision": version.target_revision}));
         }
     }
@@ -293,7 +355,10 @@ impl History {
         self.world.edit(json!({"rollout": {"trialPeriod": "12s"}}));
         for content in 10..14 {
             self.world.push(content);
-            self.until(|world| (world.reason() == "OnTrial").then_some(()).ok_or("end: it is never on trial".into()));
+            self.until(|world| {
+                let is_judged = world.status().current_checks().all(|check| !check.verdict.is_undecided());
+                (world.reason() == "OnTrial" && is_judged).then_some(()).ok_or("end: it is never on trial".into())
+            });
         }
         assert_ne!(self.world.status().stable_revision, Some(revision(7)), "busy: nothing becomes stable");
         self.finish(false);
@@ -412,6 +477,7 @@ fn every_rule_holds_through_thousands_of_histories() {
         let share = |first| {
             let failures = (first..histories)
                 .step_by(threads)
+                .flat_map(|seed| [seed].into_iter().chain((seed < histories / 4).then_some(GATED + seed)))
                 .filter_map(|seed| Some(format!("{seed}: {:.80}", failure(seed, plan)?)))
                 .inspect(|failure| println!("seed {failure}"));
             scope.spawn(|| failures.take(20).collect::<Vec<_>>())

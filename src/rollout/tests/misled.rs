@@ -1,9 +1,11 @@
 //! The checks can fail: each catches a planner that is made to break its rule.
 
+use std::ops::Range;
+
 use serde_json::json;
 
-use super::histories::{HISTORIES, failure};
-use crate::api::{Amount, ConfigMapSet, Strategy};
+use super::histories::{GATED, HISTORIES, failure};
+use crate::api::{Amount, ConfigMapSet, NewCommits, Strategy};
 use crate::rollout::clock::whole_seconds;
 use crate::rollout::{Input, Plan, PodState, plan};
 
@@ -16,7 +18,12 @@ fn misled(input: &Input, mislead: fn(&mut ConfigMapSet, &mut [PodState])) -> Pla
 
 #[track_caller]
 fn assert_caught(rule: &str, planner: fn(&Input) -> Plan) {
-    let caught = (0..HISTORIES).filter_map(|seed| failure(seed, planner)).any(|text| text.contains(rule));
+    assert_caught_among(0..HISTORIES, rule, planner);
+}
+
+#[track_caller]
+fn assert_caught_among(seeds: Range<u64>, rule: &str, planner: fn(&Input) -> Plan) {
+    let caught = seeds.filter_map(|seed| failure(seed, planner)).any(|text| text.contains(rule));
     assert!(caught, "no history breaks {rule:?}");
 }
 
@@ -28,7 +35,7 @@ fn the_checker_catches_an_overspent_budget() {
 #[test]
 fn the_checker_catches_a_pod_that_passes_its_step() {
     assert_caught("step:", |input| {
-        misled(input, |set, _| set.spec.rollout.steps.iter_mut().for_each(|step| step.pods = Amount::Count(2)))
+        misled(input, |set, _| set.spec.rollout.steps.iter_mut().for_each(|step| step.pods = Some(Amount::Count(2))))
     });
 }
 
@@ -64,7 +71,7 @@ fn the_checker_catches_a_status_that_never_rests() {
 
 #[test]
 fn the_checker_catches_a_swap_under_recreate_pod() {
-    assert_caught("frozen:", |input| misled(input, |set, _| set.spec.load.strategy = Strategy::None));
+    assert_caught("kept:", |input| misled(input, |set, _| set.spec.load.strategy = Strategy::None));
 }
 
 #[test]
@@ -89,4 +96,19 @@ fn the_checker_catches_an_unready_canary_that_is_kept() {
         set.spec.load.http = Some(load);
         plan(&Input { set: &set, ..*input })
     });
+}
+
+#[test]
+fn the_checker_catches_each_gate_that_is_left_open() {
+    let caught = |rule: &str, planner: fn(&Input) -> Plan| assert_caught_among(GATED..GATED + HISTORIES, rule, planner);
+    caught("freeze:", |input| plan(&Input { namespace_freeze: None, ..*input }));
+    caught("window:", |input| misled(input, |set, _| set.spec.rollout.windows.clear()));
+    caught("chosen:", |input| {
+        misled(input, |set, _| set.spec.rollout.steps.iter_mut().for_each(|it| it.selector = None))
+    });
+    caught("zone:", |input| {
+        misled(input, |_, pods| pods.iter_mut().for_each(|pod| pod.node_labels = Some(Default::default())))
+    });
+    caught("analysis:", |input| misled(input, |set, _| set.spec.rollout.analysis.clear()));
+    caught("wait:", |input| misled(input, |set, _| set.spec.rollout.new_commits = NewCommits::Overtake));
 }

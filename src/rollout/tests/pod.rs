@@ -1,11 +1,13 @@
 //! A simulated pod: its reloader, its app and its kubelet.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
-use crate::api::{RevisionName, Strategy};
-use crate::protocol::{Assignment, Report};
+use crate::api::{Labels, RevisionName, Strategy};
+use crate::protocol::{Assignment, Readings, Report};
 use crate::rollout::clock::whole_seconds;
-use crate::rollout::{Crash, PodState};
+use crate::rollout::{Crash, PodProbes, PodState};
 
 /// Contents are numbered. From this one on, they crash the app two seconds after it takes them up.
 pub const CRASHES: u32 = 900;
@@ -15,6 +17,9 @@ pub const REFUSED: u32 = 950;
 pub const BUSY: u32 = 970;
 /// This one crashes the app half a minute after it takes it up, which is past its trial.
 pub const CRASHES_LATE: u32 = 980;
+/// With this one, the app stays Ready and fails 30% of its requests. With any other it fails 2%.
+pub const ERRORS: u32 = 990;
+pub const ZONE: &str = "zone";
 
 pub fn revision(content: u32) -> RevisionName {
     format!("web-{content:012}").parse().unwrap()
@@ -49,6 +54,16 @@ pub struct Pod {
     pub failed_at: Option<Timestamp>,
     /// When it last had bad files, of which one set need not know.
     pub hit_at: Option<Timestamp>,
+    /// Its node's labels.
+    pub node: Labels,
+    /// Its reloader is recent enough.
+    pub can_probe: bool,
+    /// What its reloader was last asked to measure.
+    pub probes: Option<PodProbes>,
+    /// The requests that it gets each time that it lives, and the percentage that it fails for a reason of its own.
+    pub requests: u32,
+    pub extra_errors: u32,
+    readings: Readings,
     /// What the other set has in place, and since when.
     other: Option<(u32, Timestamp)>,
     /// When its app took up the active revision, or will have.
@@ -62,6 +77,7 @@ impl Pod {
         let seen = PodState {
             name,
             labels: Default::default(),
+            node_labels: Some(Default::default()),
             created: whole_seconds(now),
             pin: None,
             of_job: false,
@@ -85,6 +101,7 @@ impl Pod {
             connected_at: None,
             assignment: None,
             report: None,
+            readings: None,
         };
         let own = Report::default();
         Self {
@@ -98,6 +115,12 @@ impl Pod {
             refusals: 0,
             failed_at: None,
             hit_at: None,
+            node: Labels::new(),
+            can_probe: true,
+            probes: None,
+            requests: 50,
+            extra_errors: 0,
+            readings: Readings::new(),
             other: None,
             loaded: now,
             started: now,
@@ -114,8 +137,17 @@ impl Pod {
         self.seen.assignment.as_ref().or(self.own.assigned.as_ref())
     }
 
+    pub fn label(&mut self, key: &str, value: &str) {
+        Arc::make_mut(&mut self.seen.labels).insert(key.into(), value.into());
+    }
+
+    pub fn move_to(&mut self, zone: &str) {
+        self.node.insert(ZONE.into(), zone.into());
+        self.seen.node_labels = Some(self.node.clone().into());
+    }
+
     pub fn forget(&mut self) {
-        (self.seen.assignment, self.seen.report) = (None, None);
+        (self.seen.assignment, self.seen.report, self.seen.readings) = (None, None, None);
         (self.seen.connected, self.seen.connected_at) = (false, None);
     }
 
@@ -124,6 +156,21 @@ impl Pod {
         self.seen.connected = self.seen.started && !self.cut_off && !self.seen.node_lost;
         self.hear(now, strategy);
         self.run_app(now, strategy);
+        self.measure();
+    }
+
+    fn measure(&mut self) {
+        let percent = self.extra_errors + if self.active() == Some(ERRORS) { 30 } else { 2 };
+        let (ids, is_due) = self.probes.clone().map(|probes| (probes.ids, probes.is_due)).unwrap_or_default();
+        self.readings.retain(|id, _| ids.contains_key(id));
+        for id in ids.keys().filter(|_| is_due) {
+            let counts = &mut self.readings.entry(id.clone()).or_default().counts;
+            counts.count += f64::from(self.requests * percent) / 100.0;
+            counts.out_of += f64::from(self.requests);
+        }
+        if self.seen.connected {
+            self.seen.readings = self.can_probe.then(|| self.readings.clone().into());
+        }
     }
 
     fn hear(&mut self, now: Timestamp, strategy: Strategy) {

@@ -7,10 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::checker;
-use super::pod::{Pod, content, revision};
-use crate::api::{Change, ConditionType, ConfigMapSet, ConfigMapSetStatus, RevisionName, keys};
-use crate::rollout::{Candidate, Input, Notice, Plan, Sources, plan, settings};
+use super::pod::{Pod, content, later, revision};
+use super::{checker, gates};
+use crate::api::{Change, ConditionType, ConfigMapSet, ConfigMapSetStatus, Freeze, FreezeScope, RevisionName, keys};
+use crate::rollout::{Answers, Candidate, Input, Notice, Plan, Sources, plan, settings};
 
 pub struct World {
     pub set: ConfigMapSet,
@@ -29,6 +29,9 @@ pub struct World {
     /// A PodDisruptionBudget refuses every eviction.
     pub evictions_refused: bool,
     pub suspended: bool,
+    /// The set's, and its namespace's.
+    pub freezes: [Option<Freeze>; 2],
+    pub answers: Answers,
     /// Another set, whose files are in the same containers.
     pub twin: Option<Box<World>>,
     pub neighbours: BTreeMap<String, Arc<ConfigMapSet>>,
@@ -71,6 +74,8 @@ impl World {
             moves: 0,
             evictions_refused: false,
             suspended: false,
+            freezes: [None, None],
+            answers: Answers::new(),
             twin: None,
             neighbours: BTreeMap::new(),
             unlucky: BTreeSet::new(),
@@ -134,6 +139,19 @@ impl World {
 
     pub fn annotate(&mut self, request: &str) {
         self.set.annotations_mut().insert(keys::REQUEST.into(), request.into());
+    }
+
+    pub fn freeze(&mut self, scope: FreezeScope, seconds: Option<i64>) {
+        let freeze = Freeze { reason: "sale".into(), until: seconds.map(|seconds| later(self.now, seconds)) };
+        if scope == FreezeScope::Set {
+            self.set.annotations_mut().insert(keys::FREEZE.into(), serde_json::to_string(&freeze).unwrap());
+        }
+        self.freezes[scope as usize] = Some(freeze);
+    }
+
+    pub fn thaw(&mut self) {
+        self.set.annotations_mut().remove(keys::FREEZE);
+        self.freezes = [None, None];
     }
 
     pub fn add_pod(&mut self) -> &mut Pod {
@@ -212,6 +230,8 @@ impl World {
             injection_pending: self.injection_pending,
             neighbours: &self.neighbours,
             suspended: self.suspended,
+            namespace_freeze: self.freezes[FreezeScope::Namespace as usize].as_ref(),
+            answers: &self.answers,
             now,
         })
     }
@@ -226,9 +246,13 @@ impl World {
             println!("  plan for {}: {:?}", pods.join(" "), given.collect::<Vec<_>>());
         }
         checker::check(self, &plan);
+        gates::check(self, &plan);
         let changed = plan.status != *self.status() || !plan.assignments.is_empty();
         self.set.status = Some(plan.status.clone());
         for pod in &mut self.pods {
+            if pod.seen.connected {
+                pod.probes = plan.probes.get(&pod.seen.name).cloned();
+            }
             let Some(assignment) = plan.assignments.get(&pod.seen.name) else { continue };
             let before = pod.seen.assignment.replace(assignment.clone());
             self.moves += usize::from(before.is_some_and(|before| before.revision != assignment.revision));
@@ -248,10 +272,10 @@ impl World {
         for index in 0..self.pods.len() {
             // One with a time of deletion is held by a finalizer.
             if self.pods[index].seen.terminating && self.pods[index].seen.deleted_at.is_none() {
-                let Pod { seen: old, image_is_missing, .. } = self.pods[index].clone();
+                let Pod { seen: old, image_is_missing, node, .. } = self.pods[index].clone();
                 let new = self.add_pod();
                 (new.seen.labels, new.seen.pin, new.seen.of_job) = (old.labels, old.pin, old.of_job);
-                new.image_is_missing = image_is_missing;
+                (new.image_is_missing, new.node, new.seen.node_labels) = (image_is_missing, node, old.node_labels);
                 self.pods.swap_remove(index);
             } else {
                 self.pods[index].live(self.now, self.set.spec.load.strategy);

@@ -22,12 +22,13 @@ function arrival({ seenAt, firstPodAt, lastPodAt }) {
   return firstPodAt && `First pod after ${after(firstPodAt)}${lastPodAt ? `, last after ${after(lastPodAt)}` : ""}`;
 }
 
-function actionRow({ action, subject, nonce, user, reason, result, time }) {
+function actionRow({ action, subject, nonce, user, reason, until, result, time }) {
+  const named = action.endsWith("pin") ? subject.slice(0, 7) : nonce ? subject.slice(-12) : subject;
   return el(
     "li.action",
     el(
       "div.row",
-      el("div.line", el("strong", action), el("code", nonce ? subject.slice(-12) : subject.slice(0, 7))),
+      el("div.line", el("strong", action), el("code", named), until && el("span.muted", `until ${until}`)),
       reason && el("div.subject", reason),
       el("div.muted", el("bdi", user ?? "An unknown user"), " · ", ago(time)),
       result && !result.accepted && el("div.cause", "Ignored: ", result.message),

@@ -1,4 +1,4 @@
-// The pods, in one grid for each revision. A cell is kept between updates, so a change costs only the pods it touches.
+// The pods, in one grid for each zone and revision. A cell is kept between updates, so a change costs only its pods.
 
 import { arrange, count, el, filterBox, redraw, shortName } from "./dom.js";
 
@@ -48,21 +48,30 @@ function neighbour(cell, key) {
 export function podsCard(palette) {
   const pods = new Map();
   const groups = new Map();
+  const nodeZones = new Map();
+  let zoneLabel;
   let set;
   let trouble;
   let listed;
   let chosen;
-  const filter = filterBox("Filter by pod, node, version or state", () => draw(set));
+  const filter = filterBox("Filter by pod, node, zone, version or state", () => draw(set));
   const [total, list, empty] = [el("span.muted"), el("div"), el("p.empty")];
   const detail = el("div.detail", { "aria-live": "polite" });
-  const node = el("section.card.pods", el("header", el("h2", "Pods"), total, filter), list, empty, detail);
+  const noZones = el("p.empty", { hidden: "" }, "You may not list nodes, so only the pods' own labels group them.");
+  const node = el("section.card.pods", el("header", el("h2", "Pods"), total, filter), list, empty, noZones, detail);
 
   const changeOf = (revision) => set.revisions.find((it) => it.revision === revision) ?? { revision, roles: [] };
+  const zoneOf = (pod) => pod.zone ?? nodeZones.get(pod.node) ?? "";
 
   function take(message, first) {
     trouble = message.podsTrouble;
     listed = message.podsListed;
+    zoneLabel = message.zoneLabel;
+    noZones.hidden = !message.zonesHidden;
     if (first) pods.clear();
+    if (first) nodeZones.clear();
+    for (const name of message.zones?.gone ?? []) nodeZones.delete(name);
+    for (const [name, zone] of message.zones?.changed ?? []) nodeZones.set(name, zone);
     if (!listed) return;
     for (const name of message.pods.gone) pods.delete(name);
     for (const [name, pod] of message.pods.changed) {
@@ -107,14 +116,16 @@ export function podsCard(palette) {
     return { heading, grid, node: el("div.group", heading, grid) };
   }
 
-  function drawGroup(key, members) {
-    if (!groups.has(key)) groups.set(key, newGroup());
-    const { heading, grid, node } = groups.get(key);
+  /** `zone` is absent if no pod has one. */
+  function drawGroup({ id, zone, key, members }) {
+    if (!groups.has(id)) groups.set(id, newGroup());
+    const { heading, grid, node } = groups.get(id);
     const change = WITHOUT[key] ? undefined : changeOf(key);
     const tally = ORDER.slice(0, -1).map((state) => [state, members.filter((pod) => pod.state === state).length]);
     const byVersion = set.hasVersions ? [...Map.groupBy(members, versionOf)].filter(([name]) => name) : [];
     const versions = byVersion.map(([name, its]) => `${its.length} ${name === "pinned" ? name : `of ${name}`}`).sort();
-    redraw(heading, [change, palette, members.length, tally, versions], () => [
+    redraw(heading, [zone, change, palette, members.length, tally, versions], () => [
+      zone && el("strong.zone", { title: zoneLabel }, zone),
       change && palette.chip(change),
       el("strong", count(members.length, "pod")),
       versions.length > 0 && el("span.versions", `(${versions.join(", ")})`),
@@ -123,7 +134,7 @@ export function podsCard(palette) {
       tally.map(([state, n]) => n > 0 && el("span.tally", { "data-state": state }, STATES[state].join(` ${n} `))),
     ]);
     node.dataset.colour = palette.colours[key] ?? "";
-    grid.ariaLabel = change ? `Pods on ${shortName(change)}` : WITHOUT[key];
+    grid.ariaLabel = (zone ? `${zone}: ` : "") + (change ? `Pods on ${shortName(change)}` : WITHOUT[key]);
     grid.classList.toggle("versioned", set.hasVersions);
     grid.classList.toggle("named", members.length <= NAMED);
     members.sort((one, other) => one.rank - other.rank || (one.name < other.name ? -1 : 1));
@@ -139,7 +150,7 @@ export function podsCard(palette) {
     const fact = (label, value) => value && el("span", el("span.muted", label), " ", value);
     const chip = (revision) => revision && palette.chip(changeOf(revision));
     detail.hidden = !pod;
-    redraw(detail, [pod, palette], () => {
+    redraw(detail, [pod, pod && zoneOf(pod), palette], () => {
       if (!pod) return null;
       return [
         el("strong", pod.name),
@@ -151,8 +162,22 @@ export function podsCard(palette) {
         fact("last known good", chip(pod.lastKnownGood)),
         fact("pins", pod.pin),
         fact("node", pod.node),
+        fact(zoneLabel, zoneOf(pod)),
         pod.error && el("div.cause", pod.error),
       ];
+    });
+  }
+
+  /** The zones in the order of their stages, and in each the revisions as the set lists them. */
+  function grouped(shown) {
+    const byZone = Map.groupBy(shown, zoneOf);
+    const zones = [...byZone.keys()].filter(Boolean).sort();
+    const rest = zones.length > 0 ? `no ${zoneLabel}` : undefined;
+    return [...zones, ""].flatMap((zone) => {
+      const members = Map.groupBy(byZone.get(zone) ?? [], groupOf);
+      const order = new Set([...set.revisions.map((it) => it.revision), ...[...members.keys()].sort()]);
+      const keys = [...order].filter((key) => members.has(key));
+      return keys.map((key) => ({ id: `${zone} ${key}`, zone: zone || rest, key, members: members.get(key) }));
     });
   }
 
@@ -160,16 +185,11 @@ export function podsCard(palette) {
     set = latest;
     const word = filter.value.trim().toLowerCase();
     const texts = (pod) => [pod.name, pod.node ?? "", set.hasVersions ? versionOf(pod) : "", STATES[pod.state][1]];
-    const matches = (pod) => texts(pod).some((text) => text.includes(word));
+    const matches = (pod) => [...texts(pod), zoneOf(pod).toLowerCase()].some((text) => text.includes(word));
     const shown = [...pods.values()].filter(matches);
-    const members = Map.groupBy(shown, groupOf);
-    const order = new Set([...set.revisions.map((it) => it.revision), ...[...members.keys()].sort()]);
-    const keys = [...order].filter((key) => members.has(key));
-    for (const key of groups.keys()) if (!members.has(key)) groups.delete(key);
-    arrange(
-      list,
-      keys.map((key) => drawGroup(key, members.get(key))),
-    );
+    const wanted = grouped(shown);
+    for (const id of groups.keys()) if (!wanted.some((group) => group.id === id)) groups.delete(id);
+    arrange(list, wanted.map(drawGroup));
     total.textContent =
       trouble || !listed ? "" : `${word ? `${shown.length} of ` : ""}${pods.size.toLocaleString("en")}`;
     empty.hidden = shown.length > 0;

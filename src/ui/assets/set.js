@@ -1,6 +1,7 @@
-// One set: its state and what to do about it, then its pods, what changed, and its history.
+// One set: its state and what to do about it, then its checks, its pods, what changed, and its history.
 
 import { changesCard } from "./changes.js";
+import { checksCard } from "./checks.js";
 import { badge, count, el, meter, redraw, sentence } from "./dom.js";
 import { historyCard } from "./history.js";
 import { follow } from "./live.js";
@@ -50,12 +51,13 @@ export function setView(namespace, name) {
   let set;
   const palette = new Palette();
   const pods = podsCard(palette);
+  const checks = checksCard(palette);
   const changes = changesCard(namespace, name);
   const [health, facts, words, commands] = [el("span"), el("p.facts"), el("div.words"), el("ul.commands")];
   const [rollouts, loading] = [el("div"), el("p.empty.loading", "Loading…")];
   const state = el("section.card.state", { "aria-label": "State" }, words, rollouts, commands);
   const history = historyCard(palette);
-  const columns = el("div.columns", el("div", pods.node, changes.node), history.node);
+  const columns = el("div.columns", el("div", checks.node, pods.node, changes.node), history.node);
   const body = el("div", { hidden: "" }, facts, state, columns);
   const crumbs = el("nav.muted", el("a", { href: "#/" }, "Sets"), " / ", namespace, " /");
   const node = el("div.set", el("div.title", crumbs, el("h1", { tabindex: -1 }, name), health), loading, body);
@@ -75,6 +77,7 @@ export function setView(namespace, name) {
     ]);
     redraw(rollouts, set.rollouts, () => set.rollouts.map(steps));
     redraw(commands, set.commands, () => set.commands.map(command));
+    checks.draw(set);
     pods.draw(set);
     history.draw(set, { chosen: changes.draw(set), podCounts });
   }

@@ -26,7 +26,7 @@ pub fn objects(namespace: &str, kind: &str) -> Objects {
     let version = api_version(kind);
     let root = if version.contains('/') { "apis" } else { "api" };
     let path = match kind {
-        _ if version.starts_with("admissionregistration") || ["Namespace", "ReloaderClass"].contains(&kind) => {
+        _ if version.starts_with("admissionregistration") || ["Namespace", "Node", "ReloaderClass"].contains(&kind) => {
             format!("/{root}/{version}/{plural}")
         }
         _ => format!("/{root}/{version}/namespaces/{namespace}/{plural}"),

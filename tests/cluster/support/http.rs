@@ -22,9 +22,10 @@ pub fn post(url: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
     (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
 }
 
-/// An attempt from before kube-proxy knew the Service stays on record for two minutes. A later request that got the
-/// same source port would follow it, and fail with "No route to host".
-fn forget_unrouted_connections(url: &str) {
+/// Waits until the URL answers. An attempt from before kube-proxy knew the Service stays on record for two
+/// minutes. A later request that got the same source port would follow it, and fail with "No route to host".
+pub fn await_service(url: &str) {
+    super::eventually(&format!("{url} to answer"), || get(url));
     let service = format!("--reply-src={}", url::Url::parse(url).unwrap().host_str().unwrap());
     super::node::forget_unanswered_connections(&[&service]);
 }
@@ -35,8 +36,7 @@ pub struct Traffic(Repeater<Result<String, String>>);
 impl Traffic {
     /// Starts once the URL answers.
     pub fn start(url: String) -> Self {
-        super::eventually(&format!("{url} to answer"), || get(&url));
-        forget_unrouted_connections(&url);
+        await_service(&url);
         Self(Repeater::start(20, move || get(&url).map_err(|error| format!("{}: {error}", jiff::Timestamp::now()))))
     }
 

@@ -14,7 +14,8 @@ use super::{Pod, Run, controller, eventually, eventually_eq, project_file, rando
 static CLUSTER: RwLock<()> = RwLock::new(());
 
 /// The images that the examples name, and their stand-ins here.
-const IMAGES: [(&str, &str); 3] = [
+const IMAGES: [(&str, &str); 4] = [
+    ("haproxy:3.2", "local.test/haproxy:1"),
     ("busybox:1.37", BUSYBOX),
     ("nginx:1.28", "local.test/nginx:1"),
     ("prom/prometheus:v3.5.0", "local.test/prometheus:1"),
@@ -104,11 +105,18 @@ impl Tenant {
     pub fn apply_example(&self, name: &str) -> String {
         self.repo.copy_from_project(&format!("examples/{name}/config"));
         let commit = self.repo.push_all("Add the example");
-        let written = std::fs::read_to_string(project_file(&format!("examples/{name}/manifests.yaml"))).unwrap();
-        let manifests = IMAGES.iter().fold(written, |text, (public, local)| text.replace(public, local));
-        let manifests = manifests.replace("https://git.example.com/team/config.git", &self.repo.url());
-        self.kubectl(&["apply", "--filename=-"]).input(&manifests).succeed();
+        self.apply_yaml(&self.example_file(&format!("{name}/manifests.yaml")));
         commit
+    }
+
+    pub fn example_file(&self, path: &str) -> String {
+        let written = std::fs::read_to_string(project_file(&format!("examples/{path}"))).unwrap();
+        let manifests = IMAGES.iter().fold(written, |text, (public, local)| text.replace(public, local));
+        manifests.replace("https://git.example.com/team/config.git", &self.repo.url())
+    }
+
+    pub fn apply_yaml(&self, manifests: &str) {
+        self.kubectl(&["apply", "--filename=-"]).input(manifests).succeed();
     }
 
     pub fn command(&self, program: &str, args: &[&str]) -> Command {

@@ -25,11 +25,23 @@ groups:
         annotations:
           summary: "The source of {{ $labels.object_namespace }}/{{ $labels.name }} gives no revision: {{ $labels.reason }}."
       - alert: CmsetSetNotReady
-        expr: max by (object_namespace, name) (cmset_condition{kind="ConfigMapSet", type="Ready", status="False"})
+        expr: max by (object_namespace, name) (cmset_condition{kind="ConfigMapSet", type="Ready", status="False", reason!~"Frozen|OutsideWindow"})
         for: 1h
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.object_namespace }}/{{ $labels.name }} has not been Ready for an hour."
+      - alert: CmsetCheckInError
+        expr: max by (object_namespace, set, check) (cmset_check{verdict="Error"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Check {{ $labels.check }} of {{ $labels.object_namespace }}/{{ $labels.set }} cannot judge its revision, and holds the rollout."
+      - alert: CmsetFrozenForLong
+        expr: max by (object_namespace, set) (cmset_frozen{ends="false"})
+        for: 72h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.object_namespace }}/{{ $labels.set }} has been frozen for three days, with no end set."
       - alert: CmsetRefusingPods
         expr: sum(rate(cmset_admissions_total{result="refused"}[20m])) > 0
         for: 30m

@@ -104,6 +104,10 @@ spec:
             - name: CMSET_ALLOWED_GIT_HOSTS
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- with .Values.allowedHttpHosts }}
+            - name: CMSET_ALLOWED_HTTP_HOSTS
+              value: {{ join "," . | quote }}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

@@ -59,9 +59,13 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # Fits the reloader to a namespace's LimitRanges and quotas, and keeps the ports that it lets past a mesh.
+  # Fits the reloader to a namespace's LimitRanges and quotas, keeps the ports that it lets past a mesh, and sees its freeze.
   - apiGroups: [""]
     resources: [limitranges, resourcequotas, namespaces]
+    verbs: [list, watch]
+  # Reads nodes' labels, once a set has a step with `by`.
+  - apiGroups: [""]
+    resources: [nodes]
     verbs: [list, watch]
   # Tells `kubectl describe` what happened.
   - apiGroups: [events.k8s.io]

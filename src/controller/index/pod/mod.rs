@@ -269,6 +269,7 @@ impl PodInfo {
         PodState {
             name: self.key.name.clone(),
             labels: self.labels.clone(),
+            node_labels: None,
             created: self.created,
             pin: self.pin(name).cloned(),
             of_job: self.of_job,
@@ -296,6 +297,7 @@ impl PodInfo {
             scheduled: self.node.is_some(),
             assignment: set_report.and_then(|set_report| set_report.report.assigned.clone()),
             report: set_report.map(|set_report| set_report.report.clone()),
+            readings: set_report.and_then(|set_report| set_report.readings.clone()),
         }
     }
 }

@@ -4,19 +4,11 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use crate::api::{ConfigMapSet, Header, HttpLoad, Strategy};
+use crate::api::{ConfigMapSet, Strategy};
 use crate::controller::delivery::{Desired, Waiting};
-use crate::controller::index::Credentials;
 use crate::controller::reconcile::snapshot::{ObservedPod, PodSnapshot};
-use crate::k8s::Key;
-use crate::protocol::{DesiredState, HttpCall, ReloadAction};
-use crate::rollout::Plan;
-
-/// The names of the Secrets that the set's reload call reads.
-pub fn secrets(set: &ConfigMapSet) -> impl Iterator<Item = &str> {
-    let headers = set.spec.load.http.iter().flat_map(|http| &http.headers);
-    headers.filter_map(|header| Some(header.value_from.as_ref()?.secret_key_ref.name.as_str()))
-}
+use crate::protocol::{Checks, DesiredState, Probe, ReloadAction};
+use crate::rollout::{Plan, PodProbes};
 
 /// For each pod that has one.
 pub fn of_pods<'a>(
@@ -24,6 +16,7 @@ pub fn of_pods<'a>(
     snapshot: &'a PodSnapshot,
     plan: &Plan,
     action: &ReloadAction,
+    probes: &[Option<Probe>],
 ) -> Vec<(&'a ObservedPod, Desired)> {
     let name = set.name_any();
     let decrypts = set.spec.decryption.is_some();
@@ -48,11 +41,17 @@ pub fn of_pods<'a>(
             let is_impossible =
                 matches!(action, ReloadAction::Signal { .. }) && !observed.pod.injection.can_signal(&name, &set.spec);
             let action = if is_impossible { ReloadAction::None } else { action.clone() };
-            let desired = DesiredState { assignment: assignment.clone(), decrypted, action };
+            let checks = plan.probes.get(&pod.name).map(|asked| checks(asked, probes)).unwrap_or_default();
+            let desired = DesiredState { assignment: assignment.clone(), decrypted, action, checks };
             all.push((observed, Ok(Arc::new(desired))));
         }
     }
     all
+}
+
+fn checks(asked: &PodProbes, probes: &[Option<Probe>]) -> Checks {
+    let probes = asked.ids.iter().filter_map(|(id, check)| Some((id.clone(), probes.get(*check)?.clone()?)));
+    Checks { probes: probes.collect(), is_due: asked.is_due }
 }
 
 /// Turning decryption on or off changes the files and not the revision, so no rollout paces it. Pods follow one at
@@ -72,44 +71,4 @@ fn next_to_switch<'a>(set: &ConfigMapSet, snapshot: &'a PodSnapshot) -> Option<&
     };
     let unready = waiting.iter().find(|observed| observed.state.ready_since.is_none());
     unready.or(waiting.first().filter(|_| switched.iter().all(is_settled))).map(|observed| &observed.state.name)
-}
-
-pub fn reload_action(credentials: &Credentials, set: &ConfigMapSet) -> ReloadAction {
-    let load = &set.spec.load;
-    match (load.strategy, &load.http, &load.signal) {
-        (Strategy::Http, Some(http), _) => {
-            http_call(credentials, set, http).map_or_else(|reason| ReloadAction::Blocked { reason }, ReloadAction::Http)
-        }
-        (Strategy::Signal, _, Some(signal)) => {
-            ReloadAction::Signal { process: signal.process.clone(), signal: signal.name }
-        }
-        (strategy, ..) if strategy.restarts_in_place() => ReloadAction::Restart,
-        _ => ReloadAction::None,
-    }
-}
-
-fn http_call(credentials: &Credentials, set: &ConfigMapSet, http: &HttpLoad) -> Result<HttpCall, String> {
-    let value = |header: &Header| {
-        let Some(from) = &header.value_from else { return Ok(header.value.clone().unwrap_or_default()) };
-        let reference = &from.secret_key_ref;
-        let secret = credentials.get(&Key::of(&set.metadata).sibling(&reference.name))?;
-        let text = secret.values.get(&reference.key).and_then(|bytes| std::str::from_utf8(bytes).ok()).map(str::trim);
-        let usable = text.filter(|text| text.len() <= 8192 && !text.contains(char::is_control)).map(str::to_owned);
-        usable.ok_or_else(|| {
-            format!("Secret {:?} needs one line of text under the key {:?}", reference.name, reference.key)
-        })
-    };
-    let header = |header: &Header| match value(header) {
-        Ok(value) => Ok((header.name.clone(), value)),
-        Err(reason) => Err::<_, String>(format!("header {}: {reason}", header.name)),
-    };
-    Ok(HttpCall {
-        scheme: http.scheme,
-        port: u16::try_from(http.port).map_err(|_| format!("{} is not a port", http.port))?,
-        method: http.method.clone(),
-        path: http.path.clone(),
-        headers: http.headers.iter().map(header).collect::<Result<_, _>>()?,
-        timeout: http.timeout,
-        deadline: set.spec.rollout.progress_deadline,
-    })
 }

@@ -7,19 +7,21 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, RevisionName};
-use crate::controller::index::{Repositories, Revisions, Sets, Sidecars};
+use crate::controller::index::{NamespaceInfo, Nodes, Repositories, Revisions, Sets, Sidecars};
 use crate::controller::reconcile::coverage::Coverage;
 use crate::controller::reconcile::marks::restored_marks;
 use crate::controller::reconcile::resolved::Resolved;
 use crate::controller::reconcile::snapshot::PodSnapshot;
-use crate::k8s::{Key, Listener};
-use crate::rollout::{self, Input, Plan, PodState, Sources};
+use crate::k8s::{Cache, Key, Listener};
+use crate::rollout::{self, Answers, Input, Plan, PodState, Sources};
 
 pub struct PlanInputs {
     pub sets: Arc<Sets>,
     pub repositories: Arc<Repositories>,
     pub revisions: Arc<Revisions>,
     pub sidecars: Arc<Sidecars>,
+    pub namespaces: Arc<Cache<NamespaceInfo>>,
+    pub nodes: Arc<Nodes>,
     pub coverage: Arc<Coverage>,
     pub controller_namespace: String,
 }
@@ -42,7 +44,20 @@ impl PlanInputs {
         if let Some(git) = &set.spec.source.git {
             listener.add(&self.repositories.suspended_or_resumed, key.sibling(&git.repository));
         }
+        listener.add(&self.namespaces.changed, Key::new("", &key.namespace));
+        if set.spec.rollout.stage_label().is_some() {
+            listener.add_any(&self.nodes.relabelled);
+            self.nodes.want();
+        }
         Some(set)
+    }
+
+    pub fn add_node_labels(&self, set: &ConfigMapSet, snapshot: &mut PodSnapshot) {
+        if set.spec.rollout.stage_label().is_some() {
+            for observed in &mut snapshot.pods {
+                observed.state.node_labels = observed.pod.node.as_ref().and_then(|node| self.nodes.labels(node));
+            }
+        }
     }
 
     /// The set with a status, which has what the marks on restored revisions say.
@@ -56,7 +71,14 @@ impl PlanInputs {
         Arc::new(ConfigMapSet { status: Some(status), ..ConfigMapSet::clone(set) })
     }
 
-    pub fn plan(&self, set: &ConfigMapSet, sources: &Sources, snapshot: &PodSnapshot, pods: &[PodState]) -> Plan {
+    pub fn plan(
+        &self,
+        set: &ConfigMapSet,
+        sources: &Sources,
+        answers: &Answers,
+        snapshot: &PodSnapshot,
+        pods: &[PodState],
+    ) -> Plan {
         let key = Key::of(&set.metadata);
         let cached = self.revisions.of_set(&key).into_iter().filter_map(|revision| revision.name_any().parse().ok());
         let stored: BTreeSet<RevisionName> = cached.chain(Resolved::revisions(sources).cloned()).collect();
@@ -66,6 +88,7 @@ impl PlanInputs {
             others.into_iter().filter_map(|name| Some((name.clone(), self.sets.get(&key.sibling(name))?))).collect();
         let repository =
             set.spec.source.git.as_ref().and_then(|git| self.repositories.get(&key.sibling(&git.repository)));
+        let namespace = self.namespaces.get(&Key::new("", &key.namespace)).unwrap_or_default();
         let mut plan = rollout::plan(&Input {
             set,
             sources,
@@ -76,6 +99,8 @@ impl PlanInputs {
             injection_pending: gap.as_deref(),
             neighbours: &neighbours,
             suspended: repository.is_some_and(|repository| repository.spec.suspend),
+            namespace_freeze: namespace.freeze.as_ref(),
+            answers,
             now: Timestamp::now(),
         });
         plan.status.controller_namespace = Some(self.controller_namespace.clone());

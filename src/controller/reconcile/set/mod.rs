@@ -1,8 +1,10 @@
 //! Runs the planner for one set, and carries out its plan: the status first, and only then the pods.
 
+mod calls;
 mod desired_state;
 mod evictions;
 mod inputs;
+mod queries;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -15,6 +17,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use self::evictions::EvictionTracker;
 pub use self::inputs::PlanInputs;
+pub use self::queries::Querier;
+use self::queries::Queries;
 pub use self::status::StatusWriter;
 use super::budgets::Budgets;
 use super::pod_writer::PodWriter;
@@ -25,7 +29,7 @@ use crate::api::ConfigMapSet;
 use crate::controller::delivery::SessionTable;
 use crate::controller::index::{Credentials, PodInfo};
 use crate::k8s::{Key, Listener, error_message, has_code, until};
-use crate::rollout::{Plan, Sources};
+use crate::rollout::{Answers, Plan, Sources};
 
 const LONGEST_REST: Duration = Duration::from_millis(200);
 const TIMER_TICK: Duration = Duration::from_millis(1);
@@ -35,6 +39,7 @@ pub struct SetReconciler {
     pub status: StatusWriter,
     pub sessions: Arc<SessionTable>,
     pub credentials: Arc<Credentials>,
+    pub querier: Arc<Querier>,
     pub pod_writer: PodWriter,
     pub budgets: Arc<Budgets>,
     /// When this replica took over.
@@ -49,15 +54,19 @@ impl SetReconciler {
         let budget = Arc::new(Mutex::new(()));
         let _registration = self.budgets.register(key.clone(), budget.clone());
         let mut evictions = EvictionTracker::default();
+        let mut queries = Queries::default();
+        let mut answered = queries.answers.subscribe();
         loop {
             // A trial must not pass on pods as they were before an outage.
             self.sessions.pods.current().await;
             let spending = budget.lock().await;
             let Some(set) = self.inputs.watch(key, &mut listener) else { return };
-            desired_state::secrets(&set).for_each(|name| listener.add(self.credentials.changed(), key.sibling(name)));
+            calls::secrets(&set).for_each(|name| listener.add(self.credentials.changed(), key.sibling(&name)));
             let began = Instant::now();
             let sources = resolved.borrow_and_update().of(&set);
-            let requeue_after = Box::pin(self.reconcile(set, &sources, &mut evictions)).await.unwrap_or_else(|error| {
+            let answers = answered.borrow_and_update().clone();
+            let reconciled = self.reconcile(set, &sources, &answers, &mut evictions, &mut queries);
+            let requeue_after = Box::pin(reconciled).await.unwrap_or_else(|error| {
                 // A conflict means that a newer object is on its way from the watch.
                 if !has_code(&error, 409) {
                     tracing::warn!(error = %error_message(&error), "cannot write the status of ConfigMapSet {key}");
@@ -73,6 +82,7 @@ impl SetReconciler {
             tokio::select! {
                 () = next => {}
                 Ok(()) = resolved.changed() => {}
+                Ok(()) = answered.changed() => {}
             }
         }
     }
@@ -82,13 +92,17 @@ impl SetReconciler {
         &self,
         set: Arc<ConfigMapSet>,
         sources: &Sources,
+        answers: &Answers,
         evictions: &mut EvictionTracker,
+        queries: &mut Queries,
     ) -> Result<Option<Duration>, kube::Error> {
         let restored = self.inputs.restore_status(&set);
-        let snapshot = PodSnapshot::take(&self.sessions, &restored);
-        let plan = self.inputs.plan(&restored, sources, &snapshot, &evictions.pod_states(&snapshot));
+        let mut snapshot = PodSnapshot::take(&self.sessions, &restored);
+        self.inputs.add_node_labels(&restored, &mut snapshot);
+        let plan = self.inputs.plan(&restored, sources, answers, &snapshot, &evictions.pod_states(&snapshot));
         self.status.write(&set, restored.status.as_ref(), &plan).await?;
         self.send_desired_states(&restored, &snapshot, &plan);
+        queries.update(&self.querier, &Key::of(&set.metadata), plan.queries);
         let retry = evictions.replace(&self.pod_writer, &snapshot, &plan.replacements).await;
         Ok([plan.look_again.map(until), retry].into_iter().flatten().min())
     }
@@ -96,8 +110,8 @@ impl SetReconciler {
     fn send_desired_states(&self, set: &ConfigMapSet, snapshot: &PodSnapshot, plan: &Plan) {
         let key = Key::of(&set.metadata);
         let channel = self.sessions.desired_states(&key);
-        let action = desired_state::reload_action(&self.credentials, set);
-        for (observed, desired) in desired_state::of_pods(set, snapshot, plan, &action) {
+        let (action, probes) = (calls::reload_action(&self.credentials, set), calls::probes(&self.credentials, set));
+        for (observed, desired) in desired_state::of_pods(set, snapshot, plan, &action, &probes) {
             if let Some(stream) = observed.stream {
                 channel.send(&observed.pod, stream, desired);
             }

@@ -6,7 +6,7 @@ use kube::api::PostParams;
 use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource};
 
-use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection};
+use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, Verdict};
 use crate::controller::index::Sets;
 use crate::controller::metrics::Metrics;
 use crate::k8s::{Events, FairSemaphore, Key, WithTimeout};
@@ -41,6 +41,13 @@ impl StatusWriter {
 
         let is_new = |it: &&Rejection| planned_from.is_none_or(|before| before.rejection(&it.revision).is_none());
         plan.status.rejected.iter().filter(is_new).for_each(|rejection| self.metrics.rejected(rejection.requested));
+        let failed = |status: &ConfigMapSetStatus| {
+            Vec::from_iter(
+                status.analysis.iter().filter(|it| it.verdict == Verdict::Failed).map(|it| (it.name.clone(), it.at)),
+            )
+        };
+        let known = planned_from.map(failed).unwrap_or_default();
+        self.metrics.failed_checks.inc_by(failed(&plan.status).iter().filter(|it| !known.contains(it)).count() as u64);
         for notice in &plan.notices {
             let type_ = if notice.warning { EventType::Warning } else { EventType::Normal };
             self.events.emit(set.object_ref(&()), type_, &notice.reason, &notice.message);

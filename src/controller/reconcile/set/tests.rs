@@ -3,7 +3,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, from_value, json};
 
-use super::desired_state::{of_pods, reload_action};
+use super::calls::reload_action;
+use super::desired_state::of_pods;
 use super::evictions::EvictionTracker;
 use crate::api::{ConfigMapSet, ConfigMapSetStatus};
 use crate::controller::delivery::{SessionHandle, Waiting};
@@ -24,6 +25,8 @@ fn empty_plan() -> Plan {
         assignments: BTreeMap::new(),
         waiting: BTreeMap::new(),
         replacements: BTreeMap::new(),
+        probes: BTreeMap::new(),
+        queries: BTreeMap::new(),
         notices: Vec::new(),
         look_again: None,
     }
@@ -57,7 +60,7 @@ fn a_pod_is_told_what_the_plan_gives_it_or_else_what_it_has() {
     let plan = Plan { assignments, waiting: [("starting".into(), "no revision".into())].into(), ..empty_plan() };
 
     let snapshot = PodSnapshot::take(&caches.sessions, &web);
-    let told = of_pods(&web, &snapshot, &plan, &ReloadAction::None).into_iter();
+    let told = of_pods(&web, &snapshot, &plan, &ReloadAction::None, &[]).into_iter();
 
     let revisions = Vec::from_iter(told.map(|(_, desired)| desired.map(|it| it.assignment.revision.clone())));
     assert_eq!(revisions, [Ok(revision('a')), Ok(revision('b')), Err(Waiting("no revision".into()))]);
@@ -70,7 +73,7 @@ fn decryption_is_turned_on_one_pod_at_a_time_and_stops_at_an_error() {
     let streams = ["a", "b", "c"].map(|name| connect(&caches, &web, name, running('a')));
     let decrypted = || {
         let snapshot = PodSnapshot::take(&caches.sessions, &web);
-        let told = of_pods(&web, &snapshot, &empty_plan(), &ReloadAction::None);
+        let told = of_pods(&web, &snapshot, &empty_plan(), &ReloadAction::None, &[]);
         Vec::from_iter(told.into_iter().map(|(_, desired)| desired.ok().unwrap().decrypted))
     };
     assert_eq!(decrypted(), [true, false, false]);

@@ -30,7 +30,7 @@ spec:
                 items:
                   properties:
                     action:
-                      description: promote, retry, rollback, pin or unpin.
+                      description: promote, retry, rollback, pin, unpin, freeze or thaw.
                       type: string
                     nonce:
                       description: A request's nonce.
@@ -59,10 +59,14 @@ spec:
                       - message
                       type: object
                     subject:
-                      description: The revision that a request named, or the commit that was pinned or unpinned.
+                      description: The revision that a request named, the commit that was pinned or unpinned, or `set` or `namespace` for a freeze.
                       type: string
                     time:
                       description: When it was asked for.
+                      type: string
+                    until:
+                      description: When a freeze was to end.
+                      nullable: true
                       type: string
                     user:
                       description: The user whom the API server saw; absent if no replica of the controller could be asked at that moment.

@@ -290,11 +290,288 @@ spec:
                   failureThreshold: 10%
                   maxUnavailable: 25%
                   minReady: 0s
+                  newCommits: Overtake
                   paused: false
                   progressDeadline: 10m
                   trialPeriod: 1m
                 description: How fast a revision spreads, and when it is taken back.
                 properties:
+                  analysis:
+                    description: Checks that judge a revision throughout its trial.
+                    items:
+                      properties:
+                        http:
+                          description: A call to the app, which its reloader makes on localhost. Any status but 2xx is a failure.
+                          nullable: true
+                          properties:
+                            headers:
+                              description: Headers to send.
+                              items:
+                                properties:
+                                  name:
+                                    description: The header's name.
+                                    maxLength: 128
+                                    pattern: ^[-A-Za-z0-9_]+$
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    maxLength: 4096
+                                    nullable: true
+                                    pattern: ^[ -~]*$
+                                    type: string
+                                  valueFrom:
+                                    description: Takes its value from a Secret.
+                                    nullable: true
+                                    properties:
+                                      secretKeyRef:
+                                        description: 'A key of a Secret labelled `cmset.dev/credential: "true"`.'
+                                        properties:
+                                          key:
+                                            description: The key in it.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secretKeyRef
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                                x-kubernetes-validations:
+                                - message: give exactly one of value and valueFrom
+                                  rule: has(self.value) != has(self.valueFrom)
+                              maxItems: 16
+                              type: array
+                            method:
+                              default: GET
+                              description: The request's method.
+                              enum:
+                              - GET
+                              - POST
+                              - PUT
+                              - PATCH
+                              type: string
+                            path:
+                              default: /
+                              description: The path, with a query if any.
+                              maxLength: 1024
+                              pattern: ^/[!-~]*$
+                              type: string
+                            port:
+                              description: The app's port on localhost.
+                              format: int32
+                              maximum: 65535.0
+                              minimum: 1.0
+                              type: integer
+                            scheme:
+                              default: HTTP
+                              description: HTTP or HTTPS. The app's certificate is not checked.
+                              enum:
+                              - HTTP
+                              - HTTPS
+                              type: string
+                            timeout:
+                              default: 10s
+                              description: The longest wait for the whole answer.
+                              maxLength: 48
+                              pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be more than 0s, and at most 1m
+                                rule: duration(self) > duration('0s') && duration(self) <= duration('1m')
+                          required:
+                          - port
+                          type: object
+                        interval:
+                          default: 5s
+                          description: The time between two measurements.
+                          maxLength: 48
+                          pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be at least 1s
+                            rule: duration(self) >= duration('1s')
+                        max:
+                          description: The highest value allowed, such as `5%` or `"0.3"`.
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^-?[0-9]{1,15}(\.[0-9]{1,12})?%?$
+                          x-kubernetes-int-or-string: true
+                        maxIncrease:
+                          description: 'How much may be added to the value of the pods on the stable revision: from 2%, `1%` allows 3%.'
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^-?[0-9]{1,15}(\.[0-9]{1,12})?%?$
+                          x-kubernetes-int-or-string: true
+                        min:
+                          description: The lowest value allowed.
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^-?[0-9]{1,15}(\.[0-9]{1,12})?%?$
+                          x-kubernetes-int-or-string: true
+                        minEvents:
+                          default: 20
+                          description: 'For `scrape`: how much of `outOf`, or without it how many seconds, a verdict needs.'
+                          format: uint32
+                          maximum: 1000000000.0
+                          minimum: 1.0
+                          type: integer
+                        name:
+                          description: Its name in the status.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        prometheus:
+                          description: A query, which the controller makes.
+                          nullable: true
+                          properties:
+                            query:
+                              description: PromQL that gives one number. `$pods` is a regex of the pods' names, and `$window` the time since they loaded the revision.
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                            secretRef:
+                              description: 'A Secret labelled `cmset.dev/credential: "true"`, with `token`, or `username` and `password`; and `ca.crt`.'
+                              nullable: true
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: The server's address, up to `/api/v1/query`. It holds no credentials.
+                              maxLength: 1024
+                              pattern: ^https?://[^/?#@\s]+(/[^?#\s]*)?$
+                              type: string
+                          required:
+                          - query
+                          - url
+                          type: object
+                        scrape:
+                          description: Counters of the app, which its reloader reads on localhost.
+                          nullable: true
+                          properties:
+                            count:
+                              description: A series selector, such as `http_requests_total{code=~"5.."}`. The increases of its counters are added up.
+                              maxLength: 1024
+                              pattern: ^\s*([A-Za-z_:][A-Za-z0-9_:]*|([A-Za-z_:][A-Za-z0-9_:]*)?\s*\{[\s\S]*\})\s*$
+                              type: string
+                            headers:
+                              description: Headers to send.
+                              items:
+                                properties:
+                                  name:
+                                    description: The header's name.
+                                    maxLength: 128
+                                    pattern: ^[-A-Za-z0-9_]+$
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    maxLength: 4096
+                                    nullable: true
+                                    pattern: ^[ -~]*$
+                                    type: string
+                                  valueFrom:
+                                    description: Takes its value from a Secret.
+                                    nullable: true
+                                    properties:
+                                      secretKeyRef:
+                                        description: 'A key of a Secret labelled `cmset.dev/credential: "true"`.'
+                                        properties:
+                                          key:
+                                            description: The key in it.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secretKeyRef
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                                x-kubernetes-validations:
+                                - message: give exactly one of value and valueFrom
+                                  rule: has(self.value) != has(self.valueFrom)
+                              maxItems: 16
+                              type: array
+                            optional:
+                              description: Reads `count` as 0 even if the page does not know its metric or its labels, which otherwise is taken for a typo.
+                              type: boolean
+                            outOf:
+                              description: A selector for the whole of which `count` is a share. Without it, the value is `count` per second and pod.
+                              maxLength: 1024
+                              nullable: true
+                              pattern: ^\s*([A-Za-z_:][A-Za-z0-9_:]*|([A-Za-z_:][A-Za-z0-9_:]*)?\s*\{[\s\S]*\})\s*$
+                              type: string
+                            path:
+                              default: /metrics
+                              description: The path of its metrics, with a query if any.
+                              maxLength: 1024
+                              pattern: ^/[!-~]*$
+                              type: string
+                            port:
+                              description: The app's port on localhost.
+                              format: int32
+                              maximum: 65535.0
+                              minimum: 1.0
+                              type: integer
+                            scheme:
+                              default: HTTP
+                              description: HTTP or HTTPS. The app's certificate is not checked.
+                              enum:
+                              - HTTP
+                              - HTTPS
+                              type: string
+                            timeout:
+                              default: 10s
+                              description: The longest wait for the whole page.
+                              maxLength: 48
+                              pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be more than 0s, and at most 1m
+                                rule: duration(self) > duration('0s') && duration(self) <= duration('1m')
+                          required:
+                          - count
+                          - port
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give exactly one of scrape, http and prometheus
+                        rule: '(has(self.scrape) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.prometheus) ? 1 : 0) == 1'
+                      - message: 'give a limit: max, min or maxIncrease'
+                        rule: has(self.http) || has(self.max) || has(self.min) || has(self.maxIncrease)
+                      - message: http takes no limit; three failures in a row fail a pod
+                        rule: '!has(self.http) || !(has(self.max) || has(self.min) || has(self.maxIncrease))'
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   autoRollback:
                     default: true
                     description: Takes the pods of a failed revision back to the stable one.
@@ -321,6 +598,13 @@ spec:
                     maxLength: 48
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                     type: string
+                  newCommits:
+                    default: Overtake
+                    description: 'What a commit does that arrives during a rollout: Overtake starts again with it, and Wait lets the rollout finish.'
+                    enum:
+                    - Overtake
+                    - Wait
+                    type: string
                   paused:
                     default: false
                     description: Moves no further pod, except back to a stable revision.
@@ -338,6 +622,12 @@ spec:
                     description: Stages of a rollout, each with the total of pods that it reaches. After the last, every pod follows.
                     items:
                       properties:
+                        by:
+                          description: A label of the pods, or else of their nodes. Each of its values is a stage, in order, and pods with none go last.
+                          maxLength: 317
+                          nullable: true
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
                         manual:
                           default: false
                           description: Waits for `cmset promote`.
@@ -349,14 +639,68 @@ spec:
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                           type: string
                         pods:
-                          description: 'How many pods have the revision when this step is complete: a count or a percentage.'
+                          description: 'How many pods have the revision when this step is complete: a count or a percentage. Without it, all that the step selects.'
                           maximum: 1000000.0
                           minimum: 1.0
+                          nullable: true
                           pattern: ^(100|[1-9][0-9]?)%$
                           x-kubernetes-int-or-string: true
-                      required:
-                      - pods
+                        selector:
+                          description: The step's pods are chosen among these.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Further requirements on labels.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: How the label relates to `values`.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for `In` and `NotIn`.
+                                    items:
+                                      maxLength: 63
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                      type: string
+                                    maxItems: 32
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                              maxItems: 16
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              description: Labels that a pod must have, with these values.
+                              maxProperties: 16
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: must not be empty; give matchLabels or matchExpressions
+                            rule: (has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions) > 0)
                       type: object
+                      x-kubernetes-validations:
+                      - message: give pods, by or selector
+                        rule: has(self.pods) || has(self.by) || has(self.selector)
+                      - message: give pods or by, not both; by takes all pods of each value
+                        rule: '!(has(self.pods) && has(self.by))'
                     maxItems: 20
                     type: array
                   trialPeriod:
@@ -365,6 +709,50 @@ spec:
                     maxLength: 48
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                     type: string
+                  windows:
+                    description: The times at which pods may move forward. With none, they always may.
+                    items:
+                      properties:
+                        days:
+                          description: The days on which it opens, from Mon to Sun; by default all.
+                          items:
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          minItems: 1
+                          type: array
+                        from:
+                          description: When it opens, such as `"09:00"`.
+                          maxLength: 5
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        timeZone:
+                          default: UTC
+                          description: The IANA time zone whose clocks count, such as `Europe/Berlin`.
+                          maxLength: 64
+                          pattern: ^[A-Za-z][-+_/A-Za-z0-9]*$
+                          type: string
+                        to:
+                          description: When it closes, up to `"24:00"`. A time before `from` is on the next day.
+                          maxLength: 5
+                          pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                          type: string
+                      required:
+                      - from
+                      - to
+                      type: object
+                      x-kubernetes-validations:
+                      - message: from and to must differ; a whole day is 00:00 to 24:00
+                        rule: self.from != self.to
+                    maxItems: 16
+                    type: array
                 type: object
               selector:
                 description: The pods that get the files. It cannot be changed.
@@ -745,6 +1133,110 @@ spec:
             description: What the source gives, and how far it has spread.
             nullable: true
             properties:
+              analysis:
+                description: What each check of `rollout.analysis` says of each version's latest trial.
+                items:
+                  properties:
+                    at:
+                      description: When this was written. Figures that change no verdict wait 10 s, and in a long trial up to 5 minutes.
+                      type: string
+                    baseline:
+                      description: What the pods on the stable revision show, or last showed.
+                      format: double
+                      nullable: true
+                      type: number
+                    baselineEvents:
+                      description: How many that is out of.
+                      format: double
+                      nullable: true
+                      type: number
+                    baselineRevision:
+                      description: That stable revision.
+                      type: string
+                    events:
+                      description: How many events, calls or seconds that is out of.
+                      format: double
+                      nullable: true
+                      type: number
+                    limit:
+                      description: The check's limits, in words.
+                      type: string
+                    message:
+                      description: Why it has not passed, or which pods give no data.
+                      type: string
+                    name:
+                      description: The check's name in the spec.
+                      type: string
+                    points:
+                      description: The figures over the trial, oldest first; at most 20.
+                      items:
+                        properties:
+                          at:
+                            description: When it was written.
+                            type: string
+                          baseline:
+                            description: Its baseline then.
+                            format: double
+                            nullable: true
+                            type: number
+                          value:
+                            description: The check's value then.
+                            format: double
+                            type: number
+                        required:
+                        - at
+                        - value
+                        type: object
+                      type: array
+                    revision:
+                      description: The revision that it judges.
+                      type: string
+                    source:
+                      description: A fingerprint of what the check measures. Figures are compared only while it stays the same.
+                      type: string
+                    startedAt:
+                      description: When the attempt at the revision began.
+                      type: string
+                    undecidedSince:
+                      description: Since when it has had no verdict; absent while it has one.
+                      nullable: true
+                      type: string
+                    unit:
+                      description: 'How the figures are shown: Percent, PerSecond or Number.'
+                      enum:
+                      - Percent
+                      - PerSecond
+                      - Number
+                      type: string
+                    value:
+                      description: What the pods on the revision show. A share is from 0 to 1.
+                      format: double
+                      nullable: true
+                      type: number
+                    verdict:
+                      description: Passed, Failed, Pending for want of data, or Error.
+                      enum:
+                      - Passed
+                      - Failed
+                      - Pending
+                      - Error
+                      type: string
+                    version:
+                      description: The version; absent for the main one.
+                      nullable: true
+                      type: string
+                  required:
+                  - at
+                  - baselineRevision
+                  - limit
+                  - name
+                  - revision
+                  - source
+                  - startedAt
+                  - unit
+                  - verdict
+                  type: object
+                type: array
               commit:
                 description: The full sha that the main version resolves to.
                 nullable: true
@@ -796,6 +1288,30 @@ spec:
                 items:
                   type: string
                 type: array
+              freeze:
+                description: The freeze that is in force, on the set or on its namespace. Of two, the one that ends later.
+                nullable: true
+                properties:
+                  reason:
+                    description: Why.
+                    type: string
+                  scope:
+                    description: 'What has the annotation: set or namespace.'
+                    enum:
+                    - set
+                    - namespace
+                    type: string
+                  since:
+                    description: When the controller first saw it.
+                    type: string
+                  until:
+                    description: When it ends; absent if only `cmset thaw` ends it.
+                    nullable: true
+                    type: string
+                required:
+                - scope
+                - since
+                type: object
               history:
                 description: |-
                   The commits that changed the content, newest first; `revisionHistoryLimit` of them, and at least 10.
@@ -885,6 +1401,10 @@ spec:
                 - accepted
                 - message
                 type: object
+              nextWindowAt:
+                description: 'Outside `rollout.windows`: when the next one opens.'
+                nullable: true
+                type: string
               notInjectedReplicas:
                 default: 0
                 description: 'Selected pods that have no reloader, and so get no files: those created before the set, and Windows pods.'
@@ -944,6 +1464,20 @@ spec:
                     description: When the rollout last moved on; absent while it is paused. The progress deadline runs from here.
                     nullable: true
                     type: string
+                  next:
+                    description: 'Under `newCommits: Wait`: what the ref gives now, which becomes the target when this rollout ends.'
+                    nullable: true
+                    properties:
+                      commit:
+                        description: The commit that changed the files to it.
+                        nullable: true
+                        type: string
+                      revision:
+                        description: The revision.
+                        type: string
+                    required:
+                    - revision
+                    type: object
                   offStable:
                     description: With steps, how many pods may be on a revision that has not passed its trial, heard from or not.
                     format: int32
@@ -972,6 +1506,9 @@ spec:
                     description: The stable revision before the present one. Going back to it skips the steps.
                     nullable: true
                     type: string
+                  promoted:
+                    description: Someone promoted the target past its checks, so only one that fails keeps its trial from ending.
+                    type: boolean
                   reachedAt:
                     description: When the last pod of the step, or of the rollout, was Ready. The pause or the trial period runs from here.
                     nullable: true
@@ -985,6 +1522,14 @@ spec:
                     type: string
                   stableCommit:
                     description: 'For a version, which has no history: the commit that gave its stable revision, if that is known.'
+                    nullable: true
+                    type: string
+                  stage:
+                    description: 'In a step with `by`: the label''s value whose turn it is, or the empty string for the pods that have none.'
+                    nullable: true
+                    type: string
+                  stageStartedAt:
+                    description: When the present step or stage began, or the last one ended.
                     nullable: true
                     type: string
                   startedAt:
@@ -1272,6 +1817,20 @@ spec:
                           description: When the rollout last moved on; absent while it is paused. The progress deadline runs from here.
                           nullable: true
                           type: string
+                        next:
+                          description: 'Under `newCommits: Wait`: what the ref gives now, which becomes the target when this rollout ends.'
+                          nullable: true
+                          properties:
+                            commit:
+                              description: The commit that changed the files to it.
+                              nullable: true
+                              type: string
+                            revision:
+                              description: The revision.
+                              type: string
+                          required:
+                          - revision
+                          type: object
                         offStable:
                           description: With steps, how many pods may be on a revision that has not passed its trial, heard from or not.
                           format: int32
@@ -1300,6 +1859,9 @@ spec:
                           description: The stable revision before the present one. Going back to it skips the steps.
                           nullable: true
                           type: string
+                        promoted:
+                          description: Someone promoted the target past its checks, so only one that fails keeps its trial from ending.
+                          type: boolean
                         reachedAt:
                           description: When the last pod of the step, or of the rollout, was Ready. The pause or the trial period runs from here.
                           nullable: true
@@ -1313,6 +1875,14 @@ spec:
                           type: string
                         stableCommit:
                           description: 'For a version, which has no history: the commit that gave its stable revision, if that is known.'
+                          nullable: true
+                          type: string
+                        stage:
+                          description: 'In a step with `by`: the label''s value whose turn it is, or the empty string for the pods that have none.'
+                          nullable: true
+                          type: string
+                        stageStartedAt:
+                          description: When the present step or stage began, or the last one ended.
                           nullable: true
                           type: string
                         startedAt:
