@@ -86,7 +86,7 @@ spec:
                 minItems: 1
                 type: array
               decryption:
-                description: 'Decrypts age files on their way to pods: `x.age` arrives as `x`.'
+                description: 'Decrypts age and SOPS files on their way to pods: `x.age` arrives as `x`.'
                 nullable: true
                 properties:
                   secretRef:
@@ -100,9 +100,52 @@ spec:
                     required:
                     - name
                     type: object
+                  sops:
+                    description: Globs of the files that are encrypted with SOPS. They keep their names.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
                 required:
                 - secretRef
                 type: object
+              env:
+                description: Environment variables from dotenv files of the revision. Of two entries for a container, the later wins.
+                items:
+                  properties:
+                    container:
+                      description: A container or init container of the pod. Its own `env` wins over these variables, and they over its own `envFrom`.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    file:
+                      description: The file's path in the revision, as pods get it.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a plain relative path, such as app.env or conf/app.env
+                        rule: '!self.matches(''(^|/)([.]?[.]?)(/|$)'')'
+                    replaceEnvFrom:
+                      description: |-
+                        Instead of `container`: takes over each `envFrom` of the pod that names this ConfigMap, keeping its place and
+                        prefix. If the ConfigMap is the set's source, its keys become `file`.
+                      maxLength: 253
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                  required:
+                  - file
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give exactly one of container and replaceEnvFrom
+                    rule: has(self.container) != has(self.replaceEnvFrom)
+                maxItems: 16
+                minItems: 1
+                type: array
               load:
                 default:
                   strategy: None
@@ -826,6 +869,9 @@ spec:
                     description: A directory of a git repository.
                     nullable: true
                     properties:
+                      allowMissingOverlays:
+                        description: Passes over an overlay that the commit lacks.
+                        type: boolean
                       exclude:
                         description: Globs of files to leave out.
                         items:
@@ -842,8 +888,16 @@ spec:
                           type: string
                         maxItems: 64
                         type: array
+                      merge:
+                        description: 'Globs of the files whose layers are merged key by key: YAML, JSON, TOML, dotenv and properties.'
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
                       overlays:
-                        description: Folders laid over `path` in order, whole file by whole file.
+                        description: Folders laid over `path` in order. A file replaces the one below it, unless `merge` matches it.
                         items:
                           maxLength: 1024
                           minLength: 1
@@ -950,12 +1004,15 @@ spec:
                       enum:
                       - yaml
                       - json
+                      - jsonc
                       - toml
                       - null
                       nullable: true
                       type: string
                     schema:
-                      description: A JSON Schema that they must satisfy, as a path from the repository's root.
+                      description: |-
+                        A JSON Schema that they must satisfy, as a path from the repository's root. It may refer to other files of
+                        the commit.
                       maxLength: 1024
                       minLength: 1
                       nullable: true
@@ -1117,8 +1174,10 @@ spec:
             - source
             type: object
             x-kubernetes-validations:
-            - message: give exactly one of containers and replaceVolume
-              rule: has(self.containers) != has(self.replaceVolume)
+            - message: give exactly one of containers and replaceVolume, or only env
+              rule: 'has(self.containers) ? !has(self.replaceVolume) : has(self.replaceVolume) || has(self.env)'
+            - message: a process reads its variables once, so env needs load.strategy RestartAppContainers, RecreatePod or OnCreate
+              rule: '!has(self.env) || self.load.strategy in [''RestartAppContainers'', ''RecreatePod'', ''OnCreate'']'
             - message: a subPath mount never updates, so it needs load.strategy RestartAppContainers, RecreatePod or OnCreate
               rule: '!has(self.containers) || self.containers.all(c, !has(c.subPath)) || self.load.strategy in [''RestartAppContainers'', ''RecreatePod'', ''OnCreate'']'
             - message: a version with a ref needs source.git

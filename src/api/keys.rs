@@ -22,6 +22,12 @@ pub const POD_STATUS: &str = "cmset.dev/status";
 pub const RESTART: &str = "cmset.dev/restart";
 /// Pod annotation: the image that cmset injected for its reloader, which a policy may have rewritten since.
 pub const RELOADER_IMAGE: &str = "cmset.dev/reloader-image";
+/// Pod annotation: when its variables were last written. A write to a pod makes its kubelet look at its Secrets.
+pub const VARIABLES_WRITTEN_AT: &str = "cmset.dev/variables-written-at";
+/// The key in a pod's Secret by which its reloader knows which write the kubelet has.
+pub const VARIABLES_ID: &str = "CMSET_VARIABLES_ID";
+/// Label on a pod's Secret, with the name of its set.
+pub const VARIABLES_OF: &str = "cmset.dev/variables-of";
 /// The readiness gate that takes a pod out of its Services before a restart.
 pub const IN_SERVICE: &str = "cmset.dev/in-service";
 

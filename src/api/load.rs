@@ -45,6 +45,11 @@ pub enum Strategy {
 }
 
 impl Strategy {
+    /// Whether the app meets each revision by starting on it, as `subPath` mounts and variables need.
+    pub fn starts_afresh(self) -> bool {
+        matches!(self, Self::RestartAppContainers | Self::RecreatePod | Self::OnCreate)
+    }
+
     pub fn restarts_in_place(self) -> bool {
         matches!(self, Self::RestartAppContainers | Self::RestartReloaderContainer)
     }

@@ -120,6 +120,7 @@ reasons! {
     RequestIgnored,
     HistoryNotWritten,
     ValidatorQueued,
+    StillEncrypted,
     NoOwner,
     // A repository, which may also be `Suspended` or `Retrying`.
     Fetched,

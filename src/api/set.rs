@@ -36,8 +36,10 @@ use super::{
     )
 )]
 #[x_kube(
-    validation = Rule::new("has(self.containers) != has(self.replaceVolume)")
-        .message("give exactly one of containers and replaceVolume"),
+    validation = Rule::new("has(self.containers) ? !has(self.replaceVolume) : has(self.replaceVolume) || has(self.env)")
+        .message("give exactly one of containers and replaceVolume, or only env"),
+    validation = Rule::new("!has(self.env) || self.load.strategy in ['RestartAppContainers', 'RecreatePod', 'OnCreate']")
+        .message("a process reads its variables once, so env needs load.strategy RestartAppContainers, RecreatePod or OnCreate"),
     validation = Rule::new(
         "!has(self.containers) || self.containers.all(c, !has(c.subPath)) || \
          self.load.strategy in ['RestartAppContainers', 'RecreatePod', 'OnCreate']"
@@ -55,7 +57,7 @@ pub struct ConfigMapSetSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub validate: Vec<Validator>,
-    /// Decrypts age files on their way to pods: `x.age` arrives as `x`.
+    /// Decrypts age and SOPS files on their way to pods: `x.age` arrives as `x`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decryption: Option<Decryption>,
     /// The pods that get the files. It cannot be changed.
@@ -69,6 +71,10 @@ pub struct ConfigMapSetSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(DNS_LABEL))]
     pub replace_volume: Option<String>,
+    /// Environment variables from dotenv files of the revision. Of two entries for a container, the later wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 16))]
+    pub env: Vec<Env>,
     /// Versions that run beside the main one, which takes all remaining pods.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
@@ -106,6 +112,62 @@ pub struct Mount {
     #[schemars(length(min = 1, max = 1024))]
     #[x_kube(validation = Rule::new("!self.matches('^/|(^|/)[.][.](/|$)')").message("must be a relative path without '..'"))]
     pub sub_path: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("has(self.container) != has(self.replaceEnvFrom)")
+    .message("give exactly one of container and replaceEnvFrom"))]
+#[serde(rename_all = "camelCase")]
+pub struct Env {
+    /// A container or init container of the pod. Its own `env` wins over these variables, and they over its own `envFrom`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
+    pub container: Option<String>,
+    /// Instead of `container`: takes over each `envFrom` of the pod that names this ConfigMap, keeping its place and
+    /// prefix. If the ConfigMap is the set's source, its keys become `file`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
+    pub replace_env_from: Option<String>,
+    /// The file's path in the revision, as pods get it.
+    #[schemars(length(min = 1, max = 256))]
+    #[x_kube(validation = Rule::new("!self.matches('(^|/)([.]?[.]?)(/|$)')")
+        .message("must be a plain relative path, such as app.env or conf/app.env"))]
+    pub file: String,
+}
+
+impl ConfigMapSetSpec {
+    pub fn sops_globs(&self) -> &[String] {
+        self.decryption.as_ref().map_or(&[], |decryption| &decryption.sops)
+    }
+
+    /// Whether the app gets files, and not only variables.
+    pub fn is_mounted(&self) -> bool {
+        !self.containers.is_empty() || self.replace_volume.is_some()
+    }
+
+    /// The dotenv file that the keys of its source become, if it stands in for that ConfigMap's `envFrom`.
+    pub fn file_of_keys(&self) -> Option<&str> {
+        let source = &self.source.config_map.as_ref()?.name;
+        self.env.iter().find(|entry| entry.replace_env_from.as_ref() == Some(source)).map(|entry| entry.file.as_str())
+    }
+
+    /// What it does to its files, beyond taking them, as labels and values.
+    pub fn processing(&self) -> Vec<(&'static str, String)> {
+        let merged = self.source.git.as_ref().map(|git| git.merge.join(", ")).unwrap_or_default();
+        let entry = |env: &Env| match (&env.container, &env.replace_env_from) {
+            (Some(container), _) => format!("{} for {container}", env.file),
+            (None, replaced) => {
+                format!("{} in place of ConfigMap {}", env.file, replaced.as_deref().unwrap_or_default())
+            }
+        };
+        let variables = self.env.iter().map(entry).collect::<Vec<_>>().join(", ");
+        let all = [
+            ("merges", merged),
+            ("decrypts with SOPS", self.sops_globs().join(", ")),
+            ("takes variables from", variables),
+        ];
+        all.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+    }
 }
 
 fn default_class() -> String {

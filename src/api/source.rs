@@ -49,6 +49,7 @@ impl JsonSchema for Size {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct GitSource {
     /// A ConfigRepository in this namespace.
     #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
@@ -60,10 +61,17 @@ pub struct GitSource {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 1024))]
     pub path: String,
-    /// Folders laid over `path` in order, whole file by whole file.
+    /// Folders laid over `path` in order. A file replaces the one below it, unless `merge` matches it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), inner(length(min = 1, max = 1024)))]
     pub overlays: Vec<String>,
+    /// Passes over an overlay that the commit lacks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_missing_overlays: bool,
+    /// Globs of the files whose layers are merged key by key: YAML, JSON, TOML, dotenv and properties.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(min = 1, max = 256)))]
+    pub merge: Vec<String>,
     /// Globs as in .gitignore, relative to `path`; by default everything.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(min = 1, max = 256)))]
@@ -154,7 +162,8 @@ pub struct Validator {
     /// Their format; by default taken from each file's extension.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
-    /// A JSON Schema that they must satisfy, as a path from the repository's root.
+    /// A JSON Schema that they must satisfy, as a path from the repository's root. It may refer to other files of
+    /// the commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub schema: Option<String>,
@@ -173,6 +182,7 @@ pub struct Validator {
 pub enum Format {
     Yaml,
     Json,
+    Jsonc,
     Toml,
 }
 
@@ -181,4 +191,8 @@ pub enum Format {
 pub struct Decryption {
     /// A Secret labelled `cmset.dev/credential: "true"`, whose values hold age identities.
     pub secret_ref: LocalRef,
+    /// Globs of the files that are encrypted with SOPS. They keep their names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(min = 1, max = 256)))]
+    pub sops: Vec<String>,
 }

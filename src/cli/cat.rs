@@ -11,6 +11,7 @@ use super::names;
 use super::terminal::{self, plain, printable_lines, table, warn};
 use crate::api::RevisionName;
 use crate::revision::Files;
+use crate::revision::decrypt::is_sops;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +38,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         files.get_key_value(asked).or_else(|| files.get_key_value(&format!("{asked}.age"))).with_context(|| {
             format!("{revision} has no file {asked:?}; `cmset cat {}` lists its files", args.target.set)
         })?;
-    if path != asked {
+    if path != asked || is_sops(file) {
         warn(&format!("this is {path:?}, still encrypted; only pods get its plaintext"));
     }
     let text = std::str::from_utf8(&file.bytes).ok();

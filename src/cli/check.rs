@@ -1,16 +1,16 @@
 //! `cmset check`: builds and validates a set's files in a clone, as the controller would.
 
-use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 
 use super::manifest::{self, note};
-use super::sync::read_signers;
+use super::sync::{read_identities, read_signers};
 use crate::api::{ConfigMapSetSpec, Reason, SourceError};
 use crate::git::{Checkout, Linked, Recipe, Worker};
-use crate::revision::{Limits, Manifest, Selection, check_max_size, decrypt, validate};
+use crate::revision::decrypt::{Decrypted, Encrypted, plain_path};
+use crate::revision::{Limits, Manifest, Selection, check_max_size, validate, variables};
 use crate::rollout::rollout_flaw;
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct Args {
     /// Check this commit, branch or tag instead of the working tree
     #[arg(long)]
     commit: Option<String>,
-    /// An age identity file, to validate encrypted files too; may repeat
+    /// An age identity file, to validate age and SOPS files too; may repeat
     #[arg(long, value_name = "FILE")]
     identity: Vec<PathBuf>,
     #[command(flatten)]
@@ -38,8 +38,7 @@ pub struct Args {
 pub async fn run(args: &Args) -> anyhow::Result<()> {
     let objects = manifest::read_objects(&args.filename)?;
     let sets = manifest::sets_among(&objects, &args.filename)?;
-    let read_identity = |path| std::fs::read(path).with_context(|| format!("cannot read --identity {path:?}"));
-    let identities = args.identity.iter().map(read_identity).collect::<anyhow::Result<Vec<_>>>()?;
+    let identities = read_identities(&args.identity)?;
     let checkout = Checkout::find()?;
     if let Some((commit, signers)) = args.commit.as_ref().zip(read_signers(&args.signers)?) {
         checkout.verify(commit, &signers).map_err(|error| anyhow!("{}: {error}", error.reason))?;
@@ -54,6 +53,9 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         }
         let flaw = rollout_flaw(&spec.rollout);
         failures.extend(flaw.map(|flaw| format!("{name}: {}: in spec.rollout, {flaw}", Reason::InvalidRollout)));
+        if !spec.env.is_empty() && !spec.load.strategy.starts_afresh() {
+            failures.push(format!("{name}: env needs load.strategy RestartAppContainers, RecreatePod or OnCreate"));
+        }
         let linked = Linked {
             submodules: args.linked.submodules || repository["submodules"] == true,
             lfs: args.linked.lfs || repository["lfs"] == true,
@@ -80,21 +82,29 @@ async fn check(
     let built = checkout.build(args.commit.as_deref(), &recipe, &args.limits)?;
     let manifest = Manifest::of(&built.files);
 
-    let (mut files, mut secret_paths) = (built.files, BTreeSet::new());
-    if spec.decryption.is_some() && identities.is_empty() {
-        for (path, _) in files.extract_if(.., |path, _| decrypt::plain_path(path).is_some()) {
-            note(name, &format!("{path:?} is encrypted, and is not checked without --identity"));
+    let encrypted = Encrypted::new(spec.sops_globs())?;
+    encrypted.check(&built.files)?;
+    encrypted.warning(&built.files).inspect(|warning| note(name, warning));
+    let mut env: Vec<_> = spec.env.iter().collect();
+    let delivered = match spec.decryption {
+        None => Decrypted::none_of(built.files.clone()),
+        Some(_) if identities.is_empty() => {
+            for (path, _) in built.files.iter().filter(|(path, file)| encrypted.includes(path, file)) {
+                note(name, &format!("{path:?} is encrypted, and is not checked without --identity"));
+                env.retain(|entry| entry.file != plain_path(path).unwrap_or(path));
+            }
+            encrypted.leave_out(&built.files)
         }
-    } else if spec.decryption.is_some() {
-        decrypt::Decrypted { files, secret_paths } = decrypt::files(&files, identities, &args.limits)?;
-    }
-    check_max_size(&spec.source, &files)?;
+        Some(_) => encrypted.decrypt(&built.files, identities, &args.limits)?,
+    };
+    check_max_size(&spec.source, &delivered.files)?;
+    variables::check(env, &delivered.files, &built.origins)?;
     for validator in &spec.validate {
         if let Some(command) = &validator.command {
             note(name, &format!("the command {command:?} runs only in the cluster"));
-        } else if validate::selected(validator, &files)?.next().is_none() {
+        } else if validate::selected(validator, &delivered.files)?.next().is_none() {
             note(name, &format!("no file matches the validator {:?}", validator.files.as_deref().unwrap_or_default()));
         }
     }
-    worker.validate(&spec.validate, &files, &built.schemas, &secret_paths).await.map(|()| manifest)
+    worker.validate(&spec.validate, &delivered, &built).await.map(|()| manifest)
 }

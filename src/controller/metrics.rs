@@ -23,6 +23,7 @@ pub struct Metrics {
     admissions: Family<Labels, Counter>,
     tokens: Family<Labels, Counter>,
     queries: Family<Labels, Counter>,
+    variables: Family<Labels, Counter>,
     admission_seconds: Histogram,
     commit_to_pod_seconds: Histogram,
     streams: Gauge,
@@ -45,6 +46,7 @@ impl Default for Metrics {
             admissions: Family::default(),
             tokens: Family::default(),
             queries: Family::default(),
+            variables: Family::default(),
             admission_seconds: Histogram::new(exponential_buckets(0.000_312_5, 2.0, 15)),
             commit_to_pod_seconds: Histogram::new(exponential_buckets(0.01, 2.0, 19)),
             streams: Gauge::default(),
@@ -79,6 +81,11 @@ impl Default for Metrics {
             metrics.failed_checks.clone(),
         );
         registry.register("prometheus_queries", "Rounds of queries for checks, by result", metrics.queries.clone());
+        registry.register(
+            "variable_writes",
+            "Writes of a pod's Secrets of variables, by result",
+            metrics.variables.clone(),
+        );
         registry.register("admissions", "Pods reviewed, by result", metrics.admissions.clone());
         registry.register("token_checks", "Reloaders' tokens, by how they were checked", metrics.tokens.clone());
         registry.register("streams", "Reloaders connected to this replica", metrics.streams.clone());
@@ -99,6 +106,7 @@ impl Default for Metrics {
             drop(metrics.rollbacks.get_or_create(&vec![("cause", cause.into())]));
         }
         drop(metrics.admissions.get_or_create(&vec![("result", "refused".into())]));
+        drop(metrics.variables.get_or_create(&vec![("result", "error".into())]));
         metrics
     }
 }
@@ -154,6 +162,10 @@ impl Metrics {
 
     pub fn queried(&self, answered: bool) {
         self.queries.get_or_create(&vec![("result", if answered { "answered" } else { "error" }.into())]).inc();
+    }
+
+    pub fn wrote_variables(&self, written: bool) {
+        self.variables.get_or_create(&vec![("result", if written { "written" } else { "error" }.into())]).inc();
     }
 
     pub fn reviewed(&self, took: Duration, allowed: bool) {

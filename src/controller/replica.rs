@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::admission::{Certificates, Injector, Issuer, RefusalReporter, Webhook};
-use super::delivery::{Authenticator, Connections, Contents, LatestStreams, Router, Server, Tables};
+use super::delivery::{Authenticator, Connections, Contents, LatestStreams, Router, Server, Tables, VariablesWriter};
 use super::health::Health;
 use super::http::{self, Closing};
 use super::index::{Index, PodWatches, Sidecars};
@@ -208,7 +208,11 @@ impl Replica {
         let server = Server {
             tls: self.certificates.acceptor()?,
             authenticator: Authenticator::new(self.client.clone(), self.metrics.clone()),
-            connections: Connections::new(self.contents.clone(), self.metrics.clone()),
+            connections: Connections::new(
+                self.contents.clone(),
+                VariablesWriter::new(self.client.clone(), self.metrics.clone()),
+                self.metrics.clone(),
+            ),
             router: Router { owners: self.owners.clone(), tables: self.tables.clone() },
             sets: self.index.sets.clone(),
             pod_watches: self.pod_watches.clone(),

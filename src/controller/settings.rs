@@ -32,6 +32,9 @@ pub struct Settings {
     /// Label pods with their active revision. Cilium makes an identity for each value
     #[arg(long, env = "CMSET_REVISION_LABEL", default_value_t = true, action = clap::ArgAction::Set)]
     pub(super) revision_label: bool,
+    /// Serve sets with `env`, for which the controller writes a Secret for each pod
+    #[arg(long, env = "CMSET_VARIABLES", default_value_t = true, action = clap::ArgAction::Set)]
+    pub(super) variables: bool,
     #[command(flatten)]
     pub(super) ports: Ports,
     #[command(flatten)]
@@ -120,6 +123,7 @@ impl Settings {
             skipped_ports: SkippedPorts::new(),
             class: ReloaderClassSpec::default(),
             expects_files: false,
+            allows_variables: self.variables,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Which commit changed a set's files, along first parents. It compares ids, and reads no file.
+//! Which commit changed a set's files, along first parents. It compares ids, and reads few files.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};

@@ -129,7 +129,10 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
             built => {
                 let built = built?;
                 let (files, schemas) = (wire::announce(&built.files), wire::announce(&built.schemas));
-                return Ok((Reply::Built { files, schemas, read_set: built.read_set.clone() }, Some(built)));
+                return Ok((
+                    Reply::Built { files, schemas, origins: built.origins.clone(), read_set: built.read_set.clone() },
+                    Some(built),
+                ));
             }
         },
         Request::Download { remote, commit, recipe } => {
@@ -150,8 +153,8 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
         Request::Compare { commit, read_sets } => Reply::Held(read(&cache, |repository, _| {
             Ok(read_set::hold(repository, commits::by_sha(repository, commit.as_str())?.tree_id(), &read_sets)?)
         })?),
-        Request::Validate { validators, files, schemas, secret_paths } => {
-            validate::files(&validators, &files.decode()?, &schemas.decode()?, &secret_paths)?;
+        Request::Validate { validators, files, schemas, secret_paths, origins } => {
+            validate::files(&validators, &files.decode()?, &schemas.decode()?, &secret_paths, &origins)?;
             Reply::Done
         }
     };

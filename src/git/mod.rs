@@ -32,6 +32,7 @@ mod symptom;
 mod tree;
 mod tree_diffs;
 mod typo;
+mod walk;
 mod wire;
 mod worker;
 
@@ -54,6 +55,7 @@ pub use worker::Worker;
 
 use self::missing::Missing;
 use crate::api::{Change, CommitId, ConfigRepositorySpec, SourceError};
+use crate::revision::merge::Origins;
 use crate::revision::{Files, Selection, one_line};
 
 /// A repository and how to reach it. No `Debug`: the URL may hold a password.
@@ -111,10 +113,12 @@ impl CommitInfo {
     }
 }
 
+#[derive(Default)]
 pub struct Built {
     pub files: Files,
-    /// By the path that was asked for.
+    /// By the path that was asked for, with the files that they refer to.
     pub schemas: Files,
+    pub origins: Origins,
     pub read_set: Option<ReadSet>,
 }
 

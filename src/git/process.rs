@@ -138,12 +138,13 @@ impl Process {
 
     pub async fn exchange(&mut self, request: &Request, limits: &Limits) -> io::Result<(Reply, Option<Built>)> {
         self.input.write_all(&wire::line(request)?).await?;
-        let longest_line = (limits.max_files as u64).saturating_mul(2 * MAX_PATH as u64).saturating_add(1 << 20);
+        let longest_line = (limits.max_files as u64).saturating_mul(2 * MAX_PATH as u64).saturating_add(4 << 20);
         let mut line = Vec::new();
         (&mut self.output).take(longest_line).read_until(b'\n', &mut line).await?;
         let reply = serde_json::from_slice(&line)?;
         let built = match &reply {
-            Reply::Built { files, schemas, read_set } => Some(Built {
+            Reply::Built { files, schemas, origins, read_set } => Some(Built {
+                origins: origins.clone(),
                 read_set: read_set.clone(),
                 files: self.read_files(files, limits).await?,
                 schemas: self.read_files(schemas, limits).await?,

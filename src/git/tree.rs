@@ -66,7 +66,7 @@ pub struct Reader<'a> {
     steps_left: usize,
     /// What paths led to. An entry that is listed needs no note, since its folder has one.
     pub read_set: ReadSet,
-    pub missing: Vec<Missing>,
+    missing: Vec<Missing>,
     enters_submodules: bool,
 }
 
@@ -106,6 +106,10 @@ impl<'a> Reader<'a> {
     pub fn note_missing(&mut self, owner: &Rc<Owner>, path: String, item: Item) -> Node {
         self.missing.push(Missing { owner: owner.clone(), path, item });
         Node::Unknown
+    }
+
+    pub fn all_there(&mut self) -> Result<(), Fault> {
+        if self.missing.is_empty() { Ok(()) } else { Err(Fault::Missing(std::mem::take(&mut self.missing))) }
     }
 
     /// A submodule's commit stands for all that is in it.

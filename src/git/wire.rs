@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Blame, Boundary, CommitInfo, Needs, ReadSet, Recipe, Remote, Signers};
 use crate::api::{CommitId, GitRef, SourceError, Validator};
+use crate::revision::merge::Origins;
 use crate::revision::{File, Files, Limits};
 
 /// The parent's first line.
@@ -27,14 +28,45 @@ impl Settings {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    Fetch { remote: Remote, wanted: Vec<GitRef> },
-    Resolve { reference: GitRef, is_within: bool, signers: Option<Signers> },
-    Build { commit: CommitId, recipe: Recipe },
-    Download { remote: Remote, commit: CommitId, recipe: Recipe },
-    Blame { commit: CommitId, since: Option<CommitId>, recipe: Recipe },
-    Deepen { remote: Remote, commit: CommitId, boundary: Boundary },
-    Compare { commit: CommitId, read_sets: Vec<ReadSet> },
-    Validate { validators: Vec<Validator>, files: Encoded, schemas: Encoded, secret_paths: BTreeSet<String> },
+    Fetch {
+        remote: Remote,
+        wanted: Vec<GitRef>,
+    },
+    Resolve {
+        reference: GitRef,
+        is_within: bool,
+        signers: Option<Signers>,
+    },
+    Build {
+        commit: CommitId,
+        recipe: Recipe,
+    },
+    Download {
+        remote: Remote,
+        commit: CommitId,
+        recipe: Recipe,
+    },
+    Blame {
+        commit: CommitId,
+        since: Option<CommitId>,
+        recipe: Recipe,
+    },
+    Deepen {
+        remote: Remote,
+        commit: CommitId,
+        boundary: Boundary,
+    },
+    Compare {
+        commit: CommitId,
+        read_sets: Vec<ReadSet>,
+    },
+    Validate {
+        validators: Vec<Validator>,
+        files: Encoded,
+        schemas: Encoded,
+        secret_paths: BTreeSet<String>,
+        origins: Origins,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +76,7 @@ pub enum Reply {
     Built {
         files: Vec<Announced>,
         schemas: Vec<Announced>,
+        origins: Origins,
         read_set: Option<ReadSet>,
     },
     /// The build needs a download.

@@ -1,6 +1,6 @@
 //! The handle to a worker process.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,7 +14,8 @@ use super::wire::{Encoded, Reply, Request, Settings};
 use super::{Blame, Boundary, Built, CommitInfo, Needs, ReadSet, Recipe, Remote, Signers};
 use crate::api::SourceReason::{FetchFailed, TooLarge, ValidationFailed};
 use crate::api::{self, CommitId, GitRef, SourceError, Validator};
-use crate::revision::{Files, Limits, validate};
+use crate::revision::decrypt::Decrypted;
+use crate::revision::{Limits, validate};
 
 /// For work that needs no network.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -146,9 +147,8 @@ impl Worker {
     pub async fn validate(
         &mut self,
         validators: &[Validator],
-        files: &Files,
-        schemas: &Files,
-        secret_paths: &BTreeSet<String>,
+        Decrypted { files, secret_paths }: &Decrypted,
+        Built { schemas, origins, .. }: &Built,
     ) -> Result<(), SourceError> {
         let mut selected = BTreeMap::new();
         for validator in validators {
@@ -159,6 +159,7 @@ impl Worker {
             files: Encoded::of(selected),
             schemas: Encoded::of(schemas),
             secret_paths: secret_paths.clone(),
+            origins: origins.clone(),
         };
         let too_much = |what: &str| ValidationFailed.because(format!("validation {what}; simplify the schema"));
         match timeout(LOCAL_TIMEOUT, self.call(&request)).await {

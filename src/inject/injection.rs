@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{Container, PodSpec};
 
 use super::pod_spec::containers;
 use super::resources::{self, PodResources};
+use super::variables::{self, EnvSecret};
 use super::{RELOADER, SETS_DIR};
 use crate::api::{ConfigMapSetSpec, Mount, Resources, Strategy, keys};
 
@@ -25,6 +26,7 @@ pub struct Injection {
 struct SetVolume {
     name: String,
     mounts: Vec<Mount>,
+    secrets: Vec<EnvSecret>,
 }
 
 pub(super) fn declared_uid(spec: &PodSpec, container: &Container) -> Option<i64> {
@@ -55,8 +57,7 @@ pub(super) fn signalled<'a>(set: &'a ConfigMapSetSpec, mounts: &'a [Mount]) -> O
 
 /// The first of these mounts that would never show a new revision.
 pub(super) fn frozen_mount(strategy: Strategy, mounts: &[Mount]) -> Option<&Mount> {
-    let remounts = matches!(strategy, Strategy::RestartAppContainers | Strategy::RecreatePod | Strategy::OnCreate);
-    mounts.iter().find(|mount| !remounts && mount.sub_path.is_some())
+    mounts.iter().find(|mount| !strategy.starts_afresh() && mount.sub_path.is_some())
 }
 
 impl Injection {
@@ -65,8 +66,9 @@ impl Injection {
             return Self::default();
         };
         let sets = reloader.volume_mounts.iter().flatten().filter_map(|mount| {
-            let volume = SetVolume { name: mount.name.clone(), mounts: mounts_of(spec, &mount.name) };
-            Some((mount.mount_path.strip_prefix(SETS_DIR)?.to_owned(), volume))
+            let set = mount.mount_path.strip_prefix(SETS_DIR)?;
+            let (mounts, secrets) = (mounts_of(spec, &mount.name), variables::of_pod(spec, set));
+            Some((set.to_owned(), SetVolume { name: mount.name.clone(), mounts, secrets }))
         });
         let uid = declared_uid(spec, reloader).filter(|_| spec.share_process_namespace == Some(true));
         let signalable = containers(spec).filter(|container| uid.is_some() && declared_uid(spec, container) == uid);
@@ -96,9 +98,19 @@ impl Injection {
         self.sets.contains_key(set)
     }
 
-    /// The names of the app's containers that mount `set`.
-    pub fn mounting(&self, set: &str) -> BTreeSet<&str> {
-        self.sets.get(set).iter().flat_map(|volume| &volume.mounts).map(|mount| mount.name.as_str()).collect()
+    /// The Secrets that hold the variables of `set`.
+    pub fn secrets(&self, set: &str) -> &[EnvSecret] {
+        self.sets.get(set).map_or(&[], |volume| &volume.secrets)
+    }
+
+    pub(super) fn all_secrets(&self) -> impl Iterator<Item = &EnvSecret> {
+        self.sets.values().flat_map(|volume| &volume.secrets)
+    }
+
+    /// The names of the app's containers that mount `set`, or take its variables.
+    pub fn consumers(&self, set: &str) -> BTreeSet<&str> {
+        let mounting = self.sets.get(set).into_iter().flat_map(|volume| &volume.mounts).map(|mount| &mount.name);
+        mounting.chain(self.secrets(set).iter().flat_map(|secret| &secret.containers)).map(String::as_str).collect()
     }
 
     /// Those that mount a `subPath` of it.
@@ -135,6 +147,8 @@ impl Injection {
         };
         if !same_mounts {
             Some("its mounts are not the set's".into())
+        } else if !volume.secrets.iter().map(|secret| &secret.entry).eq(&set.env) {
+            Some("its variables are not those of the set's env".into())
         } else if let Some(mount) = frozen_mount(set.load.strategy, &volume.mounts) {
             Some(format!("its subPath mount at {} never updates", mount.mount_path))
         } else if set.load.strategy == Strategy::Signal && !self.can_signal(name, set) {

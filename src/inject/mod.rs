@@ -14,6 +14,7 @@ mod sidecar;
 #[cfg(test)]
 mod tests;
 mod validator_pod;
+mod variables;
 mod windows;
 
 pub use injection::Injection;
@@ -25,6 +26,7 @@ pub use resources::{Need, Rules, SetSize, read as read_resources};
 pub use scope::{Covered, selects, webhooks};
 pub use sidecar::Sidecar;
 pub use validator_pod::{Unfit, validator_pod};
+pub use variables::EnvSecret;
 pub use windows::is_for_windows;
 
 /// The sidecar's container.

@@ -9,19 +9,18 @@ use serde_json::{Value, json};
 
 use super::identity::Identity;
 use super::injection::{declared_uid, frozen_mount, mounts_of, signalled};
-use super::pod_spec::containers;
+use super::pod_spec::{containers, edit_containers, edit_list};
 use super::resources::{Admission, fit};
 use super::sidecar::{OWN_VOLUMES, memory_volume, own_volumes};
-use super::{API_ACCESS_PREFIX, Injection, RELOADER, Sidecar, is_for_windows, mesh, mount_points};
+use super::{API_ACCESS_PREFIX, Injection, RELOADER, Sidecar, is_for_windows, mesh, mount_points, variables};
 use crate::api::{ConfigMapSet, ConfigMapSetSpec, Mount, Resources, Strategy, keys};
-use crate::protocol::{MAX_SETS, MOUNT_POINTS_VARIABLE};
+use crate::protocol::{MAX_SETS, MOUNT_POINTS_VARIABLE, id_path};
 use crate::revision::FileHash;
 
 const SET_VOLUME_PREFIX: &str = "cmset-set-";
-const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 
 /// The pod as it should be created, or the clash that prevents it. A second call follows only what other webhooks
-/// have changed in between.
+/// have changed in between, and names the Secrets of its variables afresh.
 pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<Value, String> {
     let mut pod = pod.clone();
     let mut original = read_spec(&pod)?;
@@ -38,6 +37,7 @@ pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<
     if injection.sets().count() == sets.len()
         && sets.iter().all(|set| injection.misfit(&set.name_any(), &set.spec).is_none())
     {
+        injection.all_secrets().for_each(|secret| variables::rename(&mut pod["spec"], secret));
         return follow_app(&mut pod, sidecar).map(|()| pod);
     }
     if sets.len() > MAX_SETS {
@@ -50,7 +50,7 @@ pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<
     check_pod(&original)?;
 
     let mut volumes: Vec<(&str, String)> = Vec::new();
-    let (mut signal_uid, mut first_mount) = (None, None);
+    let (mut signal_uid, mut first_mount, mut secrets) = (None, None, Vec::new());
     for set in sets {
         let name = set.metadata.name.as_deref().unwrap_or_default();
         let blame = |clash: String| format!("ConfigMapSet {name:?}: {clash}");
@@ -59,6 +59,7 @@ pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<
             return Err(blame(format!("volume {volume:?} is already replaced by ConfigMapSet {other:?}")));
         }
         volumes.push((name, volume));
+        secrets.extend(variables::add(&mut pod["spec"], &original, name, &set.spec.env).map_err(blame)?);
         first_mount = first_mount.or_else(|| mounts.first().cloned());
         if set.spec.load.strategy == Strategy::Signal {
             let uid = uid_to_signal(&original, signalled(&set.spec, &mounts)).map_err(blame)?;
@@ -82,32 +83,17 @@ pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<
     if sets.iter().any(|set| set.spec.load.drain.is_some()) {
         edit_list(spec, "readinessGates", |gates| gates.extend((!gates.contains(&gate)).then_some(gate)));
     }
-    edit_list(spec, "volumes", |list| list.extend(own_volumes()));
-    edit_list(spec, "initContainers", |list| list.insert(0, sidecar.container(&original, &volumes, &context)));
+    edit_list(spec, "volumes", |list| list.extend(own_volumes().into_iter().chain(variables::volume(&secrets))));
+    let id_paths: Vec<String> =
+        sets.iter().flat_map(|set| set.spec.env.iter().map(|it| id_path(&set.name_any(), it))).collect();
+    edit_list(spec, "initContainers", |list| {
+        list.insert(0, sidecar.container(&original, &volumes, &id_paths, &context))
+    });
     follow_app(&mut pod, sidecar).map(|()| pod)
 }
 
 pub(super) fn read_spec(pod: &Value) -> Result<PodSpec, String> {
     PodSpec::deserialize(&pod["spec"]).map_err(|error| format!("the pod's spec cannot be read: {error}"))
-}
-
-/// Edits a list of an object, and leaves no empty list behind.
-pub(super) fn edit_list(object: &mut Value, key: &str, edit: impl FnOnce(&mut Vec<Value>)) {
-    let Some(object) = object.as_object_mut() else { return };
-    let mut list = match object.remove(key) {
-        Some(Value::Array(list)) => list,
-        _ => Vec::new(),
-    };
-    edit(&mut list);
-    if !list.is_empty() {
-        object.insert(key.to_owned(), Value::Array(list));
-    }
-}
-
-fn edit_containers(spec: &mut Value, mut edit: impl FnMut(&mut Value)) {
-    for list in CONTAINER_LISTS {
-        edit_list(spec, list, |containers| containers.iter_mut().for_each(&mut edit));
-    }
 }
 
 /// That of the container with the first `mount` of a set, or else of the pod's first.
@@ -167,6 +153,7 @@ pub(super) fn remove_injection(spec: &mut Value, injection: &Injection) {
     if !injection.is_injected() {
         return;
     }
+    injection.all_secrets().for_each(|secret| variables::remove(spec, secret));
     let volumes = injection.volumes();
     let added: Vec<&str> = volumes
         .iter()

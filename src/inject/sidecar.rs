@@ -4,14 +4,14 @@ use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::{Value, json};
 
 use super::resources::{Admission, Need, Rules, fit};
-use super::{Injection, RELOADER, SETS_DIR, SkippedPorts, TRUST, TRUST_ADDRESS_KEY, TRUST_CA_KEY};
+use super::{Injection, RELOADER, SETS_DIR, SkippedPorts, TRUST, TRUST_ADDRESS_KEY, TRUST_CA_KEY, variables};
 use crate::api::{ReloaderClassSpec, Resources};
 use crate::protocol::{AUDIENCE, MEMORY_LIMIT_FILE};
 
 pub(super) const PROGRAM: &str = "/usr/local/bin/cmset-reloader";
 const STATE_VOLUME: &str = "cmset-state";
 const ACCESS_VOLUME: &str = "cmset-access";
-pub(super) const OWN_VOLUMES: [&str; 2] = [STATE_VOLUME, ACCESS_VOLUME];
+pub(super) const OWN_VOLUMES: [&str; 3] = [STATE_VOLUME, ACCESS_VOLUME, variables::VOLUME];
 
 /// The reloader of one class, for some sets in their namespace.
 #[derive(Clone, Debug)]
@@ -29,6 +29,8 @@ pub struct Sidecar {
     pub class: ReloaderClassSpec,
     /// Whether the pod's revisions are known to be stored, so that it will not wait for long.
     pub expects_files: bool,
+    /// Whether the controller may write the Secrets that hold variables.
+    pub allows_variables: bool,
 }
 
 /// In memory, so that decrypted files reach no disk and the cluster autoscaler may remove the node.
@@ -58,8 +60,14 @@ impl Sidecar {
         }
     }
 
-    /// `volumes` has each set's name and its volume's.
-    pub(super) fn container(&self, pod: &PodSpec, volumes: &[(&str, String)], security_context: &Value) -> Value {
+    /// `volumes` has each set's name and its volume's, and `id_paths` one for each Secret of variables.
+    pub(super) fn container(
+        &self,
+        pod: &PodSpec,
+        volumes: &[(&str, String)],
+        id_paths: &[String],
+        security_context: &Value,
+    ) -> Value {
         let mut folders = vec!["--dir=/cmset".to_owned()];
         folders.extend(volumes.iter().map(|(set, _)| format!("--set={set}")));
         let access = [
@@ -76,8 +84,13 @@ impl Sidecar {
         mounts.extend(
             volumes.iter().map(|(set, volume)| json!({"name": volume, "mountPath": format!("{SETS_DIR}{set}")})),
         );
+        if !id_paths.is_empty() {
+            mounts.push(json!({"name": variables::VOLUME, "mountPath": "/cmset/variables", "readOnly": true}));
+        }
 
-        let args = [&access[..], &folders].concat();
+        // A released reloader refuses these, and so never lets an app start. The kubelet would expand `$(NAME)`.
+        let secrets: Vec<String> = id_paths.iter().map(|path| format!("--env={}", path.replace('$', "$$"))).collect();
+        let args = [&access[..], &folders, &secrets].concat();
         let mut container = json!({
             "name": RELOADER,
             "image": self.image,
@@ -91,21 +104,23 @@ impl Sidecar {
         });
         let env = (!self.class.env.is_empty()).then_some(&self.class.env);
         json_patch::merge(&mut container, &json!({"env": env, "lifecycle": self.class.lifecycle}));
-        json_patch::merge(&mut container, &self.gate(pod, &folders));
+        json_patch::merge(&mut container, &self.gate(pod, &folders, id_paths));
         container
     }
 
     /// What holds back the app. A hook lets go a second sooner than a probe, and keeps the pod Ready while its reloader
     /// restarts. But it holds up the pod's deletion and each time-out adds back-off, so a long wait gets the probe.
     /// So does a pod that is queued: the controller may be gone when it starts, and only a probe's words reach an event.
-    fn gate(&self, pod: &PodSpec, folders: &[String]) -> Value {
+    /// And so does one with variables: during a hook, the kubelet would not show their Secrets.
+    fn gate(&self, pod: &PodSpec, folders: &[String], id_paths: &[String]) -> Value {
         let is_queued = pod.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty())
             || pod.scheduler_name.as_ref().is_some_and(|name| name != "default-scheduler");
         let wait = |more: &[&str]| {
             let words = [PROGRAM, "wait"].into_iter().chain(folders.iter().map(String::as_str));
             json!({"command": words.chain(more.iter().copied()).collect::<Vec<_>>()})
         };
-        if self.expects_files && !is_queued && json!(self.class.lifecycle)["postStart"].is_null() {
+        if self.expects_files && !is_queued && id_paths.is_empty() && json!(self.class.lifecycle)["postStart"].is_null()
+        {
             return json!({"lifecycle": {"postStart": {"exec": wait(&["--seconds=20"])}}});
         }
         json!({"startupProbe": {"exec": wait(&[]), "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 1_000_000}})

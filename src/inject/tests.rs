@@ -16,6 +16,7 @@ fn sidecar() -> Sidecar {
         skipped_ports: SkippedPorts::new(),
         class: Default::default(),
         expects_files: false,
+        allows_variables: true,
     }
 }
 
@@ -338,4 +339,63 @@ fn the_webhooks_cover_the_sets_that_they_were_made_for_and_no_others() {
     assert!(webhooks.len() > 3 && sets.iter().all(|set| covered.has(set)));
     let elsewhere = serde_json::from_value(merged(json!(sets[0]), json!({"metadata": {"namespace": "bank"}}))).unwrap();
     assert!(![by_label("web"), by_expression("back"), elsewhere].iter().any(|set| covered.has(set)));
+}
+
+fn with_variables() -> (Value, ConfigMapSet) {
+    let sources = json!([{"prefix": "P_", "configMapRef": {"name": "chart", "optional": true}}, {"secretRef": {"name": "chart"}}]);
+    let env = json!([{"replaceEnvFrom": "chart", "file": "$(a)/b.env"}, {"container": "app", "file": "c.env"}]);
+    let pod = pod(json!({"containers": [{"name": "app", "envFrom": sources}, {"name": "other"}]}));
+    (pod, set("web", json!({"containers": null, "env": env, "load": {"strategy": "OnCreate"}})))
+}
+
+fn secret_names(pod: &Value) -> Vec<String> {
+    Injection::of(&read_spec(pod).unwrap()).secrets("web").iter().map(|secret| secret.name.clone()).collect()
+}
+
+#[test]
+fn variables_keep_a_replaced_sources_place_and_no_two_pods_share_a_secret() {
+    let (plain, web) = with_variables();
+    let first = inject(&plain, &[&web], &Sidecar { expects_files: true, ..sidecar() }).unwrap();
+    let copy = injected(&first, &[&web]);
+    assert!(secret_names(&copy).iter().all(|name| !secret_names(&first).contains(name)));
+    for pod in [first, copy] {
+        let (secrets, injection) = (secret_names(&pod), Injection::of(&read_spec(&pod).unwrap()));
+        let from = |name: &str| json!({"secretRef": {"name": name}});
+        let expected = json!([merged(from(&secrets[0]), json!({"prefix": "P_"})), from("chart"), from(&secrets[1])]);
+        assert_eq!(pod["spec"]["containers"][0], json!({"name": "app", "envFrom": expected}));
+        assert_eq!((injection.consumers("web"), injection.misfit("web", &web.spec)), (["app"].into(), None));
+        let reloader = &pod["spec"]["initContainers"][0];
+        assert!(reloader["startupProbe"].is_object() && reloader["args"].to_string().contains("chart/$$(a)/b.env"));
+    }
+}
+
+#[test]
+fn a_set_without_env_leaves_no_trace_of_variables() {
+    let (plain, web) = with_variables();
+    let files_only = set("web", json!({}));
+    let copy = injected(&injected(&plain, &[&web]), &[&files_only]);
+    assert!(!copy.to_string().contains("variables") && !copy.to_string().contains("cmset-env"));
+    assert_eq!(copy["spec"]["containers"][0]["envFrom"][0], json!({"prefix": "P_", "configMapRef": {"name": "chart"}}));
+}
+
+#[test]
+fn an_entry_of_env_that_fits_no_container_is_named() {
+    let entry = json!({"container": "app", "file": "a"});
+    for (env, words) in [
+        (json!([{"container": "ap", "file": "a"}]), "no container \"ap\""),
+        (json!([{"replaceEnvFrom": "chrat", "file": "a"}]), "name one of [\"chart\"]"),
+        (json!([entry, entry]), "twice"),
+    ] {
+        let refusal = inject(&with_variables().0, &[&set("web", json!({"env": env}))], &sidecar()).unwrap_err();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}
+
+#[test]
+fn a_validator_gets_secrets_of_its_own() {
+    let (plain, web) = with_variables();
+    let model = injected(&plain, &[&web]);
+    let copy = validator_pod(&model, &web, &[&web], "app", &["true".into()], &sidecar()).unwrap();
+    assert!(secret_names(&copy).len() == 2 && secret_names(&model).iter().all(|name| !copy.to_string().contains(name)));
+    assert!(validator_pod(&model, &web, &[&web], "other", &["true".into()], &sidecar()).is_err());
 }

@@ -3,7 +3,8 @@
 use kube::{Resource, ResourceExt};
 use serde_json::{Map, Value, json};
 
-use super::patch::{edit_list, read_spec, remove_injection};
+use super::patch::{read_spec, remove_injection};
+use super::pod_spec::edit_list;
 use super::{API_ACCESS_PREFIX, Injection, Sidecar, VALIDATOR_PREFIX, inject};
 use crate::api::{ConfigMapSet, Load, Strategy, keys};
 
@@ -82,10 +83,10 @@ pub fn validator_pod(
     let volumes = original["volumes"].as_array().into_iter().flatten().filter(|volume| is_mounted(&volume["name"]));
     let volumes: Vec<Value> = volumes.map(shareable).collect();
 
-    let narrowed: Vec<ConfigMapSet> = sets.iter().filter_map(|set| narrow(set, container, &volumes)).collect();
+    let narrowed: Vec<ConfigMapSet> = sets.iter().filter_map(|set| narrow(set, &copy, &volumes)).collect();
     if !narrowed.iter().any(|set| set.metadata.name == validated.metadata.name) {
         return Err(Unfit::Validator(format!(
-            "container {container:?} does not mount the set, so its command would check nothing"
+            "container {container:?} does not mount the set or take its variables, so its command would check nothing"
         )));
     }
     let mut spec = pick(&original, &POD_FIELDS);
@@ -121,12 +122,16 @@ fn shareable(volume: &Value) -> Value {
     json!({"name": volume["name"], "emptyDir": {}})
 }
 
-/// The set as it applies to the one container, if that mounts it.
-fn narrow(set: &ConfigMapSet, container: &str, volumes: &[Value]) -> Option<ConfigMapSet> {
+/// The set as it applies to the one container, if that gets anything of it.
+fn narrow(set: &ConfigMapSet, container: &Value, volumes: &[Value]) -> Option<ConfigMapSet> {
     let mut set = set.clone();
     set.spec.load = Load { strategy: Strategy::OnCreate, ..Load::default() };
-    set.spec.containers.retain(|mount| mount.name == container);
-    let replaces =
-        set.spec.replace_volume.as_ref().is_some_and(|name| volumes.iter().any(|volume| volume["name"] == **name));
-    (replaces || !set.spec.containers.is_empty()).then_some(set)
+    set.spec.containers.retain(|mount| container["name"] == mount.name);
+    let sources = || container["envFrom"].as_array().into_iter().flatten();
+    set.spec.env.retain(|entry| match &entry.replace_env_from {
+        Some(replaced) => sources().any(|source| source["configMapRef"]["name"] == **replaced),
+        None => entry.container.as_deref() == container["name"].as_str(),
+    });
+    set.spec.replace_volume.take_if(|name| volumes.iter().all(|volume| volume["name"] != **name));
+    (set.spec.is_mounted() || !set.spec.env.is_empty()).then_some(set)
 }

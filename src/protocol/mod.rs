@@ -11,6 +11,7 @@ mod sections;
 mod start_failure;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,9 +25,10 @@ pub use mount_points::{MOUNT_POINTS_VARIABLE, MountPoint, MountPoints, MountType
 pub use sections::{Abridged, Sections, section_hashes};
 use serde::{Deserialize, Serialize};
 pub use start_failure::{CONTROLLER_UNREACHABLE, StartFailure};
+pub use variables::{MAX_ENV_ENTRIES, VariablesWrite, id_path, read_id_path};
 
-use crate::api::{Digest, RevisionName, SignalName};
-use crate::revision::{FileHash, Manifest};
+use crate::api::{ConfigMapSetSpec, Digest, RevisionName, SignalName};
+use crate::revision::{FileHash, Manifest, fingerprint};
 
 pub const VERSION: u32 = 1;
 /// The audience of a reloader's token. The API server does not accept it, so it is worth nothing elsewhere.
@@ -112,6 +114,9 @@ pub struct SetReport {
     pub report: Report,
     /// Whether the desired state that the report answers was for decrypted files.
     pub decrypted: bool,
+    /// That desired state's; a released reloader leaves it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sops: Option<String>,
     /// The time of the last swap that calls for a restart.
     pub restart_for: Option<Timestamp>,
     /// The revision before that swap. Its folder is kept, and going back to it deletes none.
@@ -129,10 +134,18 @@ pub struct DesiredState {
     pub assignment: Assignment,
     #[serde(default)]
     pub decrypted: bool,
+    /// The [`sops_fingerprint`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sops: Option<String>,
     #[serde(default, rename = "hook")]
     pub action: ReloadAction,
     #[serde(default, skip_serializing_if = "Checks::is_empty")]
     pub checks: Checks,
+}
+
+/// Other globs make other files of the same revision, so a reloader is told when they change.
+pub fn sops_fingerprint(set: &ConfigMapSetSpec) -> Option<String> {
+    (!set.sops_globs().is_empty()).then(|| fingerprint(&set.sops_globs()))
 }
 
 /// What follows a swap.
@@ -174,6 +187,8 @@ pub enum Part {
     },
     /// These files end to end, from this offset into the first, cut at [`PIECE_BYTES`].
     Files { hashes: Vec<FileHash>, offset: usize },
+    /// The variables, which go into the pod's Secrets. The answer is empty, and comes once they are written.
+    Variables(VariablesWrite),
 }
 
 /// What a revision delivers. With decryption the manifest describes the plaintext, so it does not give the digest.

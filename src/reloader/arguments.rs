@@ -17,6 +17,7 @@ Usage: cmset-reloader run  --dir DIR --set NAME... OPTIONS    keep the sets' fil
        cmset-reloader wait --dir DIR --set NAME... [--seconds N]    succeed once every set has files, or say why not
 
   --dir DIR               holds each set's files in sets/NAME, and its checkpoint in state/NAME
+  --env PATH              where, below DIR/variables, the kubelet shows a Secret of the pod's variables; may repeat
   --controller HOST:PORT  the controller's Service
   --address-file FILE     holds the Service's IP and port, tried first, for pods that do not use the cluster's DNS
   --server-name NAME      the name in the controller's certificate
@@ -57,7 +58,8 @@ fn sets(arguments: &mut Arguments) -> anyhow::Result<Vec<Folders>> {
     let (dir, names): (PathBuf, Vec<String>) =
         (arguments.value_from_str("--dir")?, arguments.values_from_str("--set")?);
     ensure!(!names.is_empty(), "give at least one --set");
-    Ok(names.iter().map(|name| Folders::new(&dir, name)).collect())
+    let id_paths: Vec<String> = arguments.values_from_str("--env")?;
+    Ok(names.iter().map(|name| Folders::new(&dir, name).with_variables(&dir, &id_paths)).collect())
 }
 
 fn access(arguments: &mut Arguments) -> anyhow::Result<Access> {

@@ -6,6 +6,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::folders::Folders;
+use super::variables::Writes;
 use crate::api::RevisionName;
 use crate::protocol::{DesiredState, Listing, SetReport};
 use crate::revision::{FileHash, Manifest};
@@ -25,12 +26,16 @@ pub struct Checkpoint {
     pub hook_owed: bool,
     /// Revisions whose files are all at hand.
     pub held: BTreeMap<RevisionName, StoredRevision>,
+    #[serde(skip_serializing_if = "Writes::is_empty")]
+    pub variables: Writes,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct StoredRevision {
     pub listing: Listing,
     pub decrypted: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sops: Option<String>,
 }
 
 impl Checkpoint {

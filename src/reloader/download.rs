@@ -34,7 +34,7 @@ impl Download<'_> {
         self.files(lacking.into_iter().collect()).await
     }
 
-    async fn piece(&self, part: Part) -> anyhow::Result<Bytes> {
+    pub async fn piece(&self, part: Part) -> anyhow::Result<Bytes> {
         let (answer, answered) = oneshot::channel();
         let request = Request { revision: self.revision.clone(), decrypted: self.decrypted, part };
         self.fetches.send((request, answer)).await.map_err(|_| anyhow!("the reloader is stopping"))?;

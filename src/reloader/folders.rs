@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::protocol::read_id_path;
 use crate::revision::FileHash;
 use crate::volume::write_atomically;
 
@@ -12,11 +13,30 @@ pub struct Folders {
     pub mount: PathBuf,
     /// What only the reloader sees, so that a revision can be at hand without any reader finding it.
     state: PathBuf,
+    pub variables: Vec<EnvFile>,
+}
+
+/// A dotenv file of the set, from which one of the pod's Secrets is written.
+#[derive(Clone)]
+pub struct EnvFile {
+    pub file: String,
+    /// Where the kubelet shows the id of that Secret's last write.
+    pub id_file: PathBuf,
 }
 
 impl Folders {
     pub fn new(root: &Path, set: &str) -> Self {
-        Self { set: set.to_owned(), mount: root.join("sets").join(set), state: root.join("state").join(set) }
+        let [mount, state] = ["sets", "state"].map(|folder| root.join(folder).join(set));
+        Self { set: set.to_owned(), mount, state, variables: Vec::new() }
+    }
+
+    /// Takes its own from the id paths of all the pod's sets.
+    pub fn with_variables(self, root: &Path, id_paths: &[String]) -> Self {
+        let own = |path: &String| {
+            let (_, entry) = read_id_path(path).filter(|(set, _)| *set == self.set)?;
+            Some(EnvFile { file: entry.file, id_file: root.join("variables").join(path) })
+        };
+        Self { variables: id_paths.iter().filter_map(own).collect(), ..self }
     }
 
     pub fn checkpoint(&self) -> PathBuf {

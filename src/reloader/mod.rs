@@ -14,6 +14,7 @@ mod syncer;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod variables;
 mod wait;
 
 use std::collections::BTreeMap;

@@ -13,7 +13,7 @@ use super::connection::{Backoff, SetChannels};
 use super::download::{Download, Fetch, read_blob};
 use super::folders::Folders;
 use super::memory_budget::MemoryBudget;
-use super::{checks, http, signal};
+use super::{checks, http, signal, variables};
 use crate::api::RevisionName;
 use crate::protocol::{DesiredState, MAX_ERROR_CHARS, MountPoints, Readings, ReloadAction, SetReport};
 use crate::revision::{Manifest, one_line};
@@ -21,6 +21,8 @@ use crate::volume::{Volume, write_atomically};
 
 /// How long the outgoing folder stays, for readers that are inside it.
 const READER_GRACE: Duration = Duration::from_secs(10);
+/// How long a newer assignment waits for variables that have been asked for, so that their files follow them.
+const VARIABLES_GRACE: Duration = Duration::from_secs(3);
 
 pub struct SetSyncer {
     folders: Folders,
@@ -35,12 +37,14 @@ pub struct SetSyncer {
     prune_at: Option<Instant>,
     /// The last swap before the checkpoint was lost. The app may not have been told of it.
     lost_swap: Option<Timestamp>,
+    /// Until when the work at hand gives way to no other.
+    busy_until: watch::Sender<Instant>,
 }
 
 /// Whether two desired states differ only in what needs no swap and no reload.
 fn same_work(a: &DesiredState, b: &DesiredState) -> bool {
-    (&a.assignment.revision, a.assignment.at, a.decrypted, &a.action)
-        == (&b.assignment.revision, b.assignment.at, b.decrypted, &b.action)
+    (&a.assignment.revision, a.assignment.at, a.decrypted, &a.sops, &a.action)
+        == (&b.assignment.revision, b.assignment.at, b.decrypted, &b.sops, &b.action)
 }
 
 /// Whether handling it leaves enough free memory behind to be worth returning.
@@ -96,6 +100,7 @@ impl SetSyncer {
                 fetches,
                 prune_at: None,
                 lost_swap,
+                busy_until: watch::Sender::new(Instant::now()),
             },
             channels,
         ))
@@ -107,7 +112,7 @@ impl SetSyncer {
     }
 
     async fn sync(mut self) {
-        let mut newer = self.desired_states.clone();
+        let (mut newer, busy_until) = (self.desired_states.clone(), self.busy_until.subscribe());
         let mut is_settled = true;
         loop {
             let Ok(Some(desired)) = self.desired_states.wait_for(Option::is_some).await.map(|desired| desired.clone())
@@ -119,9 +124,16 @@ impl SetSyncer {
             if !std::mem::take(&mut is_settled) || self.state.holds_unused() {
                 self.drop_unused();
             }
+            let overtaken = async {
+                drop(newer.wait_for(|next| next.as_ref().is_some_and(|next| !same_work(next, &desired))).await);
+                let until = *busy_until.borrow();
+                if until > Instant::now() {
+                    tokio::time::sleep_until(until).await;
+                }
+            };
             tokio::select! {
                 () = self.activate_until_done(&desired) => {}
-                _ = newer.wait_for(|next| next.as_ref().is_some_and(|next| !same_work(next, &desired))) => continue,
+                () = overtaken => continue,
             }
             let Some(latest) = newer.borrow_and_update().clone().filter(|latest| same_work(latest, &desired)) else {
                 continue;
@@ -133,8 +145,9 @@ impl SetSyncer {
                 () = self.look_ahead(&latest) => {}
                 _ = newer.changed() => continue,
             }
-            if newer.changed().await.is_err() {
-                return;
+            tokio::select! {
+                changed = newer.changed() => if changed.is_err() { return },
+                () = self.state.variables.lost(&self.folders) => {}
             }
         }
     }
@@ -147,6 +160,7 @@ impl SetSyncer {
         }
         set_report.report.assigned = Some(desired.assignment.clone());
         set_report.decrypted = desired.decrypted;
+        set_report.sops.clone_from(&desired.sops);
         self.state.desired = Some(desired.clone());
     }
 
@@ -182,7 +196,7 @@ impl SetSyncer {
     async fn activate(&mut self, desired: &DesiredState) -> anyhow::Result<()> {
         let revision = &desired.assignment.revision;
         let was_active = self.state.set_report.report.active.as_ref() == Some(revision);
-        let files_differ = self.hold(revision, desired.decrypted).await?;
+        let files_differ = self.hold(revision, desired).await?;
         let is_first = !self.folders.ready().exists();
 
         if !is_first && (!was_active || files_differ) {
@@ -201,6 +215,7 @@ impl SetSyncer {
             self.state.hook_owed = true;
             self.state.write(&self.folders).context("cannot write the checkpoint")?;
         }
+        self.provide_variables(desired).await?;
         self.place(revision)?;
         if self.state.hook_owed {
             self.prune_at = (desired.action != ReloadAction::Restart).then(|| Instant::now() + READER_GRACE);
@@ -239,18 +254,48 @@ impl SetSyncer {
     }
 
     /// Returns whether that changed the files of a revision that was held, as turning decryption on or off does.
-    async fn hold(&mut self, revision: &RevisionName, decrypted: bool) -> anyhow::Result<bool> {
+    async fn hold(&mut self, revision: &RevisionName, desired: &DesiredState) -> anyhow::Result<bool> {
+        let (decrypted, sops) = (desired.decrypted, desired.sops.clone());
         let download = Download { fetches: &self.fetches, folders: &self.folders, revision, decrypted };
         let held = &self.state.held;
-        if let Some(held) = held.get(revision).filter(|held| held.decrypted == decrypted) {
+        if let Some(held) = held.get(revision).filter(|held| held.decrypted == decrypted && held.sops == sops) {
             return download.lacking_files(&held.listing.manifest).await.map(|()| false);
         }
         let listing = download.listing(self.state.active().unwrap_or(&Manifest::default())).await?;
         self.memory_budget.reserve(&self.folders.set, &self.state, &listing.manifest)?;
         download.lacking_files(&listing.manifest).await?;
         let differs = held.get(revision).is_some_and(|before| before.listing != listing);
-        self.state.held.insert(revision.clone(), StoredRevision { listing, decrypted });
+        self.state.held.insert(revision.clone(), StoredRevision { listing, decrypted, sops });
         Ok(differs)
+    }
+
+    /// Returns when the kubelet has the variables of the assigned revision, if the pod takes any.
+    async fn provide_variables(&mut self, desired: &DesiredState) -> anyhow::Result<()> {
+        let (revision, folders) = (&desired.assignment.revision, &self.folders.clone());
+        let manifest = &self.state.held.get(revision).context("its files are not at hand")?.listing.manifest;
+        self.state.hook_owed |= self.state.variables.is_overwritten(folders);
+        let Some(write) = self.state.variables.begin(folders, manifest) else { return Ok(()) };
+        self.state.write(folders).context("cannot write the checkpoint")?;
+        let (fetches, mut backoff) = (&self.fetches.clone(), Backoff::default());
+        let download = Download { fetches, folders, revision, decrypted: desired.decrypted };
+        self.busy_until.send_replace(Instant::now() + VARIABLES_GRACE);
+        let keep_asking = async {
+            loop {
+                let error = variables::ask(&download, &write).await;
+                // What refused a newer revision's variables must not hold up the way back.
+                if self.state.variables.is_still_shown(folders, &write) {
+                    return;
+                }
+                self.fail(&format!("cannot put {revision} in place: {error:#}"));
+                backoff.wait().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = variables::shown(folders, &write) => self.state.variables.finish(),
+            () = keep_asking => {}
+        }
+        Ok(())
     }
 
     fn place(&self, revision: &RevisionName) -> anyhow::Result<()> {
@@ -308,7 +353,7 @@ impl SetSyncer {
     async fn look_ahead(&mut self, desired: &DesiredState) {
         if let Some(next) = &desired.assignment.prefetch {
             let mut backoff = Backoff::default();
-            while let Err(error) = self.hold(next, desired.decrypted).await {
+            while let Err(error) = self.hold(next, desired).await {
                 tracing::warn!(set = self.folders.set, "cannot download {next} ahead: {error:#}");
                 backoff.wait().await;
             }

@@ -4,15 +4,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use bytes::Bytes;
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::SetChannels;
 use super::download::Fetch;
 use super::{Folders, SetSyncer};
 use crate::api::{RevisionName, SignalName};
-use crate::protocol::{DesiredState, Listing, Part, ReloadAction, Report};
+use crate::protocol::{DesiredState, Listing, Part, ReloadAction, Report, VariablesWrite};
 use crate::revision::{FileHash, Files, Manifest, text_files};
 
 fn files(greeting: &str) -> Files {
@@ -23,14 +24,18 @@ fn name(greeting: &str) -> RevisionName {
     RevisionName::new("web", &Manifest::of(&files(greeting)).digest())
 }
 
+/// A request for variables, and its answer.
+type Write = (VariablesWrite, oneshot::Sender<Result<Bytes, String>>);
+
 struct Pod {
     channels: SetChannels,
     /// The bytes of files that it has been sent.
     sent: Arc<AtomicUsize>,
+    writes: mpsc::Receiver<Write>,
     _tasks: [AbortOnDropHandle<()>; 2],
 }
 
-async fn serve(mut fetches: mpsc::Receiver<Fetch>, sent: Arc<AtomicUsize>) {
+async fn serve(mut fetches: mpsc::Receiver<Fetch>, sent: Arc<AtomicUsize>, writes: mpsc::Sender<Write>) {
     while let Some((request, answer)) = fetches.recv().await {
         let files = ["one", "two", "three"].into_iter().find(|it| name(it) == request.revision).map(files).unwrap();
         let manifest = Manifest::of(&files);
@@ -44,6 +49,10 @@ async fn serve(mut fetches: mpsc::Receiver<Fetch>, sent: Arc<AtomicUsize>) {
                 sent.fetch_add(bytes.len(), Ordering::SeqCst);
                 bytes
             }
+            Part::Variables(write) => {
+                drop(writes.try_send((write, answer)));
+                continue;
+            }
         };
         drop(answer.send(Ok(bytes.into())));
     }
@@ -51,24 +60,38 @@ async fn serve(mut fetches: mpsc::Receiver<Fetch>, sent: Arc<AtomicUsize>) {
 
 impl Pod {
     fn start(root: &Path) -> Self {
+        Self::with_folders(Folders::new(root, "web"))
+    }
+
+    fn with_folders(folders: Folders) -> Self {
+        let (asked, writes) = mpsc::channel(8);
         let (fetches, queue) = mpsc::channel(1);
-        let (syncer, channels) =
-            SetSyncer::open(Folders::new(root, "web"), Default::default(), Default::default(), fetches).unwrap();
+        let (syncer, channels) = SetSyncer::open(folders, Default::default(), Default::default(), fetches).unwrap();
         let sent = Arc::<AtomicUsize>::default();
-        let tasks = [tokio::spawn(syncer.run()), tokio::spawn(serve(queue, sent.clone()))];
-        Self { channels, sent, _tasks: tasks.map(AbortOnDropHandle::new) }
+        let tasks = [tokio::spawn(syncer.run()), tokio::spawn(serve(queue, sent.clone(), asked))];
+        Self { channels, sent, writes, _tasks: tasks.map(AbortOnDropHandle::new) }
     }
 
     /// Sends a desired state, and waits for its answer.
     async fn assign(&mut self, greeting: &str, known_good: bool, action: ReloadAction) -> Report {
+        self.send(greeting, known_good, action);
+        self.answer().await
+    }
+
+    fn send(&self, greeting: &str, known_good: bool, action: ReloadAction) {
         let assignment = json!({"revision": name(greeting), "at": jiff::Timestamp::now(), "wasHealthy": true, "knownGood": known_good});
         let desired = DesiredState {
             assignment: serde_json::from_value(assignment).unwrap(),
             decrypted: false,
+            sops: None,
             action,
             checks: Default::default(),
         };
-        self.channels.desired_states.send_replace(Some(desired.clone()));
+        self.channels.desired_states.send_replace(Some(desired));
+    }
+
+    async fn answer(&mut self) -> Report {
+        let desired = self.channels.desired_states.borrow().clone().unwrap();
         let answered = self
             .channels
             .set_reports
@@ -175,4 +198,75 @@ async fn a_checkpoint_of_format_1_gives_its_files_with_no_controller() {
     let _running = AbortOnDropHandle::new(tokio::spawn(syncer.run()));
     tokio::task::yield_now().await;
     assert_eq!(std::fs::read_to_string(channels.folders.mount.join("greeting")).unwrap(), "hello\n");
+}
+
+/// A pod that takes variables from `file`, and has started on "one". The test plays the kubelet's volume by `show`.
+async fn with_variables(root: &Path, file: &str) -> Pod {
+    let mut pod =
+        Pod::with_folders(Folders::new(root, "web").with_variables(root, &[format!("web/container/app/{file}")]));
+    pod.send("one", true, ReloadAction::Restart);
+    let (write, _answer) = pod.writes.recv().await.unwrap();
+    assert!(!pod.channels.folders.ready().exists(), "the app may start before its variables are there");
+    show(&pod, &write);
+    assert_eq!(pod.answer().await.active, Some(name("one")));
+    pod
+}
+
+fn show(pod: &Pod, write: &VariablesWrite) {
+    let file = &pod.channels.folders.variables[0].id_file;
+    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+    std::fs::write(file, write.id.to_string()).unwrap();
+}
+
+#[tokio::test]
+async fn files_follow_the_kubelets_variables_even_with_the_controller_gone() {
+    let root = tempfile::tempdir().unwrap();
+    let mut pod = with_variables(root.path(), "greeting").await;
+    pod.send("two", false, ReloadAction::Restart);
+    let (write, answer) = pod.writes.recv().await.unwrap();
+    drop(answer);
+    assert!(pod.answer().await.error.is_some() && pod.greeting() == "one");
+
+    show(&pod, &write);
+    let swapped = pod.channels.set_reports.wait_for(|it| it.restart_for.is_some()).await.unwrap().report.clone();
+    assert_eq!((swapped.active, swapped.error, pod.greeting().as_str()), (Some(name("two")), None, "two"));
+}
+
+#[tokio::test]
+async fn a_revision_with_the_same_variables_needs_no_write() {
+    let root = tempfile::tempdir().unwrap();
+    let mut pod = with_variables(root.path(), "conf/shared").await;
+    assert_eq!(pod.assign("two", false, ReloadAction::Restart).await.active, Some(name("two")));
+    assert!(pod.writes.is_empty());
+}
+
+#[tokio::test]
+async fn variables_that_are_overtaken_on_their_way_get_their_files_and_are_then_replaced() {
+    let root = tempfile::tempdir().unwrap();
+    let mut pod = with_variables(root.path(), "greeting").await;
+    pod.send("two", false, ReloadAction::Restart);
+    let (second, _answer) = pod.writes.recv().await.unwrap();
+    pod.send("one", true, ReloadAction::Restart);
+    show(&pod, &second);
+
+    let (first, _answer) = pod.writes.recv().await.unwrap();
+    assert_eq!((pod.greeting().as_str(), first.files["greeting"]), ("two", Some(FileHash::of(b"one"))));
+    show(&pod, &first);
+    assert_eq!((pod.answer().await.active, pod.greeting().as_str()), (Some(name("one")), "one"));
+}
+
+#[tokio::test]
+async fn a_refusal_of_all_writes_does_not_hold_up_the_way_back() {
+    let root = tempfile::tempdir().unwrap();
+    let mut pod = with_variables(root.path(), "greeting").await;
+    pod.send("two", false, ReloadAction::Restart);
+    let mut writes = std::mem::replace(&mut pod.writes, mpsc::channel(1).1);
+    let _policy = AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Some((_, answer)) = writes.recv().await {
+            drop(answer.send(Err("denied".into())));
+        }
+    }));
+    assert!(pod.answer().await.error.unwrap().contains("denied"));
+    let report = pod.assign("one", true, ReloadAction::Restart).await;
+    assert_eq!((report.active, report.error), (Some(name("one")), None));
 }

@@ -1,18 +1,11 @@
-//! Files encrypted with age. No error here quotes a key or any plaintext.
+//! Which files of a revision are encrypted, and what they arrive as.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 
-use age::armor::ArmoredReader;
-use age::{DecryptError, Decryptor, Identity, IdentityFile};
-
-use super::{File, Files, Limits};
+use super::age::Identities;
+use super::{File, Files, Globs, Kind, Limits, sops};
 use crate::api::SourceError;
 use crate::api::SourceReason::{DecryptionFailed, InvalidContent};
-
-const ARMOR: &[u8] = b"-----BEGIN AGE ENCRYPTED FILE-----";
-/// Room for hundreds of recipients. Each costs a key exchange for every identity.
-const MAX_HEADER: usize = 64 << 10;
 
 pub struct Decrypted {
     pub files: Files,
@@ -20,72 +13,93 @@ pub struct Decrypted {
     pub secret_paths: BTreeSet<String>,
 }
 
-/// The path at which an encrypted file arrives; `None` for any other file.
+impl Decrypted {
+    /// For a set without decryption.
+    pub fn none_of(files: Files) -> Self {
+        Self { files, secret_paths: BTreeSet::new() }
+    }
+}
+
+/// The path at which an age file arrives; `None` for any other file.
 pub fn plain_path(path: &str) -> Option<&str> {
     path.strip_suffix(".age").filter(|plain| !plain.is_empty() && !plain.ends_with('/'))
 }
 
-/// Turns each `x.age` into `x`. `identities` are files as `age-keygen` writes them.
-pub fn files(files: &Files, identities: &[Vec<u8>], limits: &Limits) -> Result<Decrypted, SourceError> {
-    let identities = read_identities(identities)?;
-    let mut decrypted = Decrypted { files: Files::new(), secret_paths: BTreeSet::new() };
-    for (path, file) in files {
-        let Some(plain) = plain_path(path) else {
-            decrypted.files.insert(path.clone(), file.clone());
-            continue;
-        };
-        if files.contains_key(plain) {
-            return Err(InvalidContent.because(format!("{path:?} would replace {plain:?}; remove or exclude one")));
+pub fn is_sops(file: &File) -> bool {
+    sops::is_encrypted(&file.bytes)
+}
+
+/// The files to decrypt: each `x.age`, and the SOPS files that the globs select.
+pub struct Encrypted(Globs);
+
+impl Encrypted {
+    pub fn new(sops: &[String]) -> Result<Self, SourceError> {
+        Globs::new(sops).map(Self).map_err(|problem| InvalidContent.because(problem))
+    }
+
+    fn is_for_sops(&self, path: &str) -> bool {
+        // `*.sops.yaml` also matches the settings of `sops` itself.
+        let is_settings = path.rsplit('/').next() == Some(".sops.yaml");
+        !is_settings && plain_path(path).is_none() && self.0.selects(path, Kind::File)
+    }
+
+    pub fn includes(&self, path: &str, file: &File) -> bool {
+        plain_path(path).is_some() || self.is_for_sops(path) && is_sops(file)
+    }
+
+    /// Refuses a secret that was committed as plaintext. Only a new revision is held to this: one from before the
+    /// globs were set must still be there to go back to.
+    pub fn check(&self, files: &Files) -> Result<(), SourceError> {
+        match files.iter().find(|(path, file)| self.is_for_sops(path) && !is_sops(file)) {
+            None => Ok(()),
+            Some((path, _)) => Err(DecryptionFailed.because(format!(
+                "{path:?} matches decryption.sops (--sops), but is not encrypted; run `sops encrypt -i` on it and \
+                 replace any secret that was pushed, or narrow the glob"
+            ))),
         }
-        let bytes = decrypt(&file.bytes, &identities)
-            .map_err(|problem| DecryptionFailed.because(format!("{path:?} {problem}")))?;
-        decrypted.files.insert(plain.to_owned(), File { bytes: bytes.into(), executable: file.executable });
-        decrypted.secret_paths.insert(plain.to_owned());
     }
-    limits.check(&decrypted.files).map(|()| decrypted)
-}
 
-/// Takes the keys wherever they stand, so that comments, indentation and a public key beside them do no harm.
-fn read_identities(values: &[Vec<u8>]) -> Result<Vec<Box<dyn Identity + Send + Sync>>, SourceError> {
-    let words = values.iter().flat_map(|value| value.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'-'));
-    let keys: Vec<_> = words.filter(|word| word.starts_with(b"AGE-SECRET-KEY-")).collect();
-    if keys.is_empty() {
-        return Err(DecryptionFailed
-            .because("there is no age identity (AGE-SECRET-KEY-…) to decrypt with; add age-keygen's file"));
+    /// What to tell the user if SOPS files would reach the app still encrypted.
+    pub fn warning(&self, files: &Files) -> Option<String> {
+        let mut missed = files.iter().filter(|(path, it)| !self.is_for_sops(path) && is_sops(it));
+        let (first, _) = missed.next()?;
+        let more = match missed.count() {
+            0 => String::new(),
+            count => format!(" (and {count} more)"),
+        };
+        Some(format!(
+            "{first:?}{more} is encrypted with SOPS, and is delivered as it is; to decrypt it, match it in decryption.sops (--sops)"
+        ))
     }
-    let identities =
-        IdentityFile::from_buffer(&keys.join(&b'\n')[..]).ok().and_then(|file| file.into_identities().ok());
-    identities.ok_or_else(|| DecryptionFailed.because("an age identity is cut short or mistyped; paste it again"))
-}
 
-fn decrypt(bytes: &[u8], identities: &[Box<dyn Identity + Send + Sync>]) -> Result<Vec<u8>, &'static str> {
-    const DAMAGED: &str = "is damaged; encrypt it again, and mark it `binary` in .gitattributes";
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
-    let mut unarmored = Vec::new();
-    let binary = if text.starts_with(ARMOR) {
-        ArmoredReader::new(text).read_to_end(&mut unarmored).map_err(|_| DAMAGED)?;
-        &unarmored
-    } else {
-        bytes
-    };
-    if !binary.starts_with(b"age-encryption.org/") {
-        return Err("is not an age file; encrypt it, or rename it");
+    /// Without the files that need a key.
+    pub fn leave_out(&self, files: &Files) -> Decrypted {
+        let plain = files.iter().filter(|(path, file)| !self.includes(path, file));
+        Decrypted::none_of(plain.map(|(path, file)| (path.clone(), file.clone())).collect())
     }
-    if !binary.windows(4).take(MAX_HEADER).any(|window| window == b"\n---") {
-        return Err("is cut short, or has more recipients than fit in 64 KiB");
+
+    /// `identities` are files as `age-keygen` writes them.
+    pub fn decrypt(&self, files: &Files, identities: &[Vec<u8>], limits: &Limits) -> Result<Decrypted, SourceError> {
+        let identities = Identities::read(identities)?;
+        let mut decrypted = Decrypted::none_of(Files::new());
+        for (path, file) in files {
+            let (plain, bytes) = match plain_path(path) {
+                Some(plain) if files.contains_key(plain) => {
+                    return Err(
+                        InvalidContent.because(format!("{path:?} would replace {plain:?}; remove or exclude one"))
+                    );
+                }
+                Some(plain) => (plain, identities.decrypt(&file.bytes).map_err(str::to_owned)),
+                None if self.includes(path, file) => (path.as_str(), sops::decrypt(path, &file.bytes, &identities)),
+                None => {
+                    decrypted.files.insert(path.clone(), file.clone());
+                    continue;
+                }
+            };
+            let bytes = bytes.map_err(|problem| DecryptionFailed.because(format!("{path:?} {problem}")))?;
+            decrypted.files.insert(plain.to_owned(), File { bytes: bytes.into(), executable: file.executable });
+            decrypted.secret_paths.insert(plain.to_owned());
+        }
+        limits.check(&decrypted.files).map(|()| decrypted)
     }
-    let decryptor = Decryptor::new_buffered(binary).map_err(|_| DAMAGED)?;
-    if decryptor.is_scrypt() {
-        return Err("is encrypted with a passphrase; encrypt it to a recipient, with age -r");
-    }
-    let mut reader =
-        decryptor.decrypt(identities.iter().map(|identity| &**identity as _)).map_err(|error| match error {
-            DecryptError::NoMatchingKeys => {
-                "is encrypted for none of the identities; add its identity, or encrypt it again"
-            }
-            _ => DAMAGED,
-        })?;
-    let mut plain = Vec::with_capacity(binary.len());
-    reader.read_to_end(&mut plain).map_err(|_| DAMAGED)?;
-    Ok(plain)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
-use super::{File, Files, decrypt};
+use super::{File, Files, decrypt, sops};
 
 const CONTEXT_LINES: usize = 3;
 const MAX_TEXT: usize = 1 << 20;
@@ -62,7 +62,9 @@ fn of_file(path: &str, sides: [Option<&File>; 2], deadline: Instant) -> FileDiff
     let texts = bytes.map(|bytes| std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')));
     let (hidden, hunks) = match texts {
         _ if bytes[0] == bytes[1] => (None, Vec::new()),
-        _ if decrypt::plain_path(path).is_some() => (Some(Hidden::Encrypted), Vec::new()),
+        _ if decrypt::plain_path(path).is_some() || bytes.into_iter().any(sops::is_encrypted) => {
+            (Some(Hidden::Encrypted), Vec::new())
+        }
         [Some(old), Some(new)] if old.len().max(new.len()) <= MAX_TEXT => (None, hunks(old, new, deadline)),
         [Some(_), Some(_)] => (Some(Hidden::TooLarge), Vec::new()),
         _ => (Some(Hidden::Binary), Vec::new()),

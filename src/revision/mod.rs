@@ -1,5 +1,6 @@
 //! The files of a revision: their identity, archive, checks and limits. No I/O.
 
+mod age;
 pub mod archive;
 pub mod decrypt;
 pub mod diff;
@@ -7,8 +8,12 @@ mod files;
 mod glob;
 mod limits;
 mod memory;
+pub mod merge;
+mod parse;
 mod selection;
+mod sops;
 pub mod validate;
+pub mod variables;
 
 pub use files::*;
 pub use glob::{Globs, Kind};

@@ -12,6 +12,11 @@ pub struct Selection {
     pub include: Vec<String>,
     pub exclude: Vec<String>,
     pub allow_empty: bool,
+    /// These two are left out when unused, since stored histories hold a fingerprint of the whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merge: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_missing_overlays: bool,
 }
 
 impl Selection {
@@ -23,6 +28,8 @@ impl Selection {
             include: git.include,
             exclude: git.exclude,
             allow_empty: source.allow_empty,
+            merge: git.merge,
+            allow_missing_overlays: git.allow_missing_overlays,
         }
     }
 }

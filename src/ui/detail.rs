@@ -123,6 +123,7 @@ fn facts(set: &ConfigMapSet, status: &ConfigMapSetStatus) -> Vec<(&'static str, 
         facts.extend((!git.overlays.is_empty()).then(|| ("overlays", git.overlays.join(", "))));
     }
     facts.extend(source.config_map.as_ref().map(|map| ("ConfigMap", map.name.clone())));
+    facts.extend(set.spec.processing());
     facts.extend(serde_json::json!(set.spec.load.strategy).as_str().map(|name| ("load strategy", name.to_owned())));
     facts.extend(status.next_window_at.map(|time| ("next window", time.to_string())));
     facts

@@ -24,6 +24,7 @@ fn revision_cannot_be_edited() {
 fn bad_specs_are_refused_by_the_name_of_the_field() {
     let tenant = Tenant::new();
     let version = |name: &str| json!({"name": name, "ref": {"branch": name}, "weight": 60});
+    let env = |entry: Value| json!({"env": [entry], "load": {"strategy": "OnCreate"}});
     let rollout = |list: &str, item: Value| json!({"rollout": {list: [item]}});
     let window = |changes: Value| rollout("windows", objects::with(json!({"from": "09:00", "to": "16:00"}), changes));
     let check = |changes: Value| rollout("analysis", crate::analysis::errors(changes));
@@ -38,6 +39,10 @@ fn bad_specs_are_refused_by_the_name_of_the_field() {
         (json!({"source": {"configMap": {"name": "web"}}}), "spec.source"),
         (json!({"containers": [{"name": "app", "mountPath": "/etc/web", "subPath": "greeting"}]}), "subPath"),
         (json!({"replaceVolume": "config"}), "replaceVolume"),
+        (json!({"containers": null}), "or only env"),
+        (json!({"env": [{"container": "app", "file": "app.env"}]}), "env needs load.strategy"),
+        (env(json!({"file": "app.env"})), "exactly one of container and replaceEnvFrom"),
+        (env(json!({"container": "app", "file": "../app.env"})), "spec.env[0].file"),
         (json!({"versions": [version("a"), version("b")]}), "spec.versions"),
         (json!({"load": {"strategy": "HTTP"}}), "spec.load"),
         (json!({"rollout": {"maxUnavailable": 0}}), "spec.rollout.maxUnavailable"),

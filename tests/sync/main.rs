@@ -1,6 +1,6 @@
 //! `cmset sync` and `cmset check` against real git, over each transport. They need neither root nor a cluster.
 //!
-//! Those that need `sshd`, `age`, `gpg` or `git-lfs` are ignored by default; `make test` runs them.
+//! Those that need `sshd`, `age`, `sops`, `gpg` or `git-lfs` are ignored by default; `make test` runs them.
 #![cfg(test)]
 
 mod cache;
@@ -12,11 +12,13 @@ mod http;
 mod lasting;
 mod lfs;
 mod limits;
+mod overlays;
 mod partial;
 mod program;
 mod refs;
 mod revert;
 mod signatures;
+mod sops;
 mod ssh;
 mod submodules;
 mod support;

@@ -37,6 +37,9 @@ networkPolicy:
 # Labels each pod with its revision. Turn it off where a new label value is costly, as with Cilium's identities.
 revisionLabel: true
 
+# Serves sets with `env`, by a Secret for each pod. With false, the controller may write no Secret outside its own namespace.
+variables: true
+
 # Where the controller reads which ports a mesh's installation already skips.
 mesh:
   istioNamespace: istio-system

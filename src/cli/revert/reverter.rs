@@ -1,6 +1,5 @@
 //! Finds the files to go back to, and makes the commit that restores them.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -8,7 +7,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use crate::api::{ConfigMapSet, Digest, RevisionName, SourceError, SourceReason};
 use crate::cli::clone::{commit, deepen_until, git};
 use crate::git::{Built, Checkout, Linked, Recipe, Worker};
-use crate::revision::{Globs, Kind, Limits, Manifest, Selection, decrypt};
+use crate::revision::decrypt::{Decrypted, Encrypted};
+use crate::revision::{Globs, Kind, Limits, Manifest, Selection};
 
 /// How many commits of the set's folders are searched for other content.
 const SEARCH: &str = "--max-count=200";
@@ -63,15 +63,16 @@ impl<'a> Reverter<'a> {
         }
         let schemas: Vec<_> = validators.iter().filter_map(|validator| validator.schema.clone()).collect();
         let build = |schemas| self.build(commit, schemas);
-        let mut built = build(&schemas).or_else(|_| {
+        let built = build(&schemas).or_else(|_| {
             // A commit from before the schema was written still has a syntax to check.
             validators.iter_mut().for_each(|validator| validator.schema = None);
             build(&[])
         })?;
-        if self.set.spec.decryption.is_some() {
-            built.files.retain(|path, _| decrypt::plain_path(path).is_none());
-        }
-        self.worker.validate(&validators, &built.files, &built.schemas, &BTreeSet::new()).await
+        let plain = match self.set.spec.decryption {
+            Some(_) => Encrypted::new(self.set.spec.sops_globs())?.leave_out(&built.files),
+            None => Decrypted::none_of(built.files.clone()),
+        };
+        self.worker.validate(&validators, &plain, &built).await
     }
 
     /// `path` and the overlays.
@@ -142,6 +143,8 @@ impl<'a> Reverter<'a> {
         // A commit may be refused for what it did to a schema.
         let schemas = self.set.spec.validate.iter().filter_map(|validator| validator.schema.as_ref());
         self.schemas = schemas.filter(|_| last.is_some()).map(|path| tidy(path)).collect();
+        let referred = self.build(to, &self.schemas).map(|built| built.schemas).unwrap_or_default();
+        self.schemas.extend(referred.into_keys());
         ensure!(!has_them || !self.schemas.is_empty(), "nothing to revert: {name} has the files of {to:.7}");
         let has_changed_since = match last {
             Some(last) => !self.changes(head, last).await?.is_empty(),

@@ -148,6 +148,9 @@ fn detail(found: &Found, all_pods: bool, now: Timestamp) -> Vec<String> {
         let (kind, name) = git.reference.describe();
         head += &format!("  {}\n", printable(&format!("From {}, {kind} {name}", git.repository)));
     }
+    for (label, value) in found.set.spec.processing() {
+        head += &format!("  {}\n", printable(&format!("It {label} {value}")));
+    }
     if let Some(owner) = &found.owner {
         head += &format!("  {}\n", printable(&format!("Replica {owner} owns the namespace")));
     }

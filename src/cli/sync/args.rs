@@ -22,9 +22,21 @@ pub struct Args {
     /// The repository's folder, or one file [default: its root]
     #[arg(long)]
     pub path: Option<String>,
-    /// A folder to lay over --path, whole file by whole file; may repeat
+    /// A folder to lay over --path. Its files replace those below, unless --merge matches them; may repeat
     #[arg(long, value_name = "PATH")]
     pub overlay: Vec<String>,
+    /// Pass over an overlay that the commit lacks
+    #[arg(long)]
+    pub allow_missing_overlays: bool,
+    /// Merge the layers of files that match, key by key: YAML, JSON, TOML, dotenv and properties; may repeat
+    #[arg(long, value_name = "GLOB")]
+    pub merge: Vec<String>,
+    /// An age identity file, with which x.age is written as x; may repeat
+    #[arg(long, value_name = "FILE")]
+    pub identity: Vec<PathBuf>,
+    /// Decrypt the files that match, which are encrypted with SOPS; may repeat
+    #[arg(long, value_name = "GLOB", requires = "identity")]
+    pub sops: Vec<String>,
     /// Follow this branch [default: the remote's HEAD]
     #[arg(long, group = "follow")]
     pub branch: Option<String>,
@@ -126,6 +138,10 @@ pub fn read_credentials(folder: &Path) -> anyhow::Result<(Credentials, Option<St
         }
     }
     Ok((Credentials::from_secret(&data).map_err(with_reason)?, Credentials::unknown_keys(data.keys())))
+}
+
+pub fn read_identities(paths: &[PathBuf]) -> anyhow::Result<Vec<Vec<u8>>> {
+    paths.iter().map(|path| fs::read(path).with_context(|| format!("cannot read --identity {path:?}"))).collect()
 }
 
 pub fn read_signers(paths: &[PathBuf]) -> anyhow::Result<Option<Signers>> {

@@ -14,7 +14,7 @@ use anyhow::{Context, bail, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::args::make_cache;
-pub use self::args::{Args, read_signers};
+pub use self::args::{Args, read_identities, read_signers};
 use self::command::Runner;
 use self::messages::{WithReason, say, with_reason};
 use self::source::Source;
@@ -163,9 +163,9 @@ impl<'a> Syncer<'a> {
     async fn put_back(&mut self) -> anyhow::Result<()> {
         if self.published.is_none() && self.args.to.join("..data").exists() {
             let (commit, digest): (CommitInfo, Digest) = serde_json::from_slice(&fs::read(&self.record)?)?;
-            let manifest = Manifest::of(&self.source.files(&commit.id).await?);
+            let (built, manifest, _) = self.source.revision(&commit.id).await?;
             // Other flags would give other files, which nothing has passed.
-            self.published = (manifest.digest() == digest).then_some(Published { commit, digest, manifest });
+            self.published = (built == digest).then_some(Published { commit, digest, manifest });
         }
         match self.published.as_ref().map(|published| published.commit.clone()) {
             Some(commit) => self.deliver(commit).await.map(drop),
@@ -181,9 +181,8 @@ impl<'a> Syncer<'a> {
             return Ok(published.digest.clone());
         }
         self.progress(&format!("Reading commit {}", commit.id.short()));
-        let files = self.source.files(&commit.id).await?;
-        let manifest = Manifest::of(&files);
-        let next = Published { commit, digest: manifest.digest(), manifest };
+        let (digest, manifest, files) = self.source.revision(&commit.id).await?;
+        let next = Published { commit, digest, manifest };
         let is_change = !self.volume.holds_unchanged(&next.digest, &next.manifest);
         let was_published = self.published.as_ref().is_some_and(|last| last.digest == next.digest);
         if is_change && !was_published {

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::args::{Args, read_credentials, read_signers};
+use super::args::{Args, read_credentials, read_identities, read_signers};
 use super::messages::{say, with_reason};
-use crate::api::{CommitId, GitRef, SourceError};
+use crate::api::{CommitId, Digest, GitRef, SourceError};
 use crate::git::{Attempt, Backoff, CommitInfo, Recipe, Remote, Worker};
-use crate::revision::{Files, Selection};
+use crate::revision::decrypt::Encrypted;
+use crate::revision::{Files, Manifest, Selection};
 
 pub struct Source<'a> {
     args: &'a Args,
@@ -15,6 +16,8 @@ pub struct Source<'a> {
     pub backoff: Backoff,
     /// The last one on the files of `--credentials`.
     remark: Option<String>,
+    /// The last one on encrypted files.
+    warning: Option<String>,
 }
 
 impl<'a> Source<'a> {
@@ -24,6 +27,7 @@ impl<'a> Source<'a> {
             worker: Worker::new(cache, args.limits).allowing_local(),
             backoff: Backoff::default(),
             remark: None,
+            warning: None,
         }
     }
 
@@ -63,13 +67,33 @@ impl<'a> Source<'a> {
         self.worker.resolve(&self.reference(), signers.as_ref()).await.map_err(with_reason)
     }
 
-    pub async fn files(&mut self, commit: &CommitId) -> anyhow::Result<Files> {
+    /// The digest of the commit's files as they are committed, and the files to write.
+    pub async fn revision(&mut self, commit: &CommitId) -> anyhow::Result<(Digest, Manifest, Files)> {
+        let (files, identities) = (self.files(commit).await?, read_identities(&self.args.identity)?);
+        let encrypted = Encrypted::new(&self.args.sops).map_err(with_reason)?;
+        encrypted.check(&files).map_err(with_reason)?;
+        let warning = encrypted.warning(&files);
+        if let Some(warning) = warning.as_ref().filter(|_| warning != self.warning) {
+            say(&format!("note: {warning}"));
+        }
+        self.warning = warning;
+        let manifest = Manifest::of(&files);
+        if identities.is_empty() {
+            return Ok((manifest.digest(), manifest, files));
+        }
+        let plain = encrypted.decrypt(&files, &identities, &self.args.limits).map_err(with_reason)?.files;
+        Ok((manifest.digest(), Manifest::of(&plain), plain))
+    }
+
+    async fn files(&mut self, commit: &CommitId) -> anyhow::Result<Files> {
         let selection = Selection {
             path: self.args.path.clone().unwrap_or_default(),
             overlays: self.args.overlay.clone(),
             include: self.args.include.clone(),
             exclude: self.args.exclude.clone(),
             allow_empty: self.args.allow_empty,
+            merge: self.args.merge.clone(),
+            allow_missing_overlays: self.args.allow_missing_overlays,
         };
         let recipe = Recipe { selection, schemas: Vec::new(), linked: self.args.linked };
         let needs = match self.worker.build(commit, &recipe).await.map_err(with_reason)? {

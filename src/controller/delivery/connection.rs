@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use futures::future::{BoxFuture, FutureExt, OptionFuture};
 use futures::{SinkExt, StreamExt};
 use jiff::Timestamp;
@@ -18,10 +18,11 @@ use tokio_util::codec::Framed;
 use super::contents::{Content, Contents};
 use super::session::{Readable, Session};
 use super::table::Waiting;
+use super::variables::VariablesWriter;
 use crate::controller::metrics::Metrics;
 use crate::k8s::hold_permit_at_most;
 use crate::protocol::{
-    Codec, Frame, HEARTBEAT, MAX_SETS, PIECE_FILES, Part, Request, SILENCE, ToController, ToReloader,
+    Codec, Frame, HEARTBEAT, MAX_SETS, PIECE_FILES, Part, Request, SILENCE, ToController, ToReloader, VariablesWrite,
 };
 
 /// A reloader has one request open for each set, and may have given up on an earlier one.
@@ -34,7 +35,11 @@ const PERMIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A reloader that floods is read at 20 reports or 1,000 other frames a second, after a burst of a few seconds' worth.
 const REPORT_COST: Duration = Duration::from_millis(50);
 const FRAME_COST: Duration = Duration::from_millis(1);
+/// Each request for variables is a few writes to the API server.
+const VARIABLES_COST: Duration = Duration::from_millis(500);
 const BURST: Duration = Duration::from_secs(3);
+
+const NOT_ASSIGNED: &str = "it is not assigned to this pod";
 
 /// The time by which everything that was read is paid for.
 struct Pace(Instant);
@@ -46,6 +51,14 @@ impl Pace {
         if !debt.is_zero() {
             sleep(debt).await;
         }
+    }
+}
+
+fn cost(frame: &Frame<ToController>) -> Duration {
+    match frame {
+        Frame::Message(ToController::Report { .. }) => REPORT_COST,
+        Frame::Message(ToController::Fetch { request: Request { part: Part::Variables(_), .. }, .. }) => VARIABLES_COST,
+        _ => FRAME_COST,
     }
 }
 
@@ -63,13 +76,14 @@ pub async fn send(stream: &mut Socket, frame: Frame<ToReloader>) -> anyhow::Resu
 /// What all conversations share.
 pub struct Connections {
     contents: Arc<Contents>,
+    variables: VariablesWriter,
     metrics: Arc<Metrics>,
     transfers: Semaphore,
 }
 
 impl Connections {
-    pub fn new(contents: Arc<Contents>, metrics: Arc<Metrics>) -> Self {
-        Self { contents, metrics, transfers: Semaphore::new(MAX_TRANSFERS) }
+    pub fn new(contents: Arc<Contents>, variables: VariablesWriter, metrics: Arc<Metrics>) -> Self {
+        Self { contents, variables, metrics, transfers: Semaphore::new(MAX_TRANSFERS) }
     }
 
     pub async fn converse(&self, stream: &mut Socket, mut session: Session) -> anyhow::Result<()> {
@@ -90,7 +104,10 @@ impl Connections {
                 send(stream, Frame::Message(message)).await?;
             }
             if answer.is_none() {
-                answer = queued.pop_front().map(|(id, request)| self.answer(id, session.authorize(&request), request));
+                answer = queued.pop_front().map(|(id, request)| match request.part.clone() {
+                    Part::Variables(write) => self.write_variables(id, &session, request, write),
+                    _ => self.answer(id, session.authorize(&request), request),
+                });
             }
             tokio::select! {
                 () = session.news.wait() => {}
@@ -103,16 +120,20 @@ impl Connections {
                 frame = stream.next() => {
                     let Some(frame) = frame else { return Ok(()) };
                     heard = Instant::now();
-                    let is_report = matches!(frame, Ok(Frame::Message(ToController::Report { .. })));
-                    pace.admit(if is_report { REPORT_COST } else { FRAME_COST }).await;
-                    match frame? {
+                    let frame = frame?;
+                    pace.admit(cost(&frame)).await;
+                    match frame {
                         Frame::Message(ToController::Report { set, set_report }) => {
                             if let Some(since) = session.record(&set, *set_report) {
                                 self.metrics.arrived(Timestamp::now().duration_since(since));
                             }
                         }
                         Frame::Message(ToController::Fetch { id, request }) => {
-                            let is_modest = !matches!(&request.part, Part::Files { hashes, .. } if hashes.len() > PIECE_FILES);
+                            let is_modest = match &request.part {
+                                Part::Files { hashes, .. } => hashes.len() <= PIECE_FILES,
+                                Part::Variables(write) => write.is_plausible(),
+                                Part::Listing { .. } => true,
+                            };
                             ensure!(is_modest && queued.len() < MAX_QUEUED, "the reloader asks for too much at once");
                             queued.push_back((id, request));
                         }
@@ -138,8 +159,25 @@ impl Connections {
         .boxed()
     }
 
+    fn write_variables(&self, id: u32, session: &Session, request: Request, write: VariablesWrite) -> Answer<'_> {
+        let (readable, entitled) = (session.authorize(&request), session.pod_and_set(request.revision.set()));
+        async move {
+            let written = match entitled {
+                Some((pod, set)) => {
+                    self.variables.write(&pod, &set, &write, self.content(readable.as_ref(), &request)).await
+                }
+                None => Err(NOT_ASSIGNED.into()),
+            };
+            match written {
+                Ok(()) => (Frame::Piece { id, bytes: Bytes::new() }, None),
+                Err(message) => (Frame::Message(ToReloader::Unavailable { id, message }), None),
+            }
+        }
+        .boxed()
+    }
+
     async fn content(&self, readable: Option<&Readable>, request: &Request) -> Result<Arc<Content>, String> {
-        match readable.ok_or("it is not assigned to this pod")? {
+        match readable.ok_or(NOT_ASSIGNED)? {
             Readable::Candidate(content) => Ok(content.clone()),
             Readable::StoredFor(set) => self.contents.get(set, &request.revision, request.decrypted).await,
         }

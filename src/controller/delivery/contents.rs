@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use crate::api::{ConfigMapSet, Digest, RevisionName};
 use crate::controller::index::{Credentials, Revisions};
 use crate::k8s::{FairSemaphore, Key, Permit};
-use crate::protocol::{Listing, PIECE_BYTES, Part, Sections};
-use crate::revision::{Extent, FileHash, Files, Limits, Manifest, decrypt};
+use crate::protocol::{Listing, PIECE_BYTES, Part, Sections, sops_fingerprint};
+use crate::revision::decrypt::Encrypted;
+use crate::revision::{Extent, FileHash, Files, Limits, Manifest};
 use crate::store::Store;
 
 /// Past this, the namespace that has the most loses what was asked for longest ago. It can be read again.
@@ -47,6 +48,10 @@ impl Content {
         self.size
     }
 
+    pub fn file(&self, hash: &FileHash) -> Option<&Bytes> {
+        self.files.get(hash)
+    }
+
     pub fn piece(&self, part: &Part) -> Result<Bytes, String> {
         let listing;
         let (mut offset, sources) = match part {
@@ -55,6 +60,7 @@ impl Content {
                 (*offset, vec![Some(&listing)])
             }
             Part::Files { hashes, offset } => (*offset, hashes.iter().map(|hash| self.files.get(hash)).collect()),
+            Part::Variables(_) => return Err("variables are not sent".into()),
         };
         let mut piece = BytesMut::new();
         for source in sources {
@@ -71,6 +77,7 @@ impl Content {
 struct Id {
     revision: RevisionName,
     decrypted: bool,
+    sops: Option<String>,
 }
 
 struct Slot {
@@ -163,7 +170,11 @@ impl Contents {
 
     /// Keeps what was just built, so that the first pod need not wait for the API server.
     pub fn insert(&self, set: &ConfigMapSet, revision: &RevisionName, content: Arc<Content>) {
-        let id = Id { revision: revision.clone(), decrypted: set.spec.decryption.is_some() };
+        let id = Id {
+            revision: revision.clone(),
+            decrypted: set.spec.decryption.is_some(),
+            sops: sops_fingerprint(&set.spec),
+        };
         self.slots.lock().remember(
             (&set.namespace().unwrap_or_default(), &set.uid().unwrap_or_default()),
             id,
@@ -182,7 +193,10 @@ impl Contents {
         revision: &RevisionName,
         decrypted: bool,
     ) -> Result<Arc<Content>, String> {
-        let (uid, id) = (set.uid().unwrap_or_default(), Id { revision: revision.clone(), decrypted });
+        let (uid, id) = (
+            set.uid().unwrap_or_default(),
+            Id { revision: revision.clone(), decrypted, sops: sops_fingerprint(&set.spec) },
+        );
         let get = || self.slots.lock().get(&uid, &id);
         if let Some(known) = get() {
             return known;
@@ -200,12 +214,13 @@ impl Contents {
     pub async fn load(&self, set: &ConfigMapSet, revision: &RevisionName, decrypted: bool) -> anyhow::Result<Content> {
         let (record, mut files) = self.store.load(&set.namespace().unwrap_or_default(), revision).await?;
         // A revision from before the set had encrypted files needs no key.
-        let needs_key = decrypted && files.keys().any(|path| decrypt::plain_path(path).is_some());
+        let encrypted = Encrypted::new(set.spec.sops_globs())?;
+        let needs_key = decrypted && files.iter().any(|(path, file)| encrypted.includes(path, file));
         let identities = if needs_key { self.credentials.identities(set)? } else { None };
         let limits = self.limits;
         tokio::task::spawn_blocking(move || {
             if let Some(identities) = identities {
-                files = decrypt::files(&files, &identities, &limits)?.files;
+                files = encrypted.decrypt(&files, &identities, &limits)?.files;
             }
             Ok(Content::new(record.spec.digest, &files, Manifest::of(&files))?)
         })
@@ -223,7 +238,7 @@ mod tests {
         let manifest = Manifest::default();
         let empty = || Content::new(manifest.digest(), &Files::new(), manifest.clone()).unwrap();
         let half = Arc::new(Content { size: MAX_BYTES / 2, ..empty() });
-        let id = Id { revision: RevisionName::new("web", &manifest.digest()), decrypted: false };
+        let id = Id { revision: RevisionName::new("web", &manifest.digest()), decrypted: false, sops: None };
         let mut slots = Slots::default();
         for set in ["asked", "idle", "idle"] {
             slots.remember(("shop", set), id.clone(), Ok(half.clone()));
@@ -241,7 +256,7 @@ mod tests {
     #[test]
     fn a_namespace_that_fills_the_cache_pushes_out_only_its_own() {
         let manifest = Manifest::default();
-        let id = Id { revision: RevisionName::new("web", &manifest.digest()), decrypted: false };
+        let id = Id { revision: RevisionName::new("web", &manifest.digest()), decrypted: false, sops: None };
         let of_size = |size| {
             Ok(Arc::new(Content { size, ..Content::new(manifest.digest(), &Files::new(), manifest.clone()).unwrap() }))
         };

@@ -13,6 +13,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod token;
+mod variables;
 
 pub use activity::Activity;
 pub use auth::Authenticator;
@@ -23,3 +24,4 @@ pub use server::{LatestStreams, Server};
 #[cfg(test)]
 pub use table::SessionHandle;
 pub use table::{Candidate, Desired, PodReport, SessionGuard, SessionTable, Stream, Tables, Waiting};
+pub use variables::VariablesWriter;

@@ -13,7 +13,7 @@ use crate::api::ConfigMapSet;
 use crate::controller::index::{PodInfo, Pods, Sets};
 use crate::inject::selects;
 use crate::k8s::{Key, Listener};
-use crate::protocol::{Assignment, Checks, DesiredState, ReloadAction, Request, SetReport};
+use crate::protocol::{Assignment, Checks, DesiredState, ReloadAction, Request, SetReport, sops_fingerprint};
 use crate::rollout;
 
 /// A standby ends the stream after this, and the reloader looks for the owner again.
@@ -87,6 +87,12 @@ impl Session {
         self.pods.get(&self.pod).filter(|pod| pod.uid == self.uid)
     }
 
+    /// The pod and the set, if the one is entitled to the other now.
+    pub fn pod_and_set(&self, set: &str) -> Option<(Arc<PodInfo>, Arc<ConfigMapSet>)> {
+        let pod = self.pod()?;
+        self.entitled(&pod, set).map(|set| (pod, set))
+    }
+
     /// What the pod has not been told yet, by set; `None` when the stream should end.
     pub fn untold(&mut self) -> Option<Vec<(String, Desired)>> {
         let pod = self.pod()?;
@@ -127,8 +133,14 @@ impl Session {
             }
             _ => rollout::without_owner(set, &pod.state(set, Some(set_report), Some(now)), now).map_err(Waiting)?,
         };
-        let decrypted = set.spec.decryption.is_some();
-        Ok(Arc::new(DesiredState { assignment, decrypted, action: ReloadAction::None, checks: Checks::default() }))
+        let (decrypted, sops) = (set.spec.decryption.is_some(), sops_fingerprint(&set.spec));
+        Ok(Arc::new(DesiredState {
+            assignment,
+            decrypted,
+            sops,
+            action: ReloadAction::None,
+            checks: Checks::default(),
+        }))
     }
 
     /// A pod may read only what it has been told to use or to download ahead.
@@ -140,7 +152,7 @@ impl Session {
         if !is_named || desired.decrypted != request.decrypted {
             return None;
         }
-        let set = self.entitled(&*self.pod()?, name)?;
+        let (_, set) = self.pod_and_set(name)?;
         Some(match &self.role {
             Role::Validator(candidate) if candidate.revision == request.revision => {
                 Readable::Candidate(candidate.content.clone())

@@ -150,6 +150,7 @@ fn sanitized(set: &str, mut set_report: SetReport) -> SetReport {
     for revision in [&mut report.active, &mut report.last_known_good] {
         revision.take_if(|revision| revision.set() != set);
     }
+    set_report.sops.take_if(|fingerprint| fingerprint.len() > 64);
     set_report.readings = set_report.readings.map(|readings| sanitized_readings(Arc::unwrap_or_clone(readings)).into());
     set_report
 }

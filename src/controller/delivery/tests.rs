@@ -30,7 +30,13 @@ fn stand_by(caches: &Caches, pod: &PodInfo, set_report: SetReport) -> Session {
 }
 
 fn desired(assignment: Assignment) -> Desired {
-    Ok(Arc::new(DesiredState { assignment, decrypted: false, action: ReloadAction::None, checks: Default::default() }))
+    Ok(Arc::new(DesiredState {
+        assignment,
+        decrypted: false,
+        sops: None,
+        action: ReloadAction::None,
+        checks: Default::default(),
+    }))
 }
 
 /// On the pod's present stream.

@@ -56,6 +56,12 @@ impl Sidecars {
     /// The reloader of the class that these sets name.
     pub fn class_of(&self, sets: &[&ConfigMapSet]) -> Result<Sidecar, String> {
         let Some(first) = sets.first() else { return Ok(self.built_in.clone()) };
+        if let Some(set) = sets.iter().find(|set| !set.spec.env.is_empty() && !self.built_in.allows_variables) {
+            return Err(format!(
+                "ConfigMapSet {:?} has env, which this installation has turned off; remove it, or set the chart's variables to true",
+                set.name_any()
+            ));
+        }
         let name = &first.spec.reloader_class_name;
         if let Some(other) = sets.iter().find(|set| set.spec.reloader_class_name != *name) {
             return Err(format!(

@@ -8,6 +8,7 @@ use crate::api::{ConfigMapSet, RevisionName};
 use crate::controller::delivery::{PodReport, SessionTable, Stream};
 use crate::controller::index::PodInfo;
 use crate::k8s::Key;
+use crate::protocol::SetReport;
 use crate::rollout::PodState;
 
 pub struct ObservedPod {
@@ -15,7 +16,9 @@ pub struct ObservedPod {
     pub state: PodState,
     /// Whether it is to have decrypted files, if it has an assignment.
     pub decrypted: bool,
-    /// Whether its reloader reports, with no error, files that are as `decrypted` says.
+    /// And by which SOPS globs, as their fingerprint.
+    pub sops: Option<String>,
+    /// Whether its reloader reports, with no error, files that are as those two say.
     pub has_answered: bool,
     /// Whether one more swap would empty a `subPath` mount of a running container.
     pub must_restart_first: bool,
@@ -30,18 +33,22 @@ impl ObservedPod {
         let stream = known.and_then(|known| known.stream);
         let mut state = pod.state(set, set_report, stream.map(|stream| stream.since));
         let mut decrypted = set_report.is_some_and(|it| it.decrypted);
+        let mut sops = set_report.and_then(|it| it.sops.clone());
         if let Some(Ok(desired)) = known.and_then(|known| known.desired.as_ref()) {
             state.assignment = Some(desired.assignment.clone());
-            decrypted = desired.decrypted;
+            (decrypted, sops) = (desired.decrypted, desired.sops.clone());
         }
+        // A released reloader, which sends no readings, knows nothing of SOPS.
+        let is_as_asked = |it: &SetReport| it.decrypted == decrypted && (it.sops == sops || it.readings.is_none());
         let assigned = state.assignment.as_ref().map(|assignment| &assignment.revision);
         Self {
             outgoing: set_report.filter(|it| it.report.active.as_ref() == assigned).and_then(|it| it.outgoing.clone()),
-            has_answered: set_report.is_some_and(|it| it.decrypted == decrypted && it.report.error.is_none()),
+            has_answered: set_report.is_some_and(|it| is_as_asked(it) && it.report.error.is_none()),
             must_restart_first: set_report.is_some_and(|it| pod.must_restart_first(set, it, &state)),
             pod,
             state,
             decrypted,
+            sops,
             stream,
         }
     }

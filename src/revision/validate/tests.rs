@@ -3,7 +3,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
-use crate::revision::File;
+use crate::revision::parse::count;
+use crate::revision::{File, text_files};
 
 const SCHEMA: &str = r#"{"type": "object", "required": ["server"], "properties": {"server": {
     "additionalProperties": false,
@@ -17,12 +18,17 @@ fn run(path: &str, bytes: impl AsRef<[u8]>, schema: Option<&str>, is_secret: boo
     let validator =
         Validator { files: Some("*".into()), schema: schema.map(|_| "s.json".into()), ..Default::default() };
     let secrets = is_secret.then(|| path.to_owned()).into_iter().collect();
-    files(&[validator], &one_file(path, bytes), &one_file("s.json", schema.unwrap_or_default()), &secrets).map_err(
-        |error| {
-            assert_eq!(error.reason, SourceReason::ValidationFailed);
-            error.message
-        },
+    files(
+        &[validator],
+        &one_file(path, bytes),
+        &one_file("s.json", schema.unwrap_or_default()),
+        &secrets,
+        &Origins::default(),
     )
+    .map_err(|error| {
+        assert_eq!(error.reason, SourceReason::ValidationFailed);
+        error.message
+    })
 }
 
 #[test]
@@ -33,6 +39,8 @@ fn ordinary_files_pass() {
         ("a.yaml", "base: &base {ports: [80], name: 1}\nserver:\n  <<: *base\n  name: web\n"),
         ("a.yaml", "server: !Server\n  name: !secret db_name\n  ports: !Ports [!!int '80']\n"),
         ("a.json", "\u{feff}{\r\n\t\"server\": {\"name\": \"\\ud83d\\ude00\"}\r\n}"),
+        ("a.jsonc", "// it's \"web\"\n{\"server\": {/* all */ \"ports\": [80,],},}"),
+        ("a.yaml", "é: [-, gzip, -c, -]\nb: {c: -}\nd: '-]'\nserver: {name: -}"),
         ("a.toml", "\u{feff}[server]\r\nname = 2031-03-04\r\nports = [8_080]\r\n"),
     ] {
         assert_eq!((run(path, text, None, false), run(path, text, Some(SCHEMA), false)), (Ok(()), Ok(())), "{text}");
@@ -62,6 +70,8 @@ fn a_syntax_error_names_the_file_and_line() {
         ("a.yaml", b"a: 1\nb: *nowhere\n", "a.yaml:2: not valid YAML"),
         ("a.yaml", b"a: 1\nb: caf\xe9\n", "a.yaml:2: not UTF-8"),
         ("a.json", b"{\n\"a\": 1,\n}", "a.json:3: not valid JSON"),
+        ("a.jsonc", b"// a\n{'a': 1}", "a.jsonc:2: not valid JSON"),
+        ("a.jsonc", b"// a", "a.jsonc:1: not valid JSON"),
         ("a.json", b"", "a.json:1: not valid JSON"),
         ("a.toml", b"a = 1\na = 2\n", "a.toml:2: not valid TOML"),
         ("a.conf", b"", "a.conf: its extension"),
@@ -94,6 +104,7 @@ fn a_schema_error_names_the_file_line_and_field() {
         ("a.yaml", "# emptied\n", "a.yaml: null is not"),
         ("a.json", "{\n\t\"server\": {\n\t\t\"name\": 1\n\t}\n}", "a.json:3: server.name: 1 is not"),
         ("a.toml", "[server]\nports = [\n  80,\n  'http',\n]\n", "a.toml:4: server.ports.1: \"http\" is not"),
+        ("a.jsonc", "{ // a\n\"server\": {/*\n*/ \"name\": 1}}", "a.jsonc:3: server.name: 1 is not"),
         ("a.toml", "other = 1", "a.toml:1: \"server\" is a required"),
     ] {
         let message = run(path, text, Some(SCHEMA), false).unwrap_err();
@@ -137,6 +148,7 @@ fn deep_nesting_is_refused_without_overflowing_the_stack() {
         ("a.yaml", brackets.clone()),
         ("a.yaml", "- ".repeat(20_000)),
         ("a.json", brackets.clone()),
+        ("a.jsonc", brackets.clone()),
         ("a.toml", format!("a = {brackets}")),
         ("a.toml", "a.".repeat(20_000) + "a = 1"),
     ] {
@@ -176,11 +188,14 @@ fn long_strings_and_comments_are_not_many_values() {
 }
 
 #[test]
-fn a_broken_schema_is_named_and_reads_nothing_outside_itself() {
+fn a_broken_schema_is_named_and_reads_nothing_outside_its_commit() {
     for (schema, cause) in [
         ("{", "not valid JSON"),
         (r#"{"type": "strng"}"#, "#/type"),
-        (r#"{"$ref": "common.json"}"#, "within the same file"),
+        (r#"{"$ref": "common.json"}"#, "\"common.json\", which the commit lacks"),
+        (r#"{"$ref": "file:///etc/passwd"}"#, "\"etc/passwd\", which the commit lacks"),
+        (r#"{"$ref": "http://127.0.0.1:9/s.json"}"#, "never fetched"),
+        (r#"{"items": [{"type": "integer"}]}"#, "name an older draft in $schema"),
     ] {
         let message = run("a.json", "{}", Some(schema), false).unwrap_err();
         assert!(message.starts_with("the schema s.json") && message.contains(cause), "{message}");
@@ -192,8 +207,58 @@ fn a_validator_reads_only_its_files_in_its_format() {
     let as_json = Validator { files: Some("*.conf".into()), format: Some(Format::Json), ..Default::default() };
     let command = Validator { command: Some(vec!["false".into()]), ..Default::default() };
     let all = crate::revision::text_files(&[("a.conf", "a: 1"), ("b.conf", "{}"), ("c.json", "{"), ("d.conf", "")]);
-    let message = files(&[as_json, command], &all, &Files::new(), &BTreeSet::new()).unwrap_err().message;
+    let message =
+        files(&[as_json, command], &all, &Files::new(), &BTreeSet::new(), &Origins::default()).unwrap_err().message;
     assert_eq!(message.split("; ").map(|failure| &failure[..6]).collect::<Vec<_>>(), ["a.conf", "d.conf"]);
+}
+
+#[test]
+fn a_schema_finds_the_files_that_it_refers_to() {
+    let port = r#"{"$id": "https://example.org/v1/port.json", "maximum": 65535}"#;
+    for (root, others) in [
+        (
+            r#"{"$ref": "shared/net.yaml#/$defs/port"}"#,
+            &[("s/shared/net.yaml", "$defs: {port: {$ref: ../../small.json}}"), ("small.json", port)][..],
+        ),
+        (r#"{"$id": "https://example.com/web.json", "$ref": "../lib/p.json"}"#, &[("lib/p.json", port)]),
+        (r#"{"$id": "https://example.org/v1/web", "$ref": "https://example.org/v1/x/p"}"#, &[("s/x/p.json", port)]),
+        (r#"{"$ref": "https://example.org/v1/port.json"}"#, &[("s/port.json", port)]),
+        (r#"{"$ref": "/lib/my pört.json"}"#, &[("lib/my pört.json", port)]),
+        (r#"{"$ref": "a.json"}"#, &[("s/a.json", r#"{"maximum": 65535, "items": {"$ref": "web.json"}}"#)]),
+        (r##"{"$defs": {"Map<é, List[T]>": {"maximum": 65535}}, "$ref": "#/$defs/Map<é, List[T]>"}"##, &[]),
+    ] {
+        let schemas = text_files(&[others, &[("./s/web.json", root), ("s/web.json", root)]].concat());
+        let schema = schema::compile("./s/web.json", &schemas).unwrap();
+        assert!(schema.is_valid(&json!(80)) && !schema.is_valid(&json!(70000)), "{root}");
+    }
+    for (other, cause) in [(port, "never fetched"), ("{", "never fetched")] {
+        let schemas = text_files(&[("web.json", r#"{"$ref": "https://example.com/port.json"}"#), ("port.json", other)]);
+        assert!(schema::compile("web.json", &schemas).unwrap_err().contains(cause));
+    }
+    let schemas = text_files(&[("web.json", r#"{"$ref": "port.json"}"#), ("port.json", "{\n,")]);
+    assert!(schema::compile("web.json", &schemas).unwrap_err().contains("refers to port.json:2: not valid JSON"));
+}
+
+#[test]
+fn an_error_among_alternatives_names_the_field() {
+    let kind = |name: &str, field: &str| json!({"type": "object", "required": ["kind", field], "properties": {"kind": {"const": name}, field: {"type": "integer"}}});
+    let either = json!({"oneOf": [kind("file", "size"), kind("tcp", "port")]});
+    let schema = json!({"properties": {
+        "db": {"anyOf": [{"type": "null"}, {"anyOf": [{"type": "string"}, {"type": "array"}]}, either]},
+        "wait": {"anyOf": [{"type": "integer", "minimum": 1}, {"type": "null"}]},
+        "auth": {"anyOf": [{"required": ["token"]}, {"required": ["password"]}]},
+    }});
+    for (text, start) in [
+        ("db:\n  kind: tcp\n  port: five", "a.yaml:3: db.port: \"five\" is not"),
+        ("db:\n  kind: tcp", "a.yaml:1: db: \"port\" is a required"),
+        ("db:\n  kind: udp\n  port: 1", "a.yaml:2: db.kind: \"tcp\" was expected"),
+        ("wait: 0", "a.yaml:1: wait: 0 is less than"),
+        ("wait: x", "a.yaml:1: wait: \"x\" is not valid under any"),
+        ("auth: {}", "a.yaml:1: auth: the value is not valid under any"),
+    ] {
+        let message = run("a.yaml", text, Some(&schema.to_string()), false).unwrap_err();
+        assert!(message.starts_with(start), "{message}");
+    }
 }
 
 proptest! {
@@ -201,7 +266,7 @@ proptest! {
 
     #[test]
     fn any_text_passes_or_is_named(text in r#"(server|&a |\*a|<<|!!int |---|: |- |\n|  |é|[\[\]{}",=?|#1.']){0,16}"#) {
-        for path in ["a.yaml", "a.json", "a.toml"] {
+        for path in ["a.yaml", "a.json", "a.jsonc", "a.toml"] {
             prop_assert!(run(path, &text, Some(SCHEMA), false).err().is_none_or(|message| message.starts_with(path)));
         }
     }

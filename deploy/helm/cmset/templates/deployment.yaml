@@ -94,6 +94,8 @@ spec:
               value: {{ quote $ports.hooks }}
             - name: CMSET_HEALTH_PORT
               value: {{ quote $ports.health }}
+            - name: CMSET_VARIABLES
+              value: {{ ne (toString .Values.variables) "false" | quote }}
             - name: CMSET_REVISION_LABEL
               value: {{ ne (toString .Values.revisionLabel) "false" | quote }}
             - name: CMSET_ISTIO_NAMESPACE

@@ -39,6 +39,12 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]
+  {{- if ne (toString .Values.variables) "false" }}
+  # Gives each pod of a set with `env` its variables, in Secrets that the pod owns.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, patch]
+  {{- end }}
   # Follows selected pods, labels them with their revision, and restarts containers in place.
   - apiGroups: [""]
     resources: [pods]

@@ -221,8 +221,8 @@ impl PodInfo {
         let assigned = state.assignment.as_ref().map(|assignment| &assignment.revision);
         let is_swapping = report.active.is_some() && assigned != report.active.as_ref() && report.error.is_none();
         let is_due = is_swapping || set_report.restart_for.is_some_and(|swap| self.record.is_due(name, swap));
-        let mut mounting = self.injection.mounting(name).into_iter().filter_map(|name| self.containers.get(name));
-        let can_restart = mounting.all(|container| !container.run.is_empty() && !container.pulling);
+        let mut consumers = self.injection.consumers(name).into_iter().filter_map(|name| self.containers.get(name));
+        let can_restart = consumers.all(|container| !container.run.is_empty() && !container.pulling);
         self.injection.mounting_part(name).any(|name| {
             let running = self.containers.get(name).filter(|container| container.running_since.is_some());
             running.is_some_and(|container| (is_due && can_restart) || self.record.is_ending(name, container))
@@ -253,13 +253,13 @@ impl PodInfo {
         connected_at: Option<Timestamp>,
     ) -> PodState {
         let name = set.metadata.name.as_deref().unwrap_or_default();
-        let mounting = self.injection.mounting(name);
-        let containers = || mounting.iter().filter_map(|name| Some((*name, self.containers.get(*name)?)));
+        let consumers = self.injection.consumers(name);
+        let containers = || consumers.iter().filter_map(|name| Some((*name, self.containers.get(*name)?)));
         let crashes = containers().filter_map(|(name, container)| self.record.crash(name, container));
-        let crashes = crashes.chain(mounting.iter().filter_map(|name| self.init_failures.get(*name)));
+        let crashes = crashes.chain(consumers.iter().filter_map(|name| self.init_failures.get(*name)));
         // Without a readiness probe, a pod can stay Ready through a restart.
         let started = containers().filter_map(|(_, container)| container.running_since).max();
-        let running_init = self.running_init.as_deref().filter(|(name, _)| mounting.contains(name.as_str()));
+        let running_init = self.running_init.as_deref().filter(|(name, _)| consumers.contains(name.as_str()));
         let restart_is_due =
             set_report.and_then(|set_report| set_report.restart_for).is_some_and(|swap| self.record.is_due(name, swap));
         let is_coming_back = containers().any(|(name, container)| {

@@ -137,7 +137,7 @@ fn due(sets: &Sets, pod: &PodInfo, set_reports: BTreeMap<String, SetReport>) -> 
         let load = sets.get(&pod.key.sibling(&name))?.spec.load.clone();
         let containers: BTreeSet<&str> = match load.strategy {
             Strategy::RestartReloaderContainer => BTreeSet::from([RELOADER]),
-            _ => pod.injection.mounting(&name),
+            _ => pod.injection.consumers(&name),
         };
         let containers = containers.into_iter().map(str::to_owned).collect();
         Some(Due { set: name, swapped_at, containers, drain: load.drain.unwrap_or_default().0 })

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use crate::api::{ConfigMapSet, Strategy};
 use crate::controller::delivery::{Desired, Waiting};
 use crate::controller::reconcile::snapshot::{ObservedPod, PodSnapshot};
-use crate::protocol::{Checks, DesiredState, Probe, ReloadAction};
+use crate::protocol::{Checks, DesiredState, Probe, ReloadAction, sops_fingerprint};
 use crate::rollout::{Plan, PodProbes};
 
 /// For each pod that has one.
@@ -19,7 +19,7 @@ pub fn of_pods<'a>(
     probes: &[Option<Probe>],
 ) -> Vec<(&'a ObservedPod, Desired)> {
     let name = set.name_any();
-    let decrypts = set.spec.decryption.is_some();
+    let (decrypts, globs) = (set.spec.decryption.is_some(), sops_fingerprint(&set.spec));
     let switching = next_to_switch(set, snapshot);
     let mut all = Vec::new();
     for observed in &snapshot.pods {
@@ -37,12 +37,13 @@ pub fn of_pods<'a>(
             // A reloader that lost its checkpoint no longer knows whether its files were decrypted.
             let follows_spec =
                 is_moved || pod.assignment.is_none() || (switching == Some(&pod.name) && !observed.must_restart_first);
-            let decrypted = if follows_spec { decrypts } else { observed.decrypted };
+            let (decrypted, sops) =
+                if follows_spec { (decrypts, globs.clone()) } else { (observed.decrypted, observed.sops.clone()) };
             let is_impossible =
                 matches!(action, ReloadAction::Signal { .. }) && !observed.pod.injection.can_signal(&name, &set.spec);
             let action = if is_impossible { ReloadAction::None } else { action.clone() };
             let checks = plan.probes.get(&pod.name).map(|asked| checks(asked, probes)).unwrap_or_default();
-            let desired = DesiredState { assignment: assignment.clone(), decrypted, action, checks };
+            let desired = DesiredState { assignment: assignment.clone(), decrypted, sops, action, checks };
             all.push((observed, Ok(Arc::new(desired))));
         }
     }
@@ -54,18 +55,19 @@ fn checks(asked: &PodProbes, probes: &[Option<Probe>]) -> Checks {
     Checks { probes: probes.collect(), is_due: asked.is_due }
 }
 
-/// Turning decryption on or off changes the files and not the revision, so no rollout paces it. Pods follow one at
-/// a time instead: an unready one at once, a healthy one while those before it are healthy too.
+/// Turning decryption on or off, or changing its globs, changes the files and not the revision, so no rollout paces
+/// it. Pods follow one at a time instead: an unready one at once, a healthy one while those before it are healthy.
 fn next_to_switch<'a>(set: &ConfigMapSet, snapshot: &'a PodSnapshot) -> Option<&'a String> {
     if matches!(set.spec.load.strategy, Strategy::RecreatePod | Strategy::OnCreate) {
         return None;
     }
+    let globs = sops_fingerprint(&set.spec);
     let running = snapshot
         .pods
         .iter()
         .filter(|observed| observed.state.connected && !observed.state.terminating && !observed.state.of_job);
     let (switched, waiting): (Vec<&ObservedPod>, Vec<&ObservedPod>) =
-        running.partition(|observed| observed.decrypted == set.spec.decryption.is_some());
+        running.partition(|observed| observed.decrypted == set.spec.decryption.is_some() && observed.sops == globs);
     let is_settled = |observed: &&ObservedPod| {
         observed.state.ready_since.is_some() && !observed.state.restarting && observed.has_answered
     };

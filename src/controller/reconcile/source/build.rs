@@ -1,6 +1,5 @@
 //! Makes one revision: read, decrypt, validate, and only then store.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kube::api::{Patch, PatchParams};
@@ -21,7 +20,8 @@ use crate::controller::metrics::Metrics;
 use crate::controller::settings::Settings;
 use crate::git::{Built, ReadSet, Worker};
 use crate::k8s::{Events, FairSemaphore, Key, Permit, WithTimeout, error_message, is_over_quota};
-use crate::revision::{Files, Limits, Manifest, check_max_size, decrypt, fingerprint, format_size, validate};
+use crate::revision::decrypt::{Decrypted, Encrypted};
+use crate::revision::{Files, Limits, Manifest, check_max_size, fingerprint, format_size, validate, variables};
 use crate::store::{Packed, Store};
 
 /// What even the smallest revision counts as while its validators run.
@@ -126,7 +126,11 @@ impl Builder {
 
         let commands: Vec<&Validator> =
             set.spec.validate.iter().filter(|validator| validator.command.is_some()).collect();
-        let seal = fingerprint(&commands);
+        let seal = match (&set.spec.env[..], set.spec.sops_globs()) {
+            // As stored revisions have it.
+            ([], []) => fingerprint(&commands),
+            more => fingerprint(&(&commands, more)),
+        };
         let record = self.revisions.records.get(&key);
         let is_sealed = record.as_ref().is_some_and(|record| record.annotations().get(keys::VALIDATED) == Some(&seal));
         let candidate = Arc::new(Candidate { revision: revision.clone(), content: content.clone() });
@@ -190,7 +194,6 @@ impl Builder {
 
     async fn prepare(&self, set: &ConfigMapSet, origin: Origin<'_>) -> Result<Prepared, Failure> {
         let limits = self.settings.limits;
-        let validators = set.spec.validate.clone();
         // The worker comes first: a repository that hangs must not hold a permit that others need.
         let (mut worker, (permit, built, change)) = match origin {
             Origin::Commit(tip) => {
@@ -206,34 +209,46 @@ impl Builder {
             }
             Origin::Files(files) => {
                 limits.check(files)?;
-                let built = Built { files: files.clone(), schemas: Files::new(), read_set: None };
+                let built = Built { files: files.clone(), ..Built::default() };
                 (None, (self.reserve(set).await, built, None))
             }
         };
-        let (identities, committed) = (self.credentials.identities(set)?, built.files.clone());
-        let plain = off_thread(move || {
-            identities.map(|identities| decrypt::files(&committed, &identities, &limits)).transpose()
+        let (identities, spec) = (self.credentials.identities(set)?, set.spec.clone());
+        let (built, delivered, warning) = off_thread(move || {
+            let encrypted = Encrypted::new(spec.sops_globs())?;
+            encrypted.check(&built.files)?;
+            let delivered = match identities {
+                Some(identities) => encrypted.decrypt(&built.files, &identities, &limits)?,
+                None => Decrypted::none_of(built.files.clone()),
+            };
+            check_max_size(&spec.source, &delivered.files)?;
+            variables::check(&spec.env, &delivered.files, &built.origins)?;
+            if spec.source.git.is_none() {
+                validate::files(
+                    &spec.validate,
+                    &delivered.files,
+                    &built.schemas,
+                    &delivered.secret_paths,
+                    &built.origins,
+                )?;
+            }
+            let warning = encrypted.warning(&built.files);
+            Ok((built, delivered, warning))
         })
         .await?;
-        let (delivered, secret_paths) = match &plain {
-            Some(plain) => (plain.files.clone(), plain.secret_paths.clone()),
-            None => (built.files.clone(), BTreeSet::new()),
-        };
-        check_max_size(&set.spec.source, &delivered)?;
-        match &mut worker {
-            _ if validators.iter().all(|validator| validator.files.is_none()) => {}
-            // A schema can take any time and overflow any stack, so it runs in the worker's process.
-            Some(worker) => worker.validate(&validators, &delivered, &built.schemas, &secret_paths).await?,
-            None => off_thread(move || validate::files(&validators, &delivered, &Files::new(), &secret_paths)).await?,
+        // A schema can take any time and overflow any stack, so it runs in the worker's process.
+        if let Some(worker) = worker.as_mut().filter(|_| set.spec.validate.iter().any(|it| it.files.is_some())) {
+            worker.validate(&set.spec.validate, &delivered, &built).await?;
+        }
+        if let Some(warning) = warning {
+            self.events.warning(set.object_ref(&()), Reason::StillEncrypted, &warning);
         }
         drop(worker);
         let packed = off_thread(move || {
             let manifest = Manifest::of(&built.files);
             let packed = Packed::new(&built.files, &manifest).map_err(internal)?;
-            let content = match plain {
-                Some(plain) => Content::new(packed.digest.clone(), &plain.files, Manifest::of(&plain.files)),
-                None => Content::new(packed.digest.clone(), &built.files, manifest),
-            };
+            let manifest = if delivered.secret_paths.is_empty() { manifest } else { Manifest::of(&delivered.files) };
+            let content = Content::new(packed.digest.clone(), &delivered.files, manifest);
             Ok(Prepared {
                 packed,
                 content: Arc::new(content.map_err(internal)?),

@@ -1,5 +1,6 @@
 //! An ordinary ConfigMap as a source.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -7,24 +8,46 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, ResourceExt};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::api::{SourceError, SourceReason};
+use crate::api::{ConfigMapSetSpec, SourceError, SourceReason};
 use crate::k8s::{Cache, Guarded, Key, Listener, named};
-use crate::revision::{File, Files};
+use crate::revision::{File, Files, variables};
 
 pub struct Snapshot {
     pub version: String,
-    pub files: Files,
+    files: Files,
+    /// Those of `binaryData`, which an `envFrom` passes over.
+    binary_keys: BTreeSet<String>,
     pub seen: Timestamp,
 }
 
 impl From<ConfigMap> for Snapshot {
     fn from(source: ConfigMap) -> Self {
         let version = source.resource_version().unwrap_or_default();
+        let binary_keys = source.binary_data.iter().flatten().map(|(key, _)| key.clone()).collect();
         let text = source.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
         let binary = source.binary_data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0));
         let files =
             text.chain(binary).map(|(key, bytes)| (key, File { bytes: bytes.into(), executable: false })).collect();
-        Self { version, files, seen: Timestamp::now() }
+        Self { version, files, binary_keys, seen: Timestamp::now() }
+    }
+}
+
+impl Snapshot {
+    /// A file for each key. Where the set stands in for this ConfigMap's `envFrom`, the keys also make a dotenv file,
+    /// and only that unless the set is mounted.
+    pub fn files_for(&self, set: &ConfigMapSetSpec) -> Result<Files, SourceError> {
+        let Some(path) = set.file_of_keys().filter(|_| !self.files.is_empty() || set.source.allow_empty) else {
+            return Ok(self.files.clone());
+        };
+        let texts = self.files.iter().filter(|(key, _)| !self.binary_keys.contains(*key));
+        let file =
+            variables::file(texts.filter_map(|(key, file)| Some((key.as_str(), str::from_utf8(&file.bytes).ok()?))));
+        let mut files = if set.is_mounted() { self.files.clone() } else { Files::new() };
+        match files.insert(path.to_owned(), file) {
+            None => Ok(files),
+            Some(_) => Err(SourceReason::InvalidContent
+                .because(format!("the ConfigMap has a key {path:?} already; give spec.env another file"))),
+        }
     }
 }
 

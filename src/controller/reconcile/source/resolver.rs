@@ -148,7 +148,7 @@ impl<'a> Resolver<'a> {
         let inputs = fingerprint(&(
             settings(set),
             &set.spec.source.max_size,
-            &set.spec.validate,
+            (&set.spec.validate, &set.spec.env, set.spec.is_mounted(), set.spec.sops_globs()),
             self.builder.credentials.identities(set),
             access.map(|access| access.linked).unwrap_or_default(),
         ));
@@ -299,7 +299,11 @@ impl<'a> Resolver<'a> {
             Ok(found) => found,
             Err(error) => return Some(Err(error)),
         };
-        let built = self.built(set, &found.version, Origin::Files(&found.files)).await?;
+        let files = match found.files_for(&set.spec) {
+            Ok(files) => files,
+            Err(error) => return Some(Err(error)),
+        };
+        let built = self.built(set, &found.version, Origin::Files(&files)).await?;
         let subject = format!("ConfigMap {} changed", set.spec.source.config_map.as_ref()?.name);
         Some(built.map(|made| anonymous(set, made.revision, subject, found.seen)))
     }

@@ -4,8 +4,10 @@ use crate::revision::one_line;
 
 /// A value in memory takes up to a kilobyte, however few bytes spell it.
 pub const MAX_VALUES: usize = 100_000;
+pub const MAX_DEPTH: usize = 128;
 
 /// What is wrong with a file.
+#[cfg_attr(test, derive(Debug))]
 pub struct Flaw {
     pub line: Option<usize>,
     /// Quotes nothing of the file.
@@ -25,7 +27,14 @@ impl Flaw {
     }
 
     pub fn too_many_values(line: Option<usize>) -> Self {
-        Self::plain(line, format!("too large to check, at more than {MAX_VALUES} values; split it, or narrow files"))
+        Self::plain(
+            line,
+            format!("too large to check or merge, at more than {MAX_VALUES} values; split it, or narrow the glob"),
+        )
+    }
+
+    pub fn too_deep(line: usize) -> Self {
+        Self::plain(Some(line), format!("nested more than {MAX_DEPTH} levels deep"))
     }
 
     pub fn describe(&self, path: &str, is_secret: bool) -> String {

@@ -1,85 +1,21 @@
-//! `cmset export`: the way out, as a plain ConfigMap and its volume.
+//! A revision's files or variables as a ConfigMap, with what a pod needs to use it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::cluster::Remote;
-use super::flags::SetArgs;
-use super::terminal::{self, steers, warn};
-use crate::api::{ConfigMapSet, is_object_name};
+use crate::api::ConfigMapSet;
+use crate::cli::terminal::steers;
 use crate::revision::Files;
+use crate::revision::variables::Variables;
 
 /// The API server's limit on the values of one ConfigMap.
 const MAX_SIZE: usize = 1 << 20;
-/// A client-side `kubectl apply` copies the object into an annotation, and those hold 256 KiB.
-const MAX_APPLY: usize = 250 << 10;
 const MAX_KEY: usize = 253;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    target: SetArgs,
-    /// The ConfigMap's name; by default that of the set's source.configMap, or else the set's own
-    #[arg(long, value_parser = config_map_name)]
-    name: Option<String>,
-}
-
-fn config_map_name(text: &str) -> Result<String, &'static str> {
-    match is_object_name(text) {
-        true => Ok(text.to_owned()),
-        false => Err("a ConfigMap's name is up to 253 lowercase letters and digits, with - and . between them"),
-    }
-}
-
-pub fn run(args: &Args) -> anyhow::Result<()> {
-    let (set, files) = args.target.run(load)?;
-    let export = Export::new(&set, &files, args.name.as_deref())?;
-    if set.spec.replace_volume.is_some() {
-        warn(&export.advice_on_replaced_volume());
-    }
-    let encrypted = files.keys().filter(|path| path.ends_with(".age")).count();
-    if encrypted > 0 && set.spec.decryption.is_some() {
-        warn(&format!(
-            "encrypted files ({encrypted}) stay encrypted and keep their .age names; put their plaintext in a Secret"
-        ));
-    }
-    if let Some(status) = &set.status
-        && let (Some(stable), Some(target)) = (&status.stable_revision, &status.target_revision)
-        && stable != target
-        && status.rejection(target).is_none()
-    {
-        warn(&format!(
-            "this is the stable revision, {stable}, but pods may run the newer {target}; \
-             to export that, wait until it has passed its trial with `cmset wait --stable`"
-        ));
-    }
-    if !set.spec.versions.is_empty() {
-        warn("this is the main version only; the pods of the others run other files");
-    }
-    let config_map = export.config_map();
-    if config_map.to_string().len() > MAX_APPLY {
-        warn("this is too large for a plain `kubectl apply`; add --server-side");
-    }
-    let text = match args.target.wants_json() {
-        true => format!("{:#}\n", json!({"configMap": config_map, "volume": export.volume()})),
-        false => export.yaml(),
-    };
-    terminal::print(&escape_unprintable(&text))
-}
-
-async fn load(remote: &Remote) -> anyhow::Result<(ConfigMapSet, Files)> {
-    let set = remote.get().await?;
-    let stable = set.status.as_ref().and_then(|status| status.stable_revision.as_ref()).with_context(|| {
-        format!("{} has no stable revision yet: one has to run on a pod for its trial period first", remote.name)
-    })?;
-    let files = remote.files(stable).await?;
-    Ok((set, files))
-}
-
-struct Export {
+pub struct Export {
     name: String,
     namespace: String,
     volume: String,
@@ -87,10 +23,12 @@ struct Export {
     binary_data: BTreeMap<String, String>,
     /// Empty when every file is its own key, with the usual mode.
     items: Vec<Value>,
+    /// Whether it is for an `envFrom`, and not for the volume.
+    holds_variables: bool,
 }
 
 impl Export {
-    fn new(set: &ConfigMapSet, files: &Files, name: Option<&str>) -> anyhow::Result<Self> {
+    pub fn new(set: &ConfigMapSet, files: &Files, name: Option<&str>) -> anyhow::Result<Self> {
         let set_name = set.metadata.name.as_deref().unwrap_or_default();
         let source = set.spec.source.config_map.as_ref().map(|source| source.name.as_str());
         let name = name.or(source).unwrap_or(set_name).to_owned();
@@ -120,11 +58,23 @@ impl Export {
         }
         let volume = set.spec.replace_volume.clone().unwrap_or_else(|| set_name.replace('.', "-"));
         let namespace = set.metadata.namespace.clone().unwrap_or_default();
-        Ok(Self { name, namespace, volume, data, binary_data, items })
+        Ok(Self { name, namespace, volume, data, binary_data, items, holds_variables: false })
+    }
+
+    /// An `envFrom` passes over `binaryData`, so every value is text.
+    pub fn of_variables(set: &ConfigMapSet, variables: Variables, name: Option<&str>) -> anyhow::Result<Self> {
+        Ok(Self { data: variables, holds_variables: true, ..Self::new(set, &Files::new(), name)? })
+    }
+
+    pub fn json(&self) -> Value {
+        match self.holds_variables {
+            true => json!({"configMap": self.config_map(), "envFrom": {"configMapRef": {"name": self.name}}}),
+            false => json!({"configMap": self.config_map(), "volume": self.volume()}),
+        }
     }
 
     /// Which ConfigMap the workload's own volume names is not in the set, nor in its pods.
-    fn advice_on_replaced_volume(&self) -> String {
+    pub fn advice_on_replaced_volume(&self) -> String {
         let Self { name, volume, .. } = self;
         let items = if self.items.is_empty() { "" } else { "; that volume also needs the `items` printed here" };
         format!(
@@ -133,7 +83,7 @@ impl Export {
         )
     }
 
-    fn config_map(&self) -> Value {
+    pub fn config_map(&self) -> Value {
         let metadata = json!({"name": self.name, "namespace": self.namespace});
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": self.data, "binaryData": self.binary_data})
     }
@@ -148,7 +98,7 @@ impl Export {
 
     /// Every string is quoted or a block, since kubectl reads YAML 1.1, where a bare `on` or `1_0` is no string.
     /// The volume is a comment, so that the whole can be piped to kubectl.
-    fn yaml(&self) -> String {
+    pub fn yaml(&self) -> String {
         let (name, namespace, volume) = (json!(self.name), json!(self.namespace), json!(self.volume));
         let mut out = format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n  namespace: {namespace}\n");
         for (field, values) in [("data", &self.data), ("binaryData", &self.binary_data)] {
@@ -156,6 +106,9 @@ impl Export {
                 out += &format!("{field}:\n");
                 out.extend(values.iter().map(|(key, text)| format!("  {}: {}", json!(key), scalar(text))));
             }
+        }
+        if self.holds_variables {
+            return out + &format!("# In the container:\n# envFrom:\n#   - configMapRef:\n#       name: {name}\n");
         }
         out += &format!(
             "# In the pod template:\n# volumes:\n#   - name: {volume}\n#     configMap:\n#       name: {name}\n"
@@ -170,7 +123,7 @@ impl Export {
 
 fn scalar(text: &str) -> String {
     let fits_a_block = text.ends_with('\n') && !text.ends_with("\n\n") && !text.starts_with(char::is_whitespace);
-    if !fits_a_block || text.contains('\r') {
+    if !fits_a_block || text.contains('\r') || !text.chars().all(is_printable) {
         return format!("{}\n", json!(text));
     }
     let indented = text.lines().map(|line| if line.is_empty() { "\n".into() } else { format!("    {line}\n") });
@@ -184,7 +137,7 @@ fn is_printable(letter: char) -> bool {
 }
 
 /// Such characters are left only in quoted paths, where JSON and YAML read the same escape.
-fn escape_unprintable(text: &str) -> String {
+pub fn escape_unprintable(text: &str) -> String {
     text.chars().map(|it| if is_printable(it) { it.to_string() } else { format!("\\u{:04x}", u32::from(it)) }).collect()
 }
 
@@ -233,11 +186,15 @@ mod tests {
     }
 
     #[test]
-    fn a_name_that_no_config_map_can_have_is_refused() {
-        assert!(config_map_name("web-1.conf").is_ok());
-        for name in ["", "Web", "a..b", "-a", "a-.b", "a\nb", &"a".repeat(254)] {
-            assert!(config_map_name(name).is_err(), "{name}");
-        }
+    fn every_variable_is_text_that_reads_back() {
+        let variables = Variables::from([("A".into(), "on".into()), ("B".into(), "\x1b[2J\n".into())]);
+        let export =
+            Export::of_variables(&ConfigMapSet::new("web", Default::default()), variables.clone(), None).unwrap();
+        let read: Value = serde_yaml::from_str(&escape_unprintable(&export.yaml())).unwrap();
+        assert_eq!(
+            (&read["data"], &export.json()["envFrom"]),
+            (&json!(variables), &json!({"configMapRef": {"name": "web"}}))
+        );
     }
 
     #[test]

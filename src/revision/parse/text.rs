@@ -1,4 +1,4 @@
-//! One file's text, read as YAML, JSON or TOML within a budget.
+//! One file's text, read as YAML, JSON, JSONC or TOML within a budget.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
 use super::flaw::{Flaw, MAX_VALUES};
-use super::{count, yaml};
+use super::{count, jsonc, yaml};
 use crate::api::Format;
 
 pub struct Text<'a> {
@@ -18,12 +18,16 @@ pub struct Text<'a> {
 impl<'a> Text<'a> {
     pub fn decode(bytes: &'a [u8], format: Format) -> Result<Self, Flaw> {
         let text = match bytes {
-            // Of the three formats, only YAML allows UTF-16.
+            // Of these formats, only YAML allows UTF-16.
             [0xff, 0xfe, rest @ ..] if format == Format::Yaml => from_utf16(rest, u16::from_le_bytes)?.into(),
             [0xfe, 0xff, rest @ ..] if format == Format::Yaml => from_utf16(rest, u16::from_be_bytes)?.into(),
-            _ => from_utf8(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))?.into(),
+            _ => from_utf8(bytes)?.into(),
         };
-        Ok(Self { text, format })
+        Ok(Self { text: if format == Format::Yaml { yaml::quote_lone_dashes(text) } else { text }, format })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
     }
 
     /// For YAML and JSON this holds no values, so it takes a file of any size.
@@ -31,7 +35,7 @@ impl<'a> Text<'a> {
         let outcome = match self.format {
             Format::Yaml => yaml::check_syntax(&self.text),
             Format::Json => serde_json::from_str::<IgnoredAny>(&self.text).map(drop).map_err(json_flaw),
-            Format::Toml => self.parse().map(drop),
+            Format::Jsonc | Format::Toml => self.parse().map(drop),
         };
         outcome.map_err(|flaw| self.add_hint(flaw))
     }
@@ -41,7 +45,7 @@ impl<'a> Text<'a> {
     }
 
     /// Names the common causes that a parser's own words leave a mystery.
-    fn add_hint(&self, mut flaw: Flaw) -> Flaw {
+    pub fn add_hint(&self, mut flaw: Flaw) -> Flaw {
         let (Some(number), Some(detail)) = (flaw.line, &mut flaw.detail) else { return flaw };
         let line = |number: usize| number.checked_sub(1).and_then(|at| self.text.lines().nth(at)).unwrap_or_default();
         // YAML takes such a line for text, and stumbles only on the next.
@@ -52,7 +56,7 @@ impl<'a> Text<'a> {
             if words().any(|word| matches!(word, "NaN" | "Infinity" | "-Infinity")) {
                 detail.push_str(" (JSON has no NaN or Infinity)");
             } else if line(number).split_whitespace().any(|word| word.starts_with("//") || word.starts_with("/*")) {
-                detail.push_str(" (JSON has no comments)");
+                detail.push_str(" (JSON has no comments; for a file that may, set format: jsonc)");
             }
         }
         flaw
@@ -61,6 +65,7 @@ impl<'a> Text<'a> {
     fn parse(&self) -> Result<Vec<Value>, Flaw> {
         match self.format {
             Format::Yaml => yaml::documents(&self.text),
+            Format::Jsonc => Ok(vec![jsonc::value(&self.text)?]),
             _ if count::values(self.text.as_bytes(), self.format, MAX_VALUES) > MAX_VALUES => {
                 Err(Flaw::too_many_values(None))
             }
@@ -77,9 +82,11 @@ impl<'a> Text<'a> {
 
     /// The line of a field, or of the nearest thing around it.
     pub fn line_of(&self, document: usize, field: &[String]) -> Option<usize> {
-        if self.format != Format::Toml {
+        match self.format {
             // JSON reads as YAML, and the JSON parser keeps no positions.
-            return yaml::line_of(&self.text, document, field);
+            Format::Yaml | Format::Json => return yaml::line_of(&self.text, document, field),
+            Format::Jsonc => return Some(jsonc::tree(&self.text).ok()??.line_of(field)),
+            Format::Toml => {}
         }
         let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
         let (mut value, mut offset) = (&root, 0);
@@ -97,11 +104,36 @@ fn line_at(bytes: &[u8], offset: usize) -> usize {
     1 + bytes.iter().take(offset).filter(|byte| **byte == b'\n').count()
 }
 
-fn from_utf8(bytes: &[u8]) -> Result<&str, Flaw> {
-    let flaw = |offset| Flaw::plain(Some(line_at(bytes, offset)), "not UTF-8 text; save it as UTF-8");
-    let text = str::from_utf8(bytes).map_err(|error| flaw(error.valid_up_to()))?;
+/// Where each line of a text ends, to look up many offsets.
+pub struct Lines(Vec<usize>);
+
+impl Lines {
+    pub fn of(text: &str) -> Self {
+        Self(text.match_indices('\n').map(|(at, _)| at).collect())
+    }
+
+    pub fn at(&self, offset: usize) -> usize {
+        1 + self.0.partition_point(|end| *end < offset)
+    }
+}
+
+pub fn format_of(path: &str) -> Option<Format> {
+    match path.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
+        "yaml" | "yml" => Some(Format::Yaml),
+        "json" => Some(Format::Json),
+        "jsonc" => Some(Format::Jsonc),
+        "toml" => Some(Format::Toml),
+        _ => None,
+    }
+}
+
+/// Without its byte order mark.
+pub fn from_utf8(bytes: &[u8]) -> Result<&str, Flaw> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let flaw = |offset, problem| Flaw::plain(Some(line_at(bytes, offset)), problem);
+    let text = str::from_utf8(bytes).map_err(|error| flaw(error.valid_up_to(), "not UTF-8 text; save it as UTF-8"))?;
     // UTF-16 with no byte order mark passes for UTF-8 but for these.
-    text.find('\0').map_or(Ok(text), |offset| Err(flaw(offset)))
+    text.find('\0').map_or(Ok(text), |offset| Err(flaw(offset, "it has a NUL byte; remove that, or save it as UTF-8")))
 }
 
 fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Flaw> {

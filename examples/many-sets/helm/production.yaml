@@ -1,0 +1,2 @@
+environment: production
+branch: production

@@ -1,0 +1,14 @@
+//! Reads config files within a budget, and says on which line one is wrong.
+
+pub mod count;
+pub mod dotenv;
+mod flaw;
+pub mod jsonc;
+pub mod properties;
+mod text;
+pub mod tree;
+pub mod yaml;
+pub mod yaml_scalar;
+
+pub use flaw::{Flaw, MAX_DEPTH, MAX_VALUES};
+pub use text::{Lines, Text, format_of, from_utf8};

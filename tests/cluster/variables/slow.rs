@@ -1,0 +1,203 @@
+//! Variables under faults, with SOPS, and on a chart's way in and out.
+
+use std::process::Command;
+
+use super::*;
+use crate::support::installation::Installation;
+use crate::support::node::{Process, Signal};
+use crate::support::objects::credential;
+
+fn crash(pod: &Pod) {
+    Process::of(pod, "app").signal(Signal::KILL);
+}
+
+fn has_restarted(tenant: &Tenant, pod: &Pod) {
+    eventually("the app to start again", || {
+        let now = tenant.pods("web").remove(0);
+        if now.restarts("app") > pod.restarts("app") && now.is_ready() { Ok(()) } else { Err(now) }
+    });
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_container_keeps_its_variables_with_the_controller_down_and_a_deleted_secret_comes_back() {
+    let tenant = Tenant::alone();
+    start(&tenant, 1, json!({}));
+    tenant.stable("web", &push(&tenant, "2"));
+    let pod = tenant.pods("web").remove(0);
+    controller::stop();
+    crash(&pod);
+    has_restarted(&tenant, &pod);
+    let values = pod.answer(VALUES);
+    controller::start();
+    assert_eq!(values, "2 2");
+
+    tenant.kubectl(&["delete", "secrets", "--selector=cmset.dev/variables-of"]).succeed();
+    let pod = tenant.pods("web").remove(0);
+    crash(&pod);
+    has_restarted(&tenant, &pod);
+    tenant.assert_serves("web", VALUES, &[("2 2", 1)]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn files_wait_for_a_secret_that_cannot_be_written_and_anothers_secret_is_never_changed() {
+    let tenant = Tenant::new();
+    start(&tenant, 1, json!({}));
+    let (secrets, pod) = (tenant.objects("Secret"), tenant.pods("web").remove(0));
+    let name = secrets.names().remove(0);
+    let before = secrets.try_patch(&name, json!({"metadata": {"ownerReferences": null}})).unwrap();
+
+    push(&tenant, "2");
+    eventually("the cause", || {
+        Some(tenant.pods("web")[0].reported("web", "error")).filter(|it| it.contains(&name)).ok_or("none")
+    });
+    assert_mentions(&tenant.cmset(&["status", "web"]).succeed(), &["cannot write its variables"]);
+    assert!(controller::metric("cmset_variable_writes_total{result=\"error\"}") > 0.0);
+    assert_eq!((secrets.get(&name), pod.answer(LIVE)), (before, "1".into()));
+
+    let reverted = tenant.repo.push_revert();
+    tenant.rolled_out("web", &reverted);
+    tenant.serves("web", VALUES, &[("1 1", 1)]);
+    secrets.delete(&name);
+    push(&tenant, "3");
+    tenant.serves("web", VALUES, &[("3 3", 1)]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn versions_and_replaced_pods_have_their_own_variables() {
+    let tenant = Tenant::new();
+    start(&tenant, 2, json!({"load": {"strategy": "RecreatePod"}}));
+    tenant.repo.push_branch("next", FILE, "A=next\n");
+    tenant.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "weight": 50}]}));
+    tenant.serves("web", VALUES, &[("1 1", 1), ("next 1", 1)]);
+    push(&tenant, "2");
+    tenant.serves("web", VALUES, &[("2 2", 1), ("next 1", 1)]);
+    eventually_eq("the number of Secrets", 2, || secrets(&tenant).len());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_charts_env_from_moves_in_and_out_unchanged() {
+    let tenant = Tenant::new();
+    let config = |a: &str| object("ConfigMap", "chart", json!({"data": {"A": a, "B": "it's \"$B\"\n#"}}));
+    let replace_pod = || {
+        tenant.kubectl(&["rollout", "restart", "deployment/web"]).succeed();
+        tenant.kubectl(&["rollout", "status", "deployment/web", "--timeout=90s"]).succeed();
+        tenant.ready_pods("web", 1).remove(0)
+    };
+    let serves = |a: &str| tenant.serves("web", VALUES, &[(&format!("{a} it's \"$B\"\n#"), 1)]);
+    tenant.apply(config("1"));
+    let plain =
+        deployment("web", 1, "$P_A $P_B", json!({"envFrom": [{"prefix": "P_", "configMapRef": {"name": "chart"}}]}));
+    tenant.apply(with(plain, json!({"spec": {"template": {"metadata": {"labels": {"cmset.dev/inject": null}}}}})));
+    serves("1");
+
+    let (source, env) =
+        (json!({"git": null, "configMap": {"name": "chart"}}), json!([{"replaceEnvFrom": "chart", "file": "app.env"}]));
+    tenant.apply_set(takes_variables(json!({"source": source, "containers": null, "env": env})));
+    let moved_in = replace_pod();
+    tenant.apply(config("2"));
+    serves("2");
+
+    let revision = tenant.status("web")["targetRevision"].clone();
+    let commit = tenant.repo.push(FILE, tenant.cmset(&["cat", "web", "app.env"]).output().unwrap().stdout);
+    tenant.apply_repository(json!({}));
+    tenant.change_set("web", json!({"source": {"configMap": null, "git": {"repository": "config", "path": "web"}}}));
+    assert_eq!(revision, tenant.stable("web", &commit));
+    tenant.stable("web", &tenant.repo.push_edit(FILE, "A=2", "A=3"));
+    serves("3");
+    assert_eq!(tenant.pods("web")[0].uid(), moved_in.uid());
+
+    tenant.kubectl(&["replace", "--filename=-"]).input(&tenant.cmset(&["export", "web"]).succeed()).succeed();
+    tenant.objects("ConfigMapSet").delete("web");
+    assert!(!replace_pod().is_injected());
+    serves("3");
+    eventually_eq("the number of Secrets", 0, || secrets(&tenant).len());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn sops_files_give_files_and_variables_whose_plaintext_is_in_no_other_object() {
+    let tenant = Tenant::new();
+    let (identity, words) = (Command::new("age-keygen").succeed(), [random_word(), random_word()]);
+    let recipient = Command::new("age-keygen").arg("-y").input(&identity).succeed();
+    let push_encrypted = |path: &str, plaintext: &str| {
+        tenant.repo.write(path, plaintext);
+        Command::new("sops")
+            .current_dir(tenant.repo.clone_dir())
+            .args(["encrypt", "-i", "--age", &recipient, path])
+            .succeed();
+        tenant.repo.push_all("Change a secret")
+    };
+    let globs = |globs: Value| tenant.change_set("web", json!({"decryption": {"sops": globs}}));
+    tenant.apply(credential("age", json!({"identity": identity})));
+    start(&tenant, 1, json!({"decryption": {"secretRef": {"name": "age"}}}));
+
+    // The glob comes late, and changes no revision.
+    let revision = tenant.stable("web", &push_encrypted("web/db.yaml", &format!("password: x{}\n", words[0])));
+    eventually("the warning", || {
+        tenant.kubectl(&["events"]).succeed().contains("StillEncrypted").then_some(()).ok_or("none")
+    });
+    globs(json!(["db.yaml"]));
+    tenant.serves("web", "/etc/web/db.yaml", &[(&format!("password: x{}", words[0]), 1)]);
+
+    push_encrypted(FILE, &format!("A={}\n", words[1]));
+    assert_mentions(&tenant.source_fails("web", "InvalidContent"), &["app.env", "decryption.sops"]);
+    globs(json!(["db.yaml", "*.env"]));
+    tenant.serves("web", VALUES, &[(&format!("{} 1", words[1]), 1)]);
+    tenant.stable("web", &tenant.repo.git(&["rev-parse", "HEAD"]));
+    let diff = tenant.cmset(&["diff", "web"]).succeed();
+    assert!(tenant.cmset(&["export", "web", "--env=app.env"]).attempt().unwrap_err().contains("is encrypted"));
+
+    tenant.repo.push_edit("web/db.yaml", "password", "token");
+    assert_mentions(&tenant.source_fails("web", "DecryptionFailed"), &["db.yaml", "was changed"]);
+    // The revision before has that file as plaintext, which the glob now matches.
+    tenant.cmset(&["rollback", "web", "--to", &revision]).succeed();
+    tenant.serves("web", VALUES, &[("1 1", 1)]);
+    let visible = diff + &tenant.everything_said();
+    assert!(words.iter().all(|word| !visible.contains(word)));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_change_to_a_file_that_a_schema_refers_to_checks_the_set_again() {
+    let tenant = Tenant::new();
+    tenant.repo.write("web/a.yaml", "port: 80");
+    tenant.repo.write("schemas/web.json", r#"{"properties": {"port": {"$ref": "port.json"}}}"#);
+    tenant.repo.write("schemas/port.json", "{}");
+    tenant.offer_web(json!({"validate": [{"files": "*.yaml", "schema": "schemas/web.json"}]}));
+
+    let culprit = tenant.repo.commit("schemas/port.json", r#"{"minimum": 1024}"#);
+    tenant.repo.push("README.md", "");
+    assert_mentions(&tenant.source_fails("web", "ValidationFailed"), &["1024", &culprit[..7]]);
+    tenant.follow_advice("web", "cmset revert");
+    tenant.repo.push_head();
+    tenant.condition_is("web", "SourceReady", "True");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_chart_turns_variables_off_with_the_right_to_write_secrets() {
+    let tenant = Tenant::alone();
+    let may = |verb: &str| {
+        tenant
+            .kubectl(&["auth", "can-i", verb, "secrets", "--as=system:serviceaccount:cmset-system:cmset"])
+            .attempt()
+            .is_ok()
+    };
+    assert_eq!(["create", "patch", "delete"].map(may), [true, true, false]);
+    let installation = Installation::note();
+    installation.upgrade(&["--set=variables=false"]).unwrap();
+    controller::leader();
+    assert_eq!(["create", "patch"].map(may), [false, false]);
+
+    push(&tenant, "1");
+    tenant.apply_repository(json!({}));
+    tenant.apply(takes_variables(json!({})));
+    eventually("the cause", || {
+        Some(tenant.condition("web", "Ready")).filter(|it| text(&it["message"]).contains("turned off")).ok_or("none")
+    });
+    eventually("a refusal", || tenant.admit(json!({})).err().filter(|it| it.contains("turned off")).ok_or("none"));
+}
