@@ -39,7 +39,8 @@ fn ten_services_go_through_staging_to_production_and_another_is_one_line() {
         repo.write(&file(path), format!("{lines}{}\n", lines.lines().last().unwrap().replace("shipping", "tax")));
     };
     repo.copy_from_project(EXAMPLE);
-    ["helm/values.yaml", "kustomize/base/services.yaml"].map(add_line);
+    add_line("helm/values.yaml");
+    add_line("kustomize/base/services.yaml");
     let first = repo.push(&file("config/base/tax/app.env"), "RATE=19\n");
     repo.git(&["push", "origin", "main:production"]);
 

@@ -31,7 +31,14 @@ impl Plain {
 
     pub fn text(&self) -> String {
         let text = String::from_utf8_lossy(&self.bytes);
-        if self.kind == Type::Bool { text.to_lowercase() } else { text.into() }
+        match (self.kind, text.parse::<f64>()) {
+            (Type::Bool, _) => text.to_lowercase(),
+            // With all its digits, a reader would take it for an integer, and one that does not fit.
+            (Type::Number, Ok(number)) if number.is_finite() && number.abs() > i64::MAX as f64 => {
+                format!("{number:e}").replace('e', "e+")
+            }
+            _ => text.into(),
+        }
     }
 
     pub fn for_mac(&self) -> &[u8] {

@@ -1,6 +1,6 @@
 //! The files of a commit that a schema refers to. Nothing is ever fetched from the network.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
@@ -38,6 +38,14 @@ struct Reference {
     target: Url,
 }
 
+impl Reference {
+    /// The validator has the meta-schemas built in.
+    fn new(written: &str, base: &Url) -> Option<Self> {
+        let target = resolve(base, written).filter(|target| target.host_str() != Some("json-schema.org"))?;
+        Some(Self { written: written.to_owned(), target })
+    }
+}
+
 /// A path from the repository's root, as the base of its relative references.
 fn url_of(path: &str) -> Option<Url> {
     Url::from_file_path(format!("/{path}")).ok().and_then(|url| url.as_str().parse().ok())
@@ -70,7 +78,7 @@ pub fn gather<E>(
 ) -> Result<Option<Bundle>, E> {
     let Some(root) = url_of(path) else { return Ok(None) };
     let mut documents = HashMap::new();
-    let mut asked = std::collections::HashSet::from([root.clone()]);
+    let mut asked = HashSet::from([root.clone()]);
     // Each with the URL that it was asked for by, and that of its file.
     let mut queue = vec![(root.clone(), root.clone(), parse(path, bytes))];
     while let Some((url, file, mut document)) = queue.pop() {
@@ -80,7 +88,9 @@ pub fn gather<E>(
             asked.insert(base.clone());
             collect(schema, &url, &mut references);
         }
-        for reference in references {
+        // Up to draft 7, an `$id` beside a `$ref` does not count. Both readings are looked for, and the validator picks.
+        let without_ids = references.iter().filter_map(|it| Reference::new(&it.written, &url)).collect::<Vec<_>>();
+        for reference in references.into_iter().chain(without_ids) {
             if asked.len() <= MAX_REFERRED && asked.insert(reference.target.clone()) {
                 let found = find(&reference, &base, &file, &mut read)?;
                 queue.extend(found.map(|(file, document)| (reference.target, file, document)));
@@ -102,8 +112,7 @@ fn collect(schema: &mut Value, base: &Url, found: &mut Vec<Reference>) {
                 match (name.as_str(), value) {
                     ("$ref" | "$dynamicRef" | "$schema", Value::String(written)) => {
                         *written = utf8_percent_encode(written, FORBIDDEN).to_string();
-                        let target = resolve(base, written).filter(|it| it.host_str() != Some("json-schema.org"));
-                        found.extend(target.map(|target| Reference { written: written.clone(), target }));
+                        found.extend(Reference::new(written, base));
                     }
                     (_, value) => collect(value, base, found),
                 }

@@ -222,6 +222,10 @@ fn a_schema_finds_the_files_that_it_refers_to() {
         ),
         (r#"{"$id": "https://example.com/web.json", "$ref": "../lib/p.json"}"#, &[("lib/p.json", port)]),
         (r#"{"$id": "https://example.org/v1/web", "$ref": "https://example.org/v1/x/p"}"#, &[("s/x/p.json", port)]),
+        (
+            r#"{"$schema": "http://json-schema.org/draft-07/schema#", "$id": "http://a/b", "$ref": "p.json"}"#,
+            &[("s/p.json", port)],
+        ),
         (r#"{"$ref": "https://example.org/v1/port.json"}"#, &[("s/port.json", port)]),
         (r#"{"$ref": "/lib/my pört.json"}"#, &[("lib/my pört.json", port)]),
         (r#"{"$ref": "a.json"}"#, &[("s/a.json", r#"{"maximum": 65535, "items": {"$ref": "web.json"}}"#)]),
