@@ -22,7 +22,7 @@ pub fn deployment(name: &str, replicas: usize, words: &str, app_changes: Value) 
 
 fn takes_variables(changes: Value) -> Value {
     let env = json!([{"container": "app", "file": "app.env"}]);
-    set("web", with(json!({"env": env, "load": {"strategy": "RestartAppContainers"}}), changes))
+    with(set("web", json!({"env": env, "load": {"strategy": "RestartAppContainers"}})), json!({"spec": changes}))
 }
 
 /// Pushes variables, and a file that says which.

@@ -2,6 +2,7 @@
 
 use jsonc_parser::ast::Value as Ast;
 use jsonc_parser::common::Ranged;
+use jsonc_parser::errors::ParseError;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use serde_json::Value;
 
@@ -29,7 +30,11 @@ pub fn syntax_tree(text: &str) -> Result<Option<Ast<'_>>, Flaw> {
         return Err(Flaw::too_many_values(None));
     }
     let parsed = parse_to_ast(text, &CollectOptions::default(), &OPTIONS);
-    Ok(parsed.map_err(|error| Flaw::syntax("JSON", Some(error.line_display()), &error.kind().to_string()))?.value)
+    let flaw = |error: ParseError| {
+        let found = text.get(error.range().start..error.range().end).unwrap_or_default();
+        Flaw::syntax("JSON", Some(error.line_display()), &format!("{} at {found:?}", error.kind()))
+    };
+    Ok(parsed.map_err(flaw)?.value)
 }
 
 pub fn value(text: &str) -> Result<Value, Flaw> {

@@ -172,8 +172,8 @@ fn a_change_to_a_file_that_a_schema_refers_to_checks_the_set_again() {
     let culprit = tenant.repo.commit("schemas/port.json", r#"{"minimum": 1024}"#);
     tenant.repo.push("README.md", "");
     assert_mentions(&tenant.source_fails("web", "ValidationFailed"), &["1024", &culprit[..7]]);
+    tenant.repo.git(&["branch", "--set-upstream-to=origin/main"]);
     tenant.follow_advice("web", "cmset revert");
-    tenant.repo.push_head();
     tenant.condition_is("web", "SourceReady", "True");
 }
 
