@@ -98,11 +98,15 @@ async fn check(
         Some(_) => encrypted.decrypt(&built.files, identities, &args.limits)?,
     };
     check_max_size(&spec.source, &delivered.files)?;
-    variables::check(env, &delivered.files, &built.origins)?;
+    variables::check(env, &delivered, &built.origins)?;
     for validator in &spec.validate {
         if let Some(command) = &validator.command {
             note(name, &format!("the command {command:?} runs only in the cluster"));
-        } else if validate::selected(validator, &delivered.files)?.next().is_none() {
+        } else if validate::selected(validator, &delivered.files)?
+            .chain(validate::selected(validator, &built.files)?)
+            .next()
+            .is_none()
+        {
             note(name, &format!("no file matches the validator {:?}", validator.files.as_deref().unwrap_or_default()));
         }
     }

@@ -147,7 +147,7 @@ impl Worker {
     pub async fn validate(
         &mut self,
         validators: &[Validator],
-        Decrypted { files, secret_paths }: &Decrypted,
+        Decrypted { files, secret_paths, .. }: &Decrypted,
         Built { schemas, origins, .. }: &Built,
     ) -> Result<(), SourceError> {
         let mut selected = BTreeMap::new();

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Container, PodSpec};
 
 use super::pod_spec::containers;
 use super::resources::{self, PodResources};
-use super::variables::{self, EnvSecret};
+use super::variables::{self, CURRENT_FOLDER, EnvSecret};
 use super::{RELOADER, SETS_DIR};
 use crate::api::{ConfigMapSetSpec, Mount, Resources, Strategy, keys};
 
@@ -103,7 +103,7 @@ impl Injection {
         self.sets.get(set).map_or(&[], |volume| &volume.secrets)
     }
 
-    pub(super) fn all_secrets(&self) -> impl Iterator<Item = &EnvSecret> {
+    pub fn all_secrets(&self) -> impl Iterator<Item = &EnvSecret> {
         self.sets.values().flat_map(|volume| &volume.secrets)
     }
 
@@ -138,11 +138,16 @@ impl Injection {
     /// Why a pod that was injected like this does not fit the set as it is now.
     pub fn misfit(&self, name: &str, set: &ConfigMapSetSpec) -> Option<String> {
         let Some(volume) = self.sets.get(name) else { return Some("it has no volume for the set".into()) };
+        let bound =
+            |mount: &Mount| Mount { sub_path: mount.sub_path.clone().or(Some(CURRENT_FOLDER.into())), ..mount.clone() };
         let same_mounts = match &set.replace_volume {
             Some(replaced) => *replaced == volume.name,
             None => {
                 volume.mounts.len() == set.containers.len()
-                    && set.containers.iter().all(|mount| volume.mounts.contains(mount))
+                    && set
+                        .containers
+                        .iter()
+                        .all(|mount| volume.mounts.contains(mount) || volume.mounts.contains(&bound(mount)))
             }
         };
         if !same_mounts {

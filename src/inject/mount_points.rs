@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 
 use super::RELOADER;
 use super::pod_spec::containers;
+use super::variables::CURRENT_FOLDER;
 use crate::protocol::{MountPoint, MountPoints, MountType};
 use crate::revision::{check_path, folders_of};
 
@@ -26,12 +27,14 @@ fn inside(spec: &PodSpec, volume: &str) -> MountPoints {
             let mut covered = Vec::new();
             for (path, inner) in mounts().filter_map(|inner| Some((path_in(outer, container, inner)?, inner))) {
                 let source = spec.volumes.iter().flatten().find(|source| source.name == inner.name);
+                // A revision's own folder shows no real entry of the volume's top, so it needs a link.
+                let source = source.filter(|_| outer.sub_path.as_deref() != Some(CURRENT_FOLDER));
                 let kind = source.map_or(MountType::Unknown, |source| type_of(source, inner));
                 let known = types.entry(path.clone()).or_insert(kind);
                 *known = if *known == kind { kind } else { MountType::Unknown };
                 covered.push(path);
             }
-            views.push((outer.sub_path.as_deref().unwrap_or_default().trim_start_matches("./"), covered));
+            views.push((part_of(outer).trim_start_matches("./"), covered));
         }
     }
     // One container may mount a folder, and another only something below it. A link serves both.
@@ -49,6 +52,11 @@ fn inside(spec: &PodSpec, volume: &str) -> MountPoints {
     types.into_iter().map(point).collect()
 }
 
+/// The part of the revision that a mount shows; empty for all of it.
+fn part_of(mount: &VolumeMount) -> &str {
+    mount.sub_path.as_deref().filter(|part| *part != CURRENT_FOLDER).unwrap_or_default()
+}
+
 fn absolute(mount: &VolumeMount) -> PathBuf {
     Path::new("/").join(&mount.mount_path).components().collect()
 }
@@ -58,7 +66,7 @@ fn path_in(outer: &VolumeMount, container: &Container, inner: &VolumeMount) -> O
     let path = absolute(inner);
     let tops = container.volume_mounts.iter().flatten().map(absolute);
     let top = tops.filter(|top| *top != path && path.starts_with(top)).max().filter(|top| *top == absolute(outer))?;
-    let below = Path::new(outer.sub_path.as_deref().unwrap_or_default()).join(path.strip_prefix(top).ok()?);
+    let below = Path::new(part_of(outer)).join(path.strip_prefix(top).ok()?);
     let below: PathBuf = below.components().filter(|part| *part != Component::CurDir).collect();
     below.to_str().filter(|below| check_path(below).is_ok()).map(str::to_owned)
 }

@@ -12,6 +12,7 @@ use super::injection::{declared_uid, frozen_mount, mounts_of, signalled};
 use super::pod_spec::{containers, edit_containers, edit_list};
 use super::resources::{Admission, fit};
 use super::sidecar::{OWN_VOLUMES, memory_volume, own_volumes};
+use super::variables::CURRENT_FOLDER;
 use super::{API_ACCESS_PREFIX, Injection, RELOADER, Sidecar, is_for_windows, mesh, mount_points, variables};
 use crate::api::{ConfigMapSet, ConfigMapSetSpec, Mount, Resources, Strategy, keys};
 use crate::protocol::{MAX_SETS, MOUNT_POINTS_VARIABLE, id_path};
@@ -89,6 +90,12 @@ pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<
     edit_list(spec, "initContainers", |list| {
         list.insert(0, sidecar.container(&original, &volumes, &id_paths, &context))
     });
+    if !secrets.is_empty() {
+        let injected = read_spec(&pod)?;
+        for (set, volume) in &volumes {
+            variables::bind_mounts(&mut pod["spec"], volume, &variables::of_pod(&injected, set), Some(CURRENT_FOLDER));
+        }
+    }
     follow_app(&mut pod, sidecar).map(|()| pod)
 }
 
@@ -155,6 +162,7 @@ pub(super) fn remove_injection(spec: &mut Value, injection: &Injection) {
     }
     injection.all_secrets().for_each(|secret| variables::remove(spec, secret));
     let volumes = injection.volumes();
+    volumes.iter().for_each(|(set, volume)| variables::bind_mounts(spec, volume, injection.secrets(set), None));
     let added: Vec<&str> = volumes
         .iter()
         .map(|(_, name)| name.as_str())

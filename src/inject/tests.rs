@@ -399,3 +399,18 @@ fn a_validator_gets_secrets_of_its_own() {
     assert!(secret_names(&copy).len() == 2 && secret_names(&model).iter().all(|name| !copy.to_string().contains(name)));
     assert!(validator_pod(&model, &web, &[&web], "other", &["true".into()], &sidecar()).is_err());
 }
+
+#[test]
+fn a_container_with_variables_keeps_the_folder_that_it_started_on() {
+    let mounts = json!([{"name": "config", "mountPath": "/etc/web"}, {"name": "tls", "mountPath": "/etc/web/tls"}]);
+    let containers = ["app", "log"].map(|name| json!({"name": name, "volumeMounts": mounts}));
+    let volumes = json!([{"name": "config", "configMap": {"name": "web"}}, {"name": "tls", "secret": {}}]);
+    let replaces = json!({"containers": null, "replaceVolume": "config", "load": {"strategy": "RestartAppContainers"}});
+    let web = set("web", merged(replaces.clone(), json!({"env": [{"container": "app", "file": "a"}]})));
+    let sub_paths = |pod: &Value| [0, 1].map(|n| pod["spec"]["containers"][n]["volumeMounts"][0]["subPath"].clone());
+
+    let pod = injected(&pod(json!({"containers": containers, "volumes": volumes})), &[&web]);
+    assert_eq!(sub_paths(&pod), [json!("..data"), Value::Null]);
+    assert_eq!(pod["spec"]["initContainers"][0]["env"][0]["value"], r#"{"web":{"tls":{"type":"unknown"}}}"#);
+    assert_eq!(sub_paths(&injected(&pod, &[&set("web", replaces)])), [Value::Null, Value::Null]);
+}

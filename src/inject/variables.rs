@@ -10,6 +10,9 @@ use crate::api::{Env, keys};
 use crate::protocol::{MAX_ENV_ENTRIES, id_path, read_id_path};
 
 pub(super) const VOLUME: &str = "cmset-variables";
+/// The `subPath` by which a container that takes variables mounts the whole set. The kubelet resolves it as it reads the
+/// Secret, so each run keeps the files of its variables.
+pub(super) const CURRENT_FOLDER: &str = "..data";
 const SECRET_PREFIX: &str = "cmset-env-";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,6 +89,21 @@ fn missing(spec: &PodSpec, entry: &Env) -> String {
 
 pub(super) fn volume(sources: &[Value]) -> Option<Value> {
     (!sources.is_empty()).then(|| json!({"name": VOLUME, "projected": {"sources": sources}}))
+}
+
+/// Sets or removes the [`CURRENT_FOLDER`] of the mounts of `volume`, in the containers that take these Secrets.
+pub(super) fn bind_mounts(spec: &mut Value, volume: &str, secrets: &[EnvSecret], sub_path: Option<&str>) {
+    let is_whole = |mount: &Value| {
+        matches!(mount["subPath"].as_str(), None | Some("" | CURRENT_FOLDER)) && mount["subPathExpr"].is_null()
+    };
+    edit_containers(spec, |container| {
+        if secrets.iter().flat_map(|secret| &secret.containers).any(|name| container["name"] == *name) {
+            edit_list(container, "volumeMounts", |mounts| {
+                let own = mounts.iter_mut().filter(|mount| mount["name"] == volume && is_whole(mount));
+                own.for_each(|mount| json_patch::merge(mount, &json!({"subPath": sub_path})));
+            });
+        }
+    });
 }
 
 /// Undoes [`add`], but for the volume.

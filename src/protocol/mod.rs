@@ -189,6 +189,8 @@ pub enum Part {
     Files { hashes: Vec<FileHash>, offset: usize },
     /// The variables, which go into the pod's Secrets. The answer is empty, and comes once they are written.
     Variables(VariablesWrite),
+    /// Nothing but a write to the pod, which makes its kubelet refresh its volumes.
+    Refresh,
 }
 
 /// What a revision delivers. With decryption the manifest describes the plaintext, so it does not give the digest.

@@ -15,8 +15,8 @@ pub const MAX_ENV_ENTRIES: usize = 16;
 pub struct VariablesWrite {
     /// The Secrets hold it too, so the reloader can tell when the kubelet has them.
     pub id: u32,
-    /// The dotenv files by path; `None` for one that the revision lacks.
-    pub files: BTreeMap<String, Option<FileHash>>,
+    /// The dotenv files by path.
+    pub files: BTreeMap<String, FileHash>,
 }
 
 impl VariablesWrite {

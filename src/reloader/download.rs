@@ -19,6 +19,11 @@ const MAX_LISTING_BYTES: usize = 64 << 20;
 /// A request, and where the connection sends its answer.
 pub type Fetch = (Request, oneshot::Sender<Result<Bytes, String>>);
 
+/// The controller's answer that it has not done what was asked.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(String);
+
 pub struct Download<'a> {
     pub fetches: &'a mpsc::Sender<Fetch>,
     pub folders: &'a Folders,
@@ -38,7 +43,7 @@ impl Download<'_> {
         let (answer, answered) = oneshot::channel();
         let request = Request { revision: self.revision.clone(), decrypted: self.decrypted, part };
         self.fetches.send((request, answer)).await.map_err(|_| anyhow!("the reloader is stopping"))?;
-        answered.await.context("the stream to the controller broke")?.map_err(|message| anyhow!(message))
+        answered.await.context("the stream to the controller broke")?.map_err(|message| Refusal(message).into())
     }
 
     /// What it shares with `base` is not sent.

@@ -1,5 +1,6 @@
 //! Brings one set to its desired state: download, swap, reload, and going back when the app refuses.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,13 +11,13 @@ use tokio::time::Instant;
 
 use super::checkpoint::{Checkpoint, StoredRevision};
 use super::connection::{Backoff, SetChannels};
-use super::download::{Download, Fetch, read_blob};
+use super::download::{Download, Fetch, Refusal, read_blob};
 use super::folders::Folders;
 use super::memory_budget::MemoryBudget;
 use super::{checks, http, signal, variables};
 use crate::api::RevisionName;
-use crate::protocol::{DesiredState, MAX_ERROR_CHARS, MountPoints, Readings, ReloadAction, SetReport};
-use crate::revision::{Manifest, one_line};
+use crate::protocol::{DesiredState, Listing, MAX_ERROR_CHARS, MountPoints, Part, Readings, ReloadAction, SetReport};
+use crate::revision::{FileHash, Manifest, one_line};
 use crate::volume::{Volume, write_atomically};
 
 /// How long the outgoing folder stays, for readers that are inside it.
@@ -188,7 +189,11 @@ impl SetSyncer {
                 Ok(()) => return,
                 Err(error) => self.fail(&format!("cannot put {} in place: {error:#}", desired.assignment.revision)),
             }
-            backoff.wait().await;
+            // Variables that arrive meanwhile need their files at once.
+            tokio::select! {
+                () = backoff.wait() => {}
+                () = self.state.variables.shown(&self.folders) => self.state.variables.finish(),
+            }
         }
     }
 
@@ -197,7 +202,12 @@ impl SetSyncer {
         let revision = &desired.assignment.revision;
         let was_active = self.state.set_report.report.active.as_ref() == Some(revision);
         let files_differ = self.hold(revision, desired).await?;
-        let is_first = !self.folders.ready().exists();
+        let env_files = variables::files(&self.folders, &self.listing(revision)?.manifest)?;
+        if !env_files.is_empty() {
+            // Variables cannot be written for files that then fail to follow.
+            self.volume.check(&self.listing(revision)?.manifest)?;
+        }
+        let (is_first, was_owed) = (!self.folders.ready().exists(), self.state.hook_owed || files_differ);
 
         if !is_first && (!was_active || files_differ) {
             if let ReloadAction::Blocked { reason } = &desired.action {
@@ -215,7 +225,7 @@ impl SetSyncer {
             self.state.hook_owed = true;
             self.state.write(&self.folders).context("cannot write the checkpoint")?;
         }
-        self.provide_variables(desired).await?;
+        self.provide_variables(desired, env_files, was_owed).await?;
         self.place(revision)?;
         if self.state.hook_owed {
             self.prune_at = (desired.action != ReloadAction::Restart).then(|| Instant::now() + READER_GRACE);
@@ -270,36 +280,52 @@ impl SetSyncer {
     }
 
     /// Returns when the kubelet has the variables of the assigned revision, if the pod takes any.
-    async fn provide_variables(&mut self, desired: &DesiredState) -> anyhow::Result<()> {
-        let (revision, folders) = (&desired.assignment.revision, &self.folders.clone());
-        let manifest = &self.state.held.get(revision).context("its files are not at hand")?.listing.manifest;
-        self.state.hook_owed |= self.state.variables.is_overwritten(folders);
-        let Some(write) = self.state.variables.begin(folders, manifest) else { return Ok(()) };
-        self.state.write(folders).context("cannot write the checkpoint")?;
-        let (fetches, mut backoff) = (&self.fetches.clone(), Backoff::default());
-        let download = Download { fetches, folders, revision, decrypted: desired.decrypted };
+    ///
+    /// The kubelet has a Secret within milliseconds of its write, but may show it much later, as while it stops a
+    /// container. So the files are swapped at once. The refresh follows, since it may also start a crashed container.
+    async fn provide_variables(
+        &mut self,
+        desired: &DesiredState,
+        files: BTreeMap<String, FileHash>,
+        was_owed: bool,
+    ) -> anyhow::Result<()> {
+        let (revision, before) = (&desired.assignment.revision, self.state.variables.clone());
+        let is_overwritten = before.is_overwritten(&self.folders);
+        self.state.hook_owed |= is_overwritten;
+        let Some(write) = self.state.variables.begin(&self.folders, files) else { return Ok(()) };
+        self.state.write(&self.folders).context("cannot write the checkpoint")?;
         self.busy_until.send_replace(Instant::now() + VARIABLES_GRACE);
-        let keep_asking = async {
-            loop {
-                let error = variables::ask(&download, &write).await;
-                // What refused a newer revision's variables must not hold up the way back.
-                if self.state.variables.is_still_shown(folders, &write) {
-                    return;
-                }
-                self.fail(&format!("cannot put {revision} in place: {error:#}"));
-                backoff.wait().await;
-            }
+        let download =
+            Download { fetches: &self.fetches, folders: &self.folders, revision, decrypted: desired.decrypted };
+        let mut is_written = false;
+        let ask = async {
+            download.piece(Part::Variables(write)).await?;
+            is_written = true;
+            self.place(revision)?;
+            variables::refresh(&download).await
         };
-        tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            () = variables::shown(folders, &write) => self.state.variables.finish(),
-            () = keep_asking => {}
+            () = self.state.variables.shown(&self.folders) => Ok(()),
+            Err(error) = ask => Err(error),
+        };
+        match &outcome {
+            Ok(()) => self.state.variables.finish(),
+            // Nothing has changed, so the way back needs neither a write, which might be refused too, nor a restart.
+            Err(error) if !is_written && error.is::<Refusal>() => {
+                (self.state.variables, self.state.hook_owed) = (before, was_owed || is_overwritten);
+            }
+            Err(_) => {}
         }
-        Ok(())
+        outcome
+    }
+
+    fn listing(&self, revision: &RevisionName) -> anyhow::Result<&Listing> {
+        Ok(&self.state.held.get(revision).context("its files are not at hand")?.listing)
     }
 
     fn place(&self, revision: &RevisionName) -> anyhow::Result<()> {
-        let listing = &self.state.held.get(revision).context("its files are not at hand")?.listing;
+        let listing = self.listing(revision)?;
         Ok(self.volume.publish(&listing.digest, &listing.manifest, |_, entry| read_blob(&self.folders, entry))?)
     }
 

@@ -53,6 +53,7 @@ async fn serve(mut fetches: mpsc::Receiver<Fetch>, sent: Arc<AtomicUsize>, write
                 drop(writes.try_send((write, answer)));
                 continue;
             }
+            Part::Refresh => Vec::new(),
         };
         drop(answer.send(Ok(bytes.into())));
     }
@@ -233,6 +234,22 @@ async fn files_follow_the_kubelets_variables_even_with_the_controller_gone() {
 }
 
 #[tokio::test]
+async fn files_follow_the_write_at_once_and_the_restart_waits_for_the_kubelet() {
+    let root = tempfile::tempdir().unwrap();
+    let mut pod = with_variables(root.path(), "greeting").await;
+    pod.send("two", false, ReloadAction::Restart);
+    let (write, answer) = pod.writes.recv().await.unwrap();
+    assert_eq!(pod.greeting(), "one");
+    answer.send(Ok(Bytes::new())).unwrap();
+    tokio::task::yield_now().await;
+    assert_eq!((pod.greeting().as_str(), pod.channels.set_reports.borrow().restart_for), ("two", None));
+
+    show(&pod, &write);
+    assert_eq!(pod.answer().await.active, Some(name("two")));
+    assert!(pod.channels.set_reports.borrow().restart_for.is_some());
+}
+
+#[tokio::test]
 async fn a_revision_with_the_same_variables_needs_no_write() {
     let root = tempfile::tempdir().unwrap();
     let mut pod = with_variables(root.path(), "conf/shared").await;
@@ -250,7 +267,7 @@ async fn variables_that_are_overtaken_on_their_way_get_their_files_and_are_then_
     show(&pod, &second);
 
     let (first, _answer) = pod.writes.recv().await.unwrap();
-    assert_eq!((pod.greeting().as_str(), first.files["greeting"]), ("two", Some(FileHash::of(b"one"))));
+    assert_eq!((pod.greeting().as_str(), first.files["greeting"]), ("two", FileHash::of(b"one")));
     show(&pod, &first);
     assert_eq!((pod.answer().await.active, pod.greeting().as_str()), (Some(name("one")), "one"));
 }
@@ -269,4 +286,17 @@ async fn a_refusal_of_all_writes_does_not_hold_up_the_way_back() {
     assert!(pod.answer().await.error.unwrap().contains("denied"));
     let report = pod.assign("one", true, ReloadAction::Restart).await;
     assert_eq!((report.active, report.error), (Some(name("one")), None));
+    assert_eq!(pod.channels.set_reports.borrow().restart_for, None);
+}
+
+#[tokio::test]
+async fn the_way_back_from_variables_that_were_written_waits_for_its_own() {
+    let root = tempfile::tempdir().unwrap();
+    let mut pod = with_variables(root.path(), "greeting").await;
+    pod.send("two", false, ReloadAction::Restart);
+    pod.writes.recv().await.unwrap().1.send(Ok(Bytes::new())).unwrap();
+    pod.send("one", true, ReloadAction::Restart);
+    pod.writes.recv().await.unwrap().1.send(Err("denied".into())).unwrap();
+    assert!(pod.answer().await.error.is_some() && pod.greeting() == "two");
+    assert_eq!(pod.channels.set_reports.borrow().restart_for, None);
 }

@@ -1,22 +1,23 @@
-//! Gets a revision's environment variables to the kubelet, before its files are swapped in.
+//! Gets a revision's environment variables to the kubelet, together with its files.
 //!
 //! The controller writes them into Secrets of the pod, which the kubelet reads at each start of a container. Its copy
 //! may lag, and the same Secrets, mounted here, show that copy.
 
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::bail;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::download::Download;
 use super::folders::Folders;
 use crate::protocol::{Part, VariablesWrite};
-use crate::revision::Manifest;
+use crate::revision::{FileHash, Manifest};
 
-/// A container that starts between the kubelet's having the variables and the swap gets the old files, so this is short.
-const POLL: Duration = Duration::from_millis(10);
-/// Each request makes the kubelet look again.
+const POLL: Duration = Duration::from_millis(20);
+/// The kubelet may refresh its volumes before it has the write.
 const ASK_AGAIN: Duration = Duration::from_secs(2);
 const ATTEMPTS: usize = 5;
 /// How often a pod with variables looks whether its Secrets are still there.
@@ -37,10 +38,8 @@ impl Writes {
         *self == Self::default()
     }
 
-    /// The write that gives these files' variables, unless the kubelet has them for certain.
-    pub fn begin(&mut self, folders: &Folders, manifest: &Manifest) -> Option<VariablesWrite> {
-        let hash = |path: &String| (path.clone(), manifest.0.get(path).map(|entry| entry.hash));
-        let files = folders.variables.iter().map(|it| hash(&it.file)).collect();
+    /// The write that gives the variables of these files, unless the kubelet has them for certain.
+    pub fn begin(&mut self, folders: &Folders, files: BTreeMap<String, FileHash>) -> Option<VariablesWrite> {
         let wanted = VariablesWrite { id: fastrand::u32(..), files };
         if wanted.files.is_empty() || self.asked.is_none() && self.is_still_shown(folders, &wanted) {
             return None;
@@ -51,8 +50,16 @@ impl Writes {
     }
 
     /// Whether the kubelet shows an earlier write of the same variables.
-    pub fn is_still_shown(&self, folders: &Folders, wanted: &VariablesWrite) -> bool {
+    fn is_still_shown(&self, folders: &Folders, wanted: &VariablesWrite) -> bool {
         self.seen.as_ref().is_some_and(|seen| seen.files == wanted.files && is_shown(folders, seen))
+    }
+
+    /// Returns when the kubelet has the write that was asked for. That needs no controller, once it is made.
+    pub async fn shown(&self, folders: &Folders) {
+        let Some(asked) = &self.asked else { return std::future::pending().await };
+        while !is_shown(folders, asked) {
+            sleep(POLL).await;
+        }
     }
 
     pub fn finish(&mut self) {
@@ -77,6 +84,18 @@ impl Writes {
     }
 }
 
+/// The revision's dotenv files that the pod takes. An app that is started without one could do harm, so a revision
+/// from before the set named it is not put in place.
+pub fn files(folders: &Folders, manifest: &Manifest) -> anyhow::Result<BTreeMap<String, FileHash>> {
+    let hash = |path: &String| match manifest.0.get(path) {
+        Some(entry) => Ok((path.clone(), entry.hash)),
+        None => bail!(
+            "it has no {path:?} for this pod's variables; go to a commit that has, or change env and recreate the pod"
+        ),
+    };
+    folders.variables.iter().map(|it| hash(&it.file)).collect()
+}
+
 fn shown_ids(folders: &Folders) -> impl Iterator<Item = Option<String>> {
     folders.variables.iter().map(|it| std::fs::read_to_string(&it.id_file).ok())
 }
@@ -85,20 +104,11 @@ fn is_shown(folders: &Folders, write: &VariablesWrite) -> bool {
     shown_ids(folders).all(|id| id == Some(write.id.to_string()))
 }
 
-/// Returns when the kubelet has the write. That needs no controller, once it is made.
-pub async fn shown(folders: &Folders, write: &VariablesWrite) {
-    while !is_shown(folders, write) {
-        sleep(POLL).await;
-    }
-}
-
-/// Asks for the write, and returns why it has not reached the kubelet after a while.
-pub async fn ask(download: &Download<'_>, write: &VariablesWrite) -> anyhow::Error {
+/// Has the kubelet look at a write that is made, and returns why it has not shown it after a while.
+pub async fn refresh(download: &Download<'_>) -> anyhow::Result<Infallible> {
     for _ in 0..ATTEMPTS {
-        if let Err(error) = download.piece(Part::Variables(write.clone())).await {
-            return error;
-        }
+        download.piece(Part::Refresh).await?;
         sleep(ASK_AGAIN).await;
     }
-    anyhow!("its variables are in the pod's Secret, but the kubelet has not read that yet")
+    bail!("its variables are in the pod's Secret, but the kubelet has not shown that yet")
 }

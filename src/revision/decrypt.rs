@@ -11,12 +11,14 @@ pub struct Decrypted {
     pub files: Files,
     /// The paths in `files` that were encrypted.
     pub secret_paths: BTreeSet<String>,
+    /// Those of them that SOPS encrypted.
+    pub sops_paths: BTreeSet<String>,
 }
 
 impl Decrypted {
     /// For a set without decryption.
     pub fn none_of(files: Files) -> Self {
-        Self { files, secret_paths: BTreeSet::new() }
+        Self { files, secret_paths: BTreeSet::new(), sops_paths: BTreeSet::new() }
     }
 }
 
@@ -99,6 +101,7 @@ impl Encrypted {
             let bytes = bytes.map_err(|problem| DecryptionFailed.because(format!("{path:?} {problem}")))?;
             decrypted.files.insert(plain.to_owned(), File { bytes: bytes.into(), executable: file.executable });
             decrypted.secret_paths.insert(plain.to_owned());
+            decrypted.sops_paths.extend((plain == path).then(|| path.clone()));
         }
         limits.check(&decrypted.files).map(|()| decrypted)
     }

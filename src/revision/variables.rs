@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::decrypt::Decrypted;
 use super::merge::Origins;
 use super::parse::{Flaw, dotenv, from_utf8};
-use super::{File, Files, sops};
+use super::{File, sops};
 use crate::api::SourceReason::{InvalidContent, PathNotFound};
 use crate::api::{Env, SourceError, keys};
 
@@ -47,7 +48,7 @@ fn parse(bytes: &[u8], total: &mut usize) -> Result<Variables, Flaw> {
         } else if name.len() + value.len() + 2 > MAX_ONE {
             "the variable is longer than the 128 KiB that Linux gives a process; deliver it as a file"
         } else if *total > MAX_ALL {
-            "with this one, the container's variables pass the 1,000 KiB that a Secret holds; deliver some as files"
+            "with this one, the variables pass the 1,000 KiB that a Secret holds; deliver some as files"
         } else {
             variables.insert(name, value);
             continue;
@@ -64,7 +65,11 @@ fn is_name(name: &str) -> bool {
 }
 
 /// Checks that a revision, as pods get it, gives each entry its variables.
-pub fn check<'a>(env: impl IntoIterator<Item = &'a Env>, files: &Files, origins: &Origins) -> Result<(), SourceError> {
+pub fn check<'a>(
+    env: impl IntoIterator<Item = &'a Env>,
+    Decrypted { files, sops_paths, .. }: &Decrypted,
+    origins: &Origins,
+) -> Result<(), SourceError> {
     let mut totals = BTreeMap::new();
     for Env { container, file: path, .. } in env {
         let Some(file) = files.get(path) else {
@@ -75,9 +80,17 @@ pub fn check<'a>(env: impl IntoIterator<Item = &'a Env>, files: &Files, origins:
             return Err(PathNotFound.because(format!("the revision has no file {path:?} for env; {cure}")));
         };
         parse(&file.bytes, totals.entry(container).or_default())
+            .and_then(|_| if sops_paths.contains(path) { check_for_sops(&file.bytes) } else { Ok(()) })
             .map_err(|flaw| InvalidContent.because(flaw.describe(path, true) + &origins.note(path, flaw.line)))?;
     }
     Ok(())
+}
+
+/// A password with ` #` in it is whole to `sops exec-env`, and nobody can see that it is cut short here.
+fn check_for_sops(bytes: &[u8]) -> Result<(), Flaw> {
+    let problem = "SOPS takes a ` #`, a `\\n` or a space at the end as part of the value, and dotenv does not; put the value in double quotes";
+    let unclear = dotenv::assignments(from_utf8(bytes)?)?.into_iter().find(|it| it.is_unclear_to_sops);
+    unclear.map_or(Ok(()), |it| Err(Flaw::plain(Some(it.line), problem)))
 }
 
 /// A dotenv file that gives exactly these.
@@ -125,6 +138,7 @@ mod tests {
             ("set A=s3cret", "has a space"),
             ("A=\"s3cret\nB=2", "never closed"),
             ("A='s3cret'x", "closing quote"),
+            ("A=`s3cret #1`", "backtick"),
             ("A=“s3cret”", "curly quote"),
             ("A=s3cret\u{a0}", "no-break space"),
             ("A\u{a0}=s3cret", "no-break space"),
@@ -140,13 +154,13 @@ mod tests {
                 "{message}"
             );
         }
-        assert!(read("f", long[1..].as_bytes()).is_ok());
+        assert!(read("f", &long.as_bytes()[1..]).is_ok());
     }
 
     #[test]
     fn a_containers_files_share_one_limit() {
         let half: String = (0..6).map(|n| format!("A{n}={}\n", "x".repeat(100 << 10))).collect();
-        let files = text_files(&[("a", &half), ("b", &half)]);
+        let files = Decrypted::none_of(text_files(&[("a", &half), ("b", &half)]));
         let entry = |container: &str, file: &str| Env {
             container: Some(container.into()),
             replace_env_from: None,

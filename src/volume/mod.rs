@@ -70,6 +70,11 @@ impl Volume {
         replaced.try_for_each(|path| disk::remove(&path))
     }
 
+    /// Fails as `publish` would if the files clash with a mount inside the volume.
+    pub fn check(&self, manifest: &Manifest) -> io::Result<()> {
+        self.inner_mounts.arrange(&self.root, manifest).map(drop)
+    }
+
     /// Makes `manifest` the volume's files, taking their bytes from `read`, unless they are already.
     ///
     /// A failure leaves the old files. The outgoing folder stays, for readers in mid-read, until the next change or

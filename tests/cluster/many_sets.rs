@@ -57,7 +57,8 @@ fn ten_services_go_through_staging_to_production_and_another_is_one_line() {
     }
     for tenant in [&staging, &production] {
         let sets = tenant.objects("ConfigMapSet").names();
-        assert_eq!(sets.iter().map(|set| tenant.rolled_out(set, &first)).count(), 11);
+        assert_eq!(sets.len(), 11);
+        sets.iter().for_each(|set| drop(tenant.rolled_out(set, &first)));
         tenant.apply(deployment("payments", 1, "$LOG_LEVEL $PROVIDER ${RETRIES-}", json!({})));
     }
     staging.serves("payments", VALUES, &[("debug sandbox", 1)]);

@@ -37,7 +37,7 @@ const JSON: &str = r#"{"db": {"user": "s3cret", "url": "a?b&c<\"é\">\n", "n": [
 const DOTENV: &str =
     "# head\nuser=s3cret\nexport QUOTED=\"a b\" # note\nLINES=\"a\\nb\"\nEMPTY=\nport_unencrypted=5432\n";
 const INI: &str = "top = 1\n; about db\n[db]\n; about the user\n# and more\nuser = s3cret\nmarks = `a;b#c`\nspaces = \" x \"\n\
-                   lines = \"\"\"a\nb\"\"\"\nempty =\n[none]\n[other]\nport_unencrypted: 5432\n";
+                   lines = \"\"\"a\nb\"\"\"\nempty =\n[none]\n[other]\nport_unencrypted: 5432\nq_unencrypted = \"a\" b \"c\"\n";
 
 struct Team {
     sandbox: Sandbox,
@@ -166,6 +166,11 @@ fn a_file_that_was_tampered_with_is_refused_and_never_quoted() {
             team.sandbox.git(&["revert", "--no-edit", "HEAD"]);
         }
     }
+    team.edit("a.sops.env", |text| {
+        let user = text.lines().find(|line| line.starts_with("user=")).unwrap();
+        format!("{}\n{text}", user.replace("type:str", "type:comment"))
+    });
+    team.sandbox.refuses(&FLAGS, &["at line 1 was changed"]);
     team.encrypt("a.sops.env", DOTENV, json!({"mac_only_encrypted": true}));
     team.edit("a.sops.env", |text| format!("added=s3cret\n{text}"));
     team.sandbox.refuses(&FLAGS, &["at line 1 was changed"]);
@@ -217,7 +222,25 @@ fn check_reads_it_with_an_identity_and_gives_the_digest_of_what_was_committed() 
     assert!(digests.iter().all(|digest| *digest == digests[0]));
     assert_eq!(team.sandbox.read("out/a.sops.env"), DOTENV);
 
+    for value in ["s3cret #1", r"s3cret\n", "s3cret "] {
+        team.encrypt("a.sops.env", format!("A=1\r\nB={value}\n"), json!({}));
+        assert!(!check(&FLAGS[..1]).failure(&["a.sops.env:2: SOPS takes"]).contains("s3cret"));
+    }
     team.encrypt("a.sops.env", "A=1\nB='s3cret\n", json!({}));
     assert!(check(&[]).stderr.contains("not checked without --identity"));
     assert!(!check(&FLAGS[..1]).failure(&["a.sops.env:2: the quote"]).contains("s3cret"));
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn what_no_mac_covers_cannot_make_a_file_take_long() {
+    let team = Team::new();
+    let plaintext = format!("{}=1\nPÄSS=2\n", "k".repeat(200_000));
+    team.encrypt("a.sops.env", &plaintext, json!({"encrypted_regex": "(?i)päss|k"}));
+    assert_eq!(team.delivered("a.sops.env"), plaintext.as_bytes());
+    let comments = format!("#ENC[AES256_GCM,data:AA==,iv:{}=,tag:AA==,type:comment]\n", "A".repeat(43)).repeat(5000);
+    team.edit("a.sops.env", |text| comments.clone() + &text.replace("(?i)päss|k", "(?:k{1,1000}){100}x"));
+    let began = std::time::Instant::now();
+    assert_eq!(team.delivered("a.sops.env"), (comments + &plaintext).as_bytes());
+    assert!(began.elapsed().as_secs() < 30);
 }

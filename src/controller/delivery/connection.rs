@@ -22,7 +22,7 @@ use super::variables::VariablesWriter;
 use crate::controller::metrics::Metrics;
 use crate::k8s::hold_permit_at_most;
 use crate::protocol::{
-    Codec, Frame, HEARTBEAT, MAX_SETS, PIECE_FILES, Part, Request, SILENCE, ToController, ToReloader, VariablesWrite,
+    Codec, Frame, HEARTBEAT, MAX_SETS, PIECE_FILES, Part, Request, SILENCE, ToController, ToReloader,
 };
 
 /// A reloader has one request open for each set, and may have given up on an earlier one.
@@ -35,8 +35,8 @@ const PERMIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A reloader that floods is read at 20 reports or 1,000 other frames a second, after a burst of a few seconds' worth.
 const REPORT_COST: Duration = Duration::from_millis(50);
 const FRAME_COST: Duration = Duration::from_millis(1);
-/// Each request for variables is a few writes to the API server.
-const VARIABLES_COST: Duration = Duration::from_millis(500);
+/// Each request for variables writes to the API server.
+const VARIABLES_COST: Duration = Duration::from_millis(250);
 const BURST: Duration = Duration::from_secs(3);
 
 const NOT_ASSIGNED: &str = "it is not assigned to this pod";
@@ -57,7 +57,10 @@ impl Pace {
 fn cost(frame: &Frame<ToController>) -> Duration {
     match frame {
         Frame::Message(ToController::Report { .. }) => REPORT_COST,
-        Frame::Message(ToController::Fetch { request: Request { part: Part::Variables(_), .. }, .. }) => VARIABLES_COST,
+        Frame::Message(ToController::Fetch {
+            request: Request { part: Part::Variables(_) | Part::Refresh, .. },
+            ..
+        }) => VARIABLES_COST,
         _ => FRAME_COST,
     }
 }
@@ -104,8 +107,8 @@ impl Connections {
                 send(stream, Frame::Message(message)).await?;
             }
             if answer.is_none() {
-                answer = queued.pop_front().map(|(id, request)| match request.part.clone() {
-                    Part::Variables(write) => self.write_variables(id, &session, request, write),
+                answer = queued.pop_front().map(|(id, request)| match request.part {
+                    Part::Variables(_) | Part::Refresh => self.write_variables(id, &session, request),
                     _ => self.answer(id, session.authorize(&request), request),
                 });
             }
@@ -132,7 +135,7 @@ impl Connections {
                             let is_modest = match &request.part {
                                 Part::Files { hashes, .. } => hashes.len() <= PIECE_FILES,
                                 Part::Variables(write) => write.is_plausible(),
-                                Part::Listing { .. } => true,
+                                Part::Listing { .. } | Part::Refresh => true,
                             };
                             ensure!(is_modest && queued.len() < MAX_QUEUED, "the reloader asks for too much at once");
                             queued.push_back((id, request));
@@ -159,14 +162,17 @@ impl Connections {
         .boxed()
     }
 
-    fn write_variables(&self, id: u32, session: &Session, request: Request, write: VariablesWrite) -> Answer<'_> {
+    fn write_variables(&self, id: u32, session: &Session, request: Request) -> Answer<'_> {
         let (readable, entitled) = (session.authorize(&request), session.pod_and_set(request.revision.set()));
         async move {
-            let written = match entitled {
-                Some((pod, set)) => {
-                    self.variables.write(&pod, &set, &write, self.content(readable.as_ref(), &request)).await
+            let written = match (entitled, &request.part) {
+                (Some((pod, set)), Part::Variables(write)) => {
+                    self.variables.write(&pod, &set, write, self.content(readable.as_ref(), &request)).await
                 }
-                None => Err(NOT_ASSIGNED.into()),
+                (Some((pod, _)), _) if pod.injection.all_secrets().next().is_some() => {
+                    self.variables.refresh(&pod).await
+                }
+                _ => Err(NOT_ASSIGNED.into()),
             };
             match written {
                 Ok(()) => (Frame::Piece { id, bytes: Bytes::new() }, None),

@@ -60,7 +60,7 @@ impl Content {
                 (*offset, vec![Some(&listing)])
             }
             Part::Files { hashes, offset } => (*offset, hashes.iter().map(|hash| self.files.get(hash)).collect()),
-            Part::Variables(_) => return Err("variables are not sent".into()),
+            Part::Variables(_) | Part::Refresh => return Err("variables are not sent".into()),
         };
         let mut piece = BytesMut::new();
         for source in sources {

@@ -17,7 +17,7 @@ use crate::controller::metrics::Metrics;
 use crate::inject::EnvSecret;
 use crate::k8s::{FairSemaphore, WithTimeout, error_message, has_code};
 use crate::protocol::VariablesWrite;
-use crate::revision::variables::{self, Variables};
+use crate::revision::variables;
 
 /// No `Debug`.
 type Data = BTreeMap<String, ByteString>;
@@ -59,12 +59,16 @@ impl VariablesWriter {
         let passes = if secrets.len() > 1 { &[true, false][..] } else { &[false] };
         for dry_run in passes {
             for secret in secrets {
-                let written = self.put(pod, set, &secret.name, data(set, secret, write, content)?, *dry_run).await;
-                written.map_err(|it| {
-                    format!("cannot write its variables to Secret {}: {}", secret.name, error_message(&it))
-                })?;
+                let written = self.put(pod, set, &secret.name, data(secret, write, content)?, *dry_run).await;
+                written.map_err(|error| refusal(&secret.name, &error))?;
             }
         }
+        Ok(())
+    }
+
+    /// A kubelet looks at a pod's Secrets when the pod changes, and otherwise about once a minute.
+    pub async fn refresh(&self, pod: &PodInfo) -> Result<(), String> {
+        let _permit = self.writes.take(&pod.key.namespace).await;
         let annotations = json!({keys::VARIABLES_WRITTEN_AT: Timestamp::now()});
         let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": annotations}}));
         let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.key.namespace);
@@ -96,18 +100,21 @@ impl VariablesWriter {
     }
 }
 
-fn data(set: &ConfigMapSet, secret: &EnvSecret, write: &VariablesWrite, content: &Content) -> Result<Data, String> {
+/// Short, since `cmset status` shows it beside the pod.
+fn refusal(secret: &str, error: &kube::Error) -> String {
+    match error_message(error) {
+        message if message.contains(secret) => format!("cannot write its variables: {message}"),
+        message => format!("cannot write its variables to Secret {secret}: {message}"),
+    }
+}
+
+fn data(secret: &EnvSecret, write: &VariablesWrite, content: &Content) -> Result<Data, String> {
     let path = &secret.entry.file;
-    let mut variables = match write.files.get(path).copied().flatten() {
-        Some(hash) => variables::read(path, content.file(&hash).ok_or("the revision has no such file")?)?,
-        // A revision from before the set named the file. Going back to it must work.
-        None if set.spec.env.iter().any(|entry| entry.file == *path) => Variables::new(),
-        None => {
-            return Err(format!(
-                "it has no {path:?}, from which this pod was made to take variables; recreate the pod"
-            ));
-        }
-    };
+    let bytes = write.files.get(path).and_then(|hash| content.file(hash));
+    let mut variables = variables::read(
+        path,
+        bytes.ok_or_else(|| format!("its {path:?} is no longer decrypted as it was; recreate the pod"))?,
+    )?;
     variables.insert(keys::VARIABLES_ID.into(), write.id.to_string());
     Ok(variables.into_iter().map(|(name, value)| (name, ByteString(value.into()))).collect())
 }

@@ -76,6 +76,8 @@ fn layers_as_people_write_them_merge_as_they_mean() {
             "a: !X\n  b: 1\n  e: 2\nc: !Y\n  e: 2\n",
         ),
         ("a.yaml", &["a: 1\nb: 1", "a: !reset\nb: 'null'"], "a: !reset\nb: 'null'\n"),
+        ("a.yaml", &["a: 1\n---\n---\nb: 1", "a: 2\n---\nc: 2\n---\n"], "a: 2\n---\nc: 2\n---\nb: 1\n"),
+        ("a.yaml", &["a: |\n  token", "b: 1"], "a: |-\n  token\nb: 1\n"),
         ("a.yaml", &["404: a", "'404': b"], "404: b\n"),
         ("a.yaml", &["%TAG !e! tag:e,1:\n---\na: !e!x 1", "b: !!str 1"], "a: !<tag:e,1:x> 1\nb: !!str 1\n"),
         ("a.yaml", &[&format!("? {long}\n: [1]"), ""], &format!("? {long}\n:\n  - 1\n")),
@@ -95,6 +97,7 @@ fn what_cannot_be_merged_is_named_by_its_layer() {
     for (name, base, overlay, words) in [
         ("a.yaml", "a: 1\n---\nb: 1", "a: 2", "\"prod/a.yaml\" over \"base/a.yaml\": they have 1 and 2 documents"),
         ("a.yaml", "a: 1", "a: 1\na: 2", "prod/a.yaml:2: not valid YAML"),
+        ("a.yaml", "a: {b: 1}", "c: 1\na:\n  # b: 2", "prod/a.yaml:2: this key has nothing after it"),
         ("a.yaml", "port: 80", "port:8080", "prod/a.yaml:1: this is one text"),
         ("a.yaml", "a: 1", "b:\n\u{a0}\u{a0}a: 2", "prod/a.yaml:2: a colon or an indent has a no-break space"),
         ("a.yaml", "a: 1", &bomb, "100000 values"),

@@ -1,5 +1,7 @@
 //! Merges YAML document by document, and prints it in block style.
 
+use std::collections::HashMap;
+
 use super::layer::{Layer, read, refused};
 use super::origins::Output;
 use super::patch::fold;
@@ -57,16 +59,32 @@ fn documents(bytes: &[u8]) -> Result<Vec<Node<Scalar>>, Flaw> {
     }
 }
 
+/// The line of a key that is left over a mapping, as when its last line has been commented out.
+fn emptied_mapping(below: &Node<Scalar>, patch: &Node<Scalar>) -> Option<usize> {
+    match (&below.shape, &patch.shape) {
+        (Shape::Map(old), Shape::Map(changes)) => {
+            let old: HashMap<&String, &Node<Scalar>> = old.iter().map(|it| (&it.name, &it.node)).collect();
+            changes.iter().find_map(|change| emptied_mapping(old.get(&change.name)?, &change.node))
+        }
+        (Shape::Map(old), _) if !old.is_empty() && is_empty(patch) => Some(patch.line),
+        _ => None,
+    }
+}
+
 pub fn merge(layers: &[Layer], output: &mut Output) -> Result<(), SourceError> {
     // For each document of the first layer that has any, that and its patches.
-    let (mut stacks, mut first): (Vec<Vec<(usize, Node<Scalar>)>>, &str) = (Vec::new(), "");
+    let mut stacks: Vec<Vec<(usize, Node<Scalar>)>> = Vec::new();
+    let mut first = "";
     for (index, (layer, mut documents)) in layers.iter().zip(read(layers, documents)?).enumerate() {
-        let filled = documents.iter().filter(|document| !is_empty(document)).count();
+        // Empty documents between others keep their places.
+        let start = documents.iter().position(|document| !is_empty(document)).unwrap_or_default();
+        let end = documents.iter().rposition(|document| !is_empty(document)).map_or(0, |last| last + 1);
+        let filled = end - start;
         if stacks.is_empty() {
             (stacks, first) = (vec![Vec::new(); filled], &layer.path);
         }
         if filled == 0 || filled == stacks.len() {
-            documents.retain(|document| !is_empty(document));
+            documents.drain(..start);
         } else if documents.len() != stacks.len() {
             return Err(refused(format!(
                 "{:?} over {first:?}: they have {filled} and {} documents; give both the same number, with {{}} for one that stays as it is",
@@ -75,14 +93,19 @@ pub fn merge(layers: &[Layer], output: &mut Output) -> Result<(), SourceError> {
             )));
         }
         for (stack, document) in stacks.iter_mut().zip(documents).filter(|(_, document)| !is_empty(document)) {
+            if let Some(line) = stack.iter().find_map(|(_, below)| emptied_mapping(below, &document)) {
+                let problem = "this key has nothing after it, which would delete all that is under it; write null if that is meant, and otherwise remove it";
+                return Err(refused(Flaw::plain(Some(line), problem).describe(&layer.path, false)));
+            }
             stack.push((index, document));
         }
     }
-    for document in stacks.into_iter().filter_map(|stack| fold(stack.into_iter(), is_null)) {
-        if !output.is_empty() {
-            output.line(&document, "---");
+    for (index, stack) in stacks.into_iter().enumerate() {
+        let document = fold(stack.into_iter(), is_null);
+        if index > 0 {
+            output.line(&Node::new(1, Shape::Scalar(())), "---");
         }
-        print(&document, "", 0, output);
+        document.inspect(|document| print(document, "", 0, output));
     }
     Ok(())
 }

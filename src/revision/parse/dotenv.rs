@@ -15,6 +15,8 @@ pub struct Assignment {
     pub line: usize,
     /// As it is written, without its comment.
     pub text: String,
+    /// Whether SOPS takes the value otherwise: it has no quotes, and a comment, a space or `\n` that would count there.
+    pub is_unclear_to_sops: bool,
 }
 
 /// No flaw quotes the text, since a line that cannot be read may be part of a secret.
@@ -26,7 +28,16 @@ pub fn assignments(text: &str) -> Result<Vec<Assignment>, Flaw> {
         let mut length = 0;
         if !rest.is_empty() && !rest.starts_with(['#', '\n']) {
             let (name, value, end) = assignment(rest).map_err(|problem| Flaw::plain(Some(line), problem))?;
-            found.push(Assignment { name: name.to_owned(), value, line, text: rest[..end].to_owned() });
+            let written =
+                first_line(rest).split_once('=').map_or("", |(_, written)| written.trim_start_matches(BLANKS));
+            let is_unclear_to_sops = !written.starts_with(['"', '\'']) && (written != value || value.contains(r"\n"));
+            found.push(Assignment {
+                name: name.to_owned(),
+                value,
+                line,
+                text: rest[..end].to_owned(),
+                is_unclear_to_sops,
+            });
             length = end;
         }
         if found.len() > MAX_VALUES {
@@ -64,6 +75,9 @@ fn assignment(text: &str) -> Result<(&str, String, usize), &'static str> {
         if value.starts_with(LOOK_ALIKES) || value.ends_with(['\u{a0}', '\u{200b}']) {
             return Err("a curly quote, a no-break space or an invisible one is at an end of the value; \
                         type it again, or put the value in straight quotes if that is meant");
+        }
+        if value.starts_with('`') && value.matches('`').count() == 1 && comment.is_some() {
+            return Err("only some readers take a backtick for a quote; put the value in single or double quotes");
         }
         return Ok((name, value.to_owned(), left.len() + 1 + written.len()));
     };

@@ -11,4 +11,4 @@ pub mod yaml;
 pub mod yaml_scalar;
 
 pub use flaw::{Flaw, MAX_DEPTH, MAX_VALUES};
-pub use text::{Lines, Text, format_of, from_utf8};
+pub use text::{Lines, Text, format_of, from_utf8, line_at};

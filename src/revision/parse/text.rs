@@ -100,7 +100,7 @@ impl<'a> Text<'a> {
     }
 }
 
-fn line_at(bytes: &[u8], offset: usize) -> usize {
+pub fn line_at(bytes: &[u8], offset: usize) -> usize {
     1 + bytes.iter().take(offset).filter(|byte| **byte == b'\n').count()
 }
 

@@ -101,7 +101,7 @@ impl<'a> Events<'a> {
             text,
             parser: Parser::new_from_str_with_options(
                 text,
-                serde_saphyr::granit_parser::options! { emit_comments: false },
+                serde_saphyr::granit_parser::options! { emit_comments: false, block_scalar_eof_without_line_feed: true },
             ),
             line: 1,
             column: 0,

@@ -3,7 +3,7 @@
 use super::layout::{Layout, Position, SOPS, Value};
 
 pub fn layout(text: &str) -> Option<Layout> {
-    let (mut layout, mut section, mut start) = (Layout::default(), "DEFAULT".to_owned(), 0);
+    let (mut layout, mut section, mut start) = (Layout::of(text), "DEFAULT".to_owned(), 0);
     while let Some(whole) = text[start..].split_inclusive('\n').next() {
         let (line, mut end) = (whole.trim(), start + whole.len());
         if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
@@ -18,10 +18,8 @@ pub fn layout(text: &str) -> Option<Layout> {
             let written = rest.strip_prefix(['=', ':'])?.trim_start_matches([' ', '\t']);
             let (value, after) = quoted(written, &["\"\"\"", "`"]).unwrap_or_else(|| {
                 let (value, after) = written.split_at(written.find('\n').unwrap_or(written.len()));
-                (
-                    value.trim_end().strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(value.trim_end()),
-                    after,
-                )
+                let inside = value.trim_end().strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+                (inside.filter(|it| !it.contains('"')).unwrap_or(value.trim_end()), after)
             });
             let bytes = text.len() - written.len()..text.len() - after.len();
             end = after.find('\n').map_or(text.len(), |at| bytes.end + at + 1);
@@ -30,7 +28,7 @@ pub fn layout(text: &str) -> Option<Layout> {
         if section == SOPS {
             // The blank line before the section goes with it.
             let is_after_blank = layout.cuts.is_empty() && text[..start].ends_with("\n\n");
-            layout.cuts.push(start - usize::from(is_after_blank)..end);
+            layout.cut(start - usize::from(is_after_blank)..end);
         }
         start = end;
     }

@@ -9,11 +9,11 @@ use crate::revision::parse::{MAX_DEPTH, jsonc};
 
 pub fn layout(text: &str) -> Option<Layout> {
     let Ast::Object(root) = jsonc::syntax_tree(text).ok()?? else { return None };
-    let mut layout = Layout::default();
+    let mut layout = Layout::of(text);
     let at = root.properties.iter().position(|property| property.name.as_str() == SOPS)?;
     let own = root.properties.get(at)?.range();
     // One comma goes with it.
-    layout.cuts.push(match (root.properties[..at].last(), root.properties.get(at + 1)) {
+    layout.cut(match (root.properties[..at].last(), root.properties.get(at + 1)) {
         (Some(before), _) => before.end()..own.end,
         (None, Some(after)) => own.start..after.start(),
         (None, None) => root.range.start + 1..root.range.end - 1,

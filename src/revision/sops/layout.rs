@@ -7,11 +7,26 @@ use crate::revision::parse::MAX_VALUES;
 
 /// The key of the metadata.
 pub const SOPS: &str = "sops";
-/// Each value keeps the keys above it, so their bytes are bounded together.
+/// Each value keeps the keys above it, and is authenticated with them. So their bytes are bounded by the file's.
+const PATH_BYTES_PER_BYTE: usize = 64;
 const MAX_PATH_BYTES: usize = 32 << 20;
 const KEY_OVERHEAD: usize = 32;
 
-#[derive(Default)]
+/// How many bytes of paths are left to a file.
+pub struct Budget(usize);
+
+impl Budget {
+    pub fn of(text: &str) -> Self {
+        Self(text.len().saturating_mul(PATH_BYTES_PER_BYTE).min(MAX_PATH_BYTES))
+    }
+
+    pub fn spend(&mut self, path: &[String], more: usize) -> Option<()> {
+        let left = self.0.checked_sub(more + path.iter().map(|key| key.len() + KEY_OVERHEAD).sum::<usize>());
+        self.0 = left.unwrap_or_default();
+        left.map(drop)
+    }
+}
+
 pub struct Layout {
     /// In the order of the text, which is the MAC's.
     pub leaves: Vec<Leaf>,
@@ -19,7 +34,7 @@ pub struct Layout {
     pub metadata: BTreeMap<String, String>,
     /// The text of the metadata.
     pub cuts: Vec<Range<usize>>,
-    path_bytes: usize,
+    budget: Budget,
 }
 
 pub struct Leaf {
@@ -72,9 +87,20 @@ impl Value {
 }
 
 impl Layout {
+    pub fn of(text: &str) -> Self {
+        Self { leaves: Vec::new(), metadata: BTreeMap::new(), cuts: Vec::new(), budget: Budget::of(text) }
+    }
+
+    pub fn cut(&mut self, bytes: Range<usize>) {
+        match self.cuts.last_mut().filter(|last| last.end == bytes.start) {
+            Some(last) => last.end = bytes.end,
+            None => self.cuts.push(bytes),
+        }
+    }
+
     /// Takes a value under [`SOPS`] for metadata. `None` once the file is too large.
     pub fn add(&mut self, path: &[String], bytes: Range<usize>, value: Value, position: Position) -> Option<()> {
-        self.path_bytes += path.iter().map(|key| key.len() + KEY_OVERHEAD).sum::<usize>();
+        self.budget.spend(path, 0)?;
         match path {
             [first, rest @ ..] if first == SOPS && !rest.is_empty() => {
                 // The keys of several recipients have the same path.
@@ -86,6 +112,6 @@ impl Layout {
             }
             _ => self.leaves.push(Leaf { path: path.to_vec(), bytes, value, position }),
         }
-        (self.leaves.len() + self.metadata.len() <= MAX_VALUES && self.path_bytes <= MAX_PATH_BYTES).then_some(())
+        (self.leaves.len() + self.metadata.len() <= MAX_VALUES).then_some(())
     }
 }

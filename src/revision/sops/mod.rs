@@ -17,10 +17,10 @@ use std::ops::Range;
 use sha2::{Digest, Sha512};
 
 use self::cipher::{Cipher, MARK, Plain};
-use self::layout::{Layout, Leaf, Value};
+use self::layout::{Budget, Layout, Leaf, Value};
 use self::metadata::{Metadata, Rule};
 use super::age::Identities;
-use super::parse::{Lines, from_utf8};
+use super::parse::{from_utf8, line_at};
 
 /// The metadata ends a file, and its MAC is followed only by lists of keys.
 const TAIL: usize = 64 << 10;
@@ -62,6 +62,8 @@ impl Format {
     fn spell(self, text: &str, leaf: &Leaf, plain: Plain) -> Option<(Range<usize>, Vec<u8>)> {
         let spelt = match self {
             Self::Yaml => return yaml::spell(text, leaf, &plain).map(|(place, spelt)| (place, spelt.into())),
+            // No MAC covers a comment, so an old value that is called one must not come back as a value.
+            _ if plain.is_comment() => return None,
             Self::Json => json::spell(&plain).into(),
             Self::Dotenv => plain.text().replace('\n', r"\n").into(),
             Self::Ini => ini::spell(&plain.text()).into(),
@@ -81,12 +83,12 @@ pub fn is_encrypted(bytes: &[u8]) -> bool {
 /// The error follows the file's name in a sentence.
 pub fn decrypt(path: &str, bytes: &[u8], identities: &Identities) -> Result<Vec<u8>, String> {
     let format = Format::of(path);
-    let unreadable = "cannot be read as SOPS writes a file with that extension, or has over 100,000 values; \
+    let unreadable = "cannot be read as SOPS writes a file with that extension, or has too many values; \
                       see whether `sops decrypt` takes it";
     let text = with_line_feeds(from_utf8(bytes).map_err(|_| unreadable)?);
     let Layout { leaves, metadata, cuts, .. } = format.layout(&text).ok_or(unreadable)?;
     let metadata = Metadata(metadata);
-    let (cipher, rule) = (metadata.cipher(identities)?, metadata.rule());
+    let (cipher, mut rule) = (metadata.cipher(identities)?, metadata.rule());
 
     let mut mac = Sha512::new();
     if metadata.is_mac_only_encrypted() {
@@ -94,8 +96,8 @@ pub fn decrypt(path: &str, bytes: &[u8], identities: &Identities) -> Result<Vec<
     }
     let mut edits: Vec<(Range<usize>, Vec<u8>)> = Vec::new();
     for leaf in &leaves {
-        let edited = || format!("at line {} {EDITED}", Lines::of(&text).at(leaf.bytes.start));
-        match open(leaf, &rule, &cipher).ok_or_else(edited)? {
+        let edited = || format!("at line {} {EDITED}", line_at(text.as_bytes(), leaf.bytes.start));
+        match open(leaf, &mut rule, &cipher).ok_or_else(edited)? {
             Some(plain) => {
                 mac.update(plain.for_mac());
                 edits.push(format.spell(&text, leaf, plain).ok_or_else(edited)?);
@@ -123,7 +125,7 @@ fn with_line_feeds(text: &str) -> Cow<'_, str> {
 }
 
 /// `None` if the value should be encrypted, and does not decrypt. Otherwise its plaintext, if it was encrypted.
-fn open(leaf: &Leaf, rule: &Rule, cipher: &Cipher) -> Option<Option<Plain>> {
+fn open(leaf: &Leaf, rule: &mut Rule, cipher: &Cipher) -> Option<Option<Plain>> {
     match (&leaf.value, rule.encrypts(&leaf.path)) {
         (Value::Nothing, _) | (_, Some(false)) => Some(None),
         (Value::Text(text), _) if text.is_empty() => Some(None),
@@ -143,15 +145,17 @@ fn binary(leaves: &[Leaf], edits: Vec<(Range<usize>, Vec<u8>)>) -> Option<Vec<u8
 /// A comment is encrypted under the path of the mapping that holds it, which is above the value before or after it.
 /// As in `sops`, one that does not decrypt stays: no MAC covers comments.
 fn comments(text: &str, leaves: &[Leaf], cipher: &Cipher, format: Format) -> Vec<(Range<usize>, Vec<u8>)> {
-    let comment = |start: usize| {
+    let mut budget = Budget::of(text);
+    let mut comment = |start: usize| {
         let next = leaves.partition_point(|leaf| leaf.bytes.end <= start);
         if format == Format::Json || leaves.get(next).is_some_and(|leaf| leaf.bytes.start <= start) {
             return None;
         }
         let sealed = Cipher::token(&text[start..])?;
         let around = leaves.iter().skip(next.saturating_sub(1)).take(2);
-        let mut paths = around.flat_map(|leaf| (0..=leaf.path.len()).rev().map(|depth| &leaf.path[..depth]));
-        let plain = paths.find_map(|path| cipher.open(sealed, path)).or_else(|| cipher.open(sealed, &[]))?;
+        let paths = around.flat_map(|leaf| (0..=leaf.path.len()).rev().map(|depth| &leaf.path[..depth]));
+        let mut within_budget = paths.chain([&[][..]]).take_while(|path| budget.spend(path, sealed.len()).is_some());
+        let plain = within_budget.find_map(|path| cipher.open(sealed, path))?;
         let plain = plain.is_comment().then(|| plain.text())?;
         let spelt = if format == Format::Ini { ini::spell_comment(&plain) } else { plain.replace('\n', "\n#") };
         Some((start..start + sealed.len(), spelt.into_bytes()))

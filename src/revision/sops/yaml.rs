@@ -23,7 +23,7 @@ struct Walk<'a> {
 pub fn layout(text: &str) -> Option<Layout> {
     // That also bounds the depth.
     check_syntax(text).ok()?;
-    let mut walk = Walk { text, events: Events::new(text), path: Vec::new(), layout: Layout::default() };
+    let mut walk = Walk { text, events: Events::new(text), path: Vec::new(), layout: Layout::of(text) };
     while walk.events.start_document().ok()? {
         let root = walk.events.next().ok()?;
         walk.node(root, Position::Inline)?;
@@ -82,7 +82,7 @@ impl Walk<'_> {
         if let Some((at, is_block)) = metadata {
             let inside = self.text[at..].split_inclusive('\n').enumerate();
             let lines = inside.take_while(|(index, line)| *index == 0 || line.starts_with([' ', '\n']));
-            self.layout.cuts.push(at..at + is_block.then(|| lines.map(|(_, line)| line.len()).sum::<usize>())?);
+            self.layout.cut(at..at + is_block.then(|| lines.map(|(_, line)| line.len()).sum::<usize>())?);
             return Some(());
         }
         if count == 0 { self.layout.add(&self.path, start..start, Value::Nothing, Position::Inline) } else { Some(()) }
@@ -117,7 +117,9 @@ pub fn spell(text: &str, leaf: &Leaf, plain: &Plain) -> Option<(Range<usize>, St
             // A block would take in a comment that follows on its line, or further in on the next.
             let next = after.strip_prefix('\n').map(|next| next.trim_start_matches('\n'));
             let is_alone = next.is_some_and(|next| next.len() - next.trim_start_matches(' ').len() < indent);
-            literal(&value, indent).filter(|_| is_alone).unwrap_or_else(|| double_quoted(&value))
+            // Indenting many short lines far would multiply the file's size.
+            let is_modest = value.lines().count().saturating_mul(indent) <= 2 * value.len() + 256;
+            (is_alone && is_modest).then(|| literal(&value, indent)).flatten().unwrap_or_else(|| double_quoted(&value))
         }
         (Type::Text, _) => string(&value),
     };

@@ -195,7 +195,7 @@ fn a_broken_schema_is_named_and_reads_nothing_outside_its_commit() {
         (r#"{"$ref": "common.json"}"#, "\"common.json\", which the commit lacks"),
         (r#"{"$ref": "file:///etc/passwd"}"#, "\"etc/passwd\", which the commit lacks"),
         (r#"{"$ref": "http://127.0.0.1:9/s.json"}"#, "never fetched"),
-        (r#"{"items": [{"type": "integer"}]}"#, "name an older draft in $schema"),
+        (r#"{"items": [{"type": "integer"}]}"#, "name that in $schema"),
     ] {
         let message = run("a.json", "{}", Some(schema), false).unwrap_err();
         assert!(message.starts_with("the schema s.json") && message.contains(cause), "{message}");
@@ -241,6 +241,8 @@ fn a_schema_finds_the_files_that_it_refers_to() {
     }
     let schemas = text_files(&[("web.json", r#"{"$ref": "port.json"}"#), ("port.json", "{\n,")]);
     assert!(schema::compile("web.json", &schemas).unwrap_err().contains("refers to port.json:2: not valid JSON"));
+    let schemas = text_files(&[("web.json", r#"{"$ref": "port.json"}"#), ("port.json", r#"{"maximum": "x"}"#)]);
+    assert!(schema::compile("web.json", &schemas).unwrap_err().starts_with("port.json is not a JSON Schema"));
 }
 
 #[test]

@@ -201,3 +201,60 @@ fn the_chart_turns_variables_off_with_the_right_to_write_secrets() {
     });
     eventually("a refusal", || tenant.admit(json!({})).err().filter(|it| it.contains("turned off")).ok_or("none"));
 }
+
+/// The kubelet starts a container that has crashed again at once, which is just when its pod is sent back.
+#[test]
+#[ignore = "needs a cluster"]
+fn no_run_of_an_app_sees_variables_and_files_of_two_revisions() {
+    let tenant = Tenant::new();
+    let first = push(&tenant, "0");
+    tenant.apply_repository(json!({}));
+    tenant.apply_set(takes_variables(json!({"rollout": {"maxUnavailable": "100%", "trialPeriod": "3s"}})));
+    let note = format!("echo \"$A $(cat {LIVE})\" >>/log/runs");
+    let script =
+        format!("{note}; case $A in crash*) exit 1; esac; trap '{note}; exit' TERM; httpd -f -p 8080 -h / & wait");
+    let mounts = json!([{"name": "log", "mountPath": "/log"}, {"name": "log", "mountPath": "/etc/web/inner"}]);
+    let app = with(objects::app(), json!({"command": ["sh", "-c", script], "volumeMounts": mounts}));
+    tenant.apply(objects::deployment(
+        "web",
+        3,
+        json!({"containers": [app], "volumes": [{"name": "log", "emptyDir": {}}]}),
+    ));
+    tenant.ready_pods("web", 3);
+    tenant.stable("web", &first);
+
+    for round in 1..=8 {
+        push(&tenant, &format!("crash{round}"));
+        tenant.rolled_back("web");
+        tenant.target("web", &push(&tenant, &format!("overtaken{round}")));
+        tenant.stable("web", &push(&tenant, &round.to_string()));
+    }
+    let logs =
+        tenant.ready_pods("web", 3).iter().map(|pod| pod.answer("/etc/web/inner/runs") + "\n").collect::<String>();
+    let mixed: Vec<&str> = logs.lines().filter(|run| run.split_once(' ').is_none_or(|(a, file)| a != file)).collect();
+    println!("{} starts and stops", logs.lines().count());
+    assert!(mixed.is_empty() && logs.contains("crash8"), "{mixed:?}");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn no_app_starts_on_a_revision_from_before_its_variables() {
+    let tenant = Tenant::new();
+    let before = tenant.start_web(2, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    tenant.scale("web", 0);
+    eventually_eq("the number of pods", 0, || tenant.objects("Pod").names().len());
+    push(&tenant, "1");
+    tenant.apply(takes_variables(json!({"rollout": {"steps": [{"pods": 1, "pause": "10s"}]}})));
+    eventually("the webhook to know", || {
+        tenant.admit(json!({})).ok().filter(|it| it.to_string().contains("cmset-env")).ok_or("no")
+    });
+    tenant.apply(deployment("web", 2, "$A", json!({})));
+    tenant.serves("web", VALUES, &[("1", 2)]);
+    assert!(tenant.pods("web").iter().all(|pod| pod.restarts("app") == 0));
+
+    tenant.cmset(&["pin", "web", &before]).succeed();
+    eventually("the cause", || {
+        Some(tenant.cmset(&["status", "web"]).succeed()).filter(|it| it.contains("app.env\"")).ok_or("none")
+    });
+    throughout(2, || tenant.assert_serves("web", VALUES, &[("1", 2)]));
+}

@@ -222,7 +222,7 @@ impl Builder {
                 None => Decrypted::none_of(built.files.clone()),
             };
             check_max_size(&spec.source, &delivered.files)?;
-            variables::check(&spec.env, &delivered.files, &built.origins)?;
+            variables::check(&spec.env, &delivered, &built.origins)?;
             if spec.source.git.is_none() {
                 validate::files(
                     &spec.validate,

@@ -36,6 +36,13 @@ impl Snapshot {
     /// A file for each key. Where the set stands in for this ConfigMap's `envFrom`, the keys also make a dotenv file,
     /// and only that unless the set is mounted.
     pub fn files_for(&self, set: &ConfigMapSetSpec) -> Result<Files, SourceError> {
+        let is_there = |path: &str| self.files.contains_key(path) || set.file_of_keys() == Some(path);
+        if let Some(entry) = set.env.iter().find(|entry| !is_there(&entry.file)) {
+            return Err(SourceReason::PathNotFound.because(format!(
+                "the ConfigMap has no key {:?} with a dotenv file; to take its keys as variables, name it in replaceEnvFrom",
+                entry.file
+            )));
+        }
         let Some(path) = set.file_of_keys().filter(|_| !self.files.is_empty() || set.source.allow_empty) else {
             return Ok(self.files.clone());
         };
