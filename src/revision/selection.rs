@@ -33,3 +33,14 @@ impl Selection {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_selection_that_merges_nothing_is_written_as_stored_histories_have_it() {
+        let released = r#"{"path":"","overlays":[],"include":[],"exclude":[],"allow_empty":false}"#;
+        assert_eq!(serde_json::to_string(&Selection::default()).unwrap(), released);
+    }
+}

@@ -7,7 +7,7 @@ use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use serde_json::Value;
 
 use super::flaw::{Flaw, MAX_DEPTH, MAX_VALUES};
-use super::text::Lines;
+use super::lines::Lines;
 use super::tree::{Member, Node, Shape};
 
 /// The parser's defaults take most of JSON5 too, which readers of JSONC refuse.

@@ -4,6 +4,7 @@ pub mod count;
 pub mod dotenv;
 mod flaw;
 pub mod jsonc;
+mod lines;
 pub mod properties;
 mod text;
 pub mod tree;
@@ -11,4 +12,5 @@ pub mod yaml;
 pub mod yaml_scalar;
 
 pub use flaw::{Flaw, MAX_DEPTH, MAX_VALUES};
-pub use text::{Lines, Text, format_of, from_utf8, line_at};
+pub use lines::{Lines, line_at};
+pub use text::{Text, format_of, from_utf8};

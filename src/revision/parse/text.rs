@@ -7,6 +7,7 @@ use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
 use super::flaw::{Flaw, MAX_VALUES};
+use super::lines::line_at;
 use super::{count, jsonc, yaml};
 use crate::api::Format;
 
@@ -97,23 +98,6 @@ impl<'a> Text<'a> {
             (value, offset) = (inner.get_ref(), inner.span().start);
         }
         Some(line_at(self.text.as_bytes(), offset))
-    }
-}
-
-pub fn line_at(bytes: &[u8], offset: usize) -> usize {
-    1 + bytes.iter().take(offset).filter(|byte| **byte == b'\n').count()
-}
-
-/// Where each line of a text ends, to look up many offsets.
-pub struct Lines(Vec<usize>);
-
-impl Lines {
-    pub fn of(text: &str) -> Self {
-        Self(text.match_indices('\n').map(|(at, _)| at).collect())
-    }
-
-    pub fn at(&self, offset: usize) -> usize {
-        1 + self.0.partition_point(|end| *end < offset)
     }
 }
 
