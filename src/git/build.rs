@@ -80,8 +80,10 @@ impl Build<'_> {
             return Err(EmptySource.because(message).into());
         }
         let mut origins = Origins::default();
-        for (path, layers) in walk.found.iter().filter(|_| !selection.overlays.is_empty()) {
-            layers.iter().for_each(|layer| origins.insert(path.clone(), Origin::whole(layer.real_path.clone())));
+        if !selection.overlays.is_empty() {
+            for (path, top) in walk.found.iter().filter_map(|(path, layers)| Some((path, layers.last()?))) {
+                origins.insert(path.clone(), Origin::whole(top.real_path.clone()));
+            }
         }
         let mut files = self.read(&mut walk.reader, unmerged(&walk.found))?;
         files.append(&mut self.merge(&mut walk, &mut origins)?);

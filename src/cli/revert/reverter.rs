@@ -143,8 +143,10 @@ impl<'a> Reverter<'a> {
         // A commit may be refused for what it did to a schema.
         let schemas = self.set.spec.validate.iter().filter_map(|validator| validator.schema.as_ref());
         self.schemas = schemas.filter(|_| last.is_some()).map(|path| tidy(path)).collect();
-        let referred = self.build(to, &self.schemas).map(|built| built.schemas).unwrap_or_default();
-        self.schemas.extend(referred.into_keys());
+        if !self.schemas.is_empty() {
+            let referred = self.build(to, &self.schemas).map(|built| built.schemas).unwrap_or_default();
+            self.schemas.extend(referred.into_keys());
+        }
         ensure!(!has_them || !self.schemas.is_empty(), "nothing to revert: {name} has the files of {to:.7}");
         let has_changed_since = match last {
             Some(last) => !self.changes(head, last).await?.is_empty(),

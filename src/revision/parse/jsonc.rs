@@ -7,7 +7,7 @@ use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use serde_json::Value;
 
 use super::flaw::{Flaw, MAX_DEPTH, MAX_VALUES};
-use super::lines::Lines;
+use super::lines::{Lines, line_at};
 use super::tree::{Member, Node, Shape};
 
 /// The parser's defaults take most of JSON5 too, which readers of JSONC refuse.
@@ -34,35 +34,45 @@ pub fn syntax_tree(text: &str) -> Result<Option<Ast<'_>>, Flaw> {
         let found = text.get(error.range().start..error.range().end).unwrap_or_default();
         Flaw::syntax("JSON", Some(error.line_display()), &format!("{} at {found:?}", error.kind()))
     };
-    Ok(parsed.map_err(flaw)?.value)
+    let root = parsed.map_err(flaw)?.value;
+    match root.as_ref().and_then(|root| too_deep(root, 0)) {
+        Some(offset) => Err(Flaw::too_deep(line_at(text.as_bytes(), offset))),
+        None => Ok(root),
+    }
 }
 
 pub fn value(text: &str) -> Result<Value, Flaw> {
-    tree(text)?.ok_or_else(|| Flaw::syntax("JSON", Some(1), "the file has no value"))?;
-    Ok(syntax_tree(text)?.map(Value::from).unwrap_or_default())
+    let root = syntax_tree(text)?.ok_or_else(|| Flaw::syntax("JSON", Some(1), "the file has no value"))?;
+    Ok(root.into())
+}
+
+/// Where the first value that is nested too deep begins.
+fn too_deep(value: &Ast<'_>, depth: usize) -> Option<usize> {
+    match value {
+        _ if depth > MAX_DEPTH => Some(value.start()),
+        Ast::Array(array) => array.elements.iter().find_map(|item| too_deep(item, depth + 1)),
+        Ast::Object(object) => object.properties.iter().find_map(|property| too_deep(&property.value, depth + 1)),
+        _ => None,
+    }
 }
 
 /// Each scalar is its text.
 pub fn tree(text: &str) -> Result<Option<Node<String>>, Flaw> {
-    syntax_tree(text)?.map(|root| node(text, &Lines::of(text), root, 0)).transpose()
+    Ok(syntax_tree(text)?.map(|root| node(text, &Lines::of(text), root)))
 }
 
-fn node(text: &str, lines: &Lines, value: Ast<'_>, depth: usize) -> Result<Node<String>, Flaw> {
+fn node(text: &str, lines: &Lines, value: Ast<'_>) -> Node<String> {
     let line = lines.at(value.start());
     let shape = match value {
-        _ if depth > MAX_DEPTH => return Err(Flaw::too_deep(line)),
-        Ast::Array(array) => {
-            let items = array.elements.into_iter().map(|item| node(text, lines, item, depth + 1));
-            Shape::List(items.collect::<Result<_, _>>()?)
-        }
+        Ast::Array(array) => Shape::List(array.elements.into_iter().map(|item| node(text, lines, item)).collect()),
         Ast::Object(object) => {
             let members = object.properties.into_iter().map(|property| {
                 let (key, line) = (property.name.text(text).to_owned(), lines.at(property.name.start()));
-                Ok(Member::new(property.name.into_string(), key, line, node(text, lines, property.value, depth + 1)?))
+                Member::new(property.name.into_string(), key, line, node(text, lines, property.value))
             });
-            Shape::Map(members.collect::<Result<_, _>>()?)
+            Shape::Map(members.collect())
         }
         scalar => Shape::Scalar(scalar.text(text).to_owned()),
     };
-    Ok(Node::new(line, shape))
+    Node::new(line, shape)
 }

@@ -11,6 +11,6 @@ pub mod tree;
 pub mod yaml;
 pub mod yaml_scalar;
 
-pub use flaw::{Flaw, MAX_DEPTH, MAX_VALUES};
+pub use flaw::{Flaw, MAX_VALUES};
 pub use lines::{Lines, line_at};
 pub use text::{Text, format_of, from_utf8};

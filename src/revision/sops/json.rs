@@ -5,7 +5,7 @@ use jsonc_parser::common::Ranged;
 
 use super::cipher::{Plain, Type};
 use super::layout::{Layout, Position, SOPS, Value};
-use crate::revision::parse::{MAX_DEPTH, jsonc};
+use crate::revision::parse::jsonc;
 
 pub fn layout(text: &str) -> Option<Layout> {
     let Ast::Object(root) = jsonc::syntax_tree(text).ok()?? else { return None };
@@ -18,16 +18,15 @@ pub fn layout(text: &str) -> Option<Layout> {
         (None, Some(after)) => own.start..after.start(),
         (None, None) => root.range.start + 1..root.range.end - 1,
     });
-    walk(Ast::Object(root), &mut Vec::new(), 0, &mut layout).map(|()| layout)
+    walk(Ast::Object(root), &mut Vec::new(), &mut layout).map(|()| layout)
 }
 
-fn walk(value: Ast<'_>, path: &mut Vec<String>, depth: usize, layout: &mut Layout) -> Option<()> {
+fn walk(value: Ast<'_>, path: &mut Vec<String>, layout: &mut Layout) -> Option<()> {
     match value {
-        _ if depth > MAX_DEPTH => None,
-        Ast::Array(array) => array.elements.into_iter().try_for_each(|item| walk(item, path, depth + 1, layout)),
+        Ast::Array(array) => array.elements.into_iter().try_for_each(|item| walk(item, path, layout)),
         Ast::Object(object) => object.properties.into_iter().try_for_each(|property| {
             path.push(property.name.into_string());
-            walk(property.value, path, depth + 1, layout)?;
+            walk(property.value, path, layout)?;
             path.pop().map(drop)
         }),
         scalar => layout.add(path, scalar.start()..scalar.end(), Value::of(scalar.into()), Position::Inline),

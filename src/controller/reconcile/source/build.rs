@@ -7,6 +7,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
 use super::blame::{NeedsHistory, Tip};
+use super::config_map::Snapshot;
 use super::failure::{Failure, SOON};
 use super::reservation::Reservation;
 use super::stored::Stored;
@@ -21,7 +22,7 @@ use crate::controller::settings::Settings;
 use crate::git::{Built, ReadSet, Worker};
 use crate::k8s::{Events, FairSemaphore, Key, Permit, WithTimeout, error_message, is_over_quota};
 use crate::revision::decrypt::{Decrypted, Encrypted};
-use crate::revision::{Files, Limits, Manifest, check_max_size, fingerprint, format_size, validate, variables};
+use crate::revision::{Limits, Manifest, check_max_size, fingerprint, format_size, validate, variables};
 use crate::store::{Packed, Store};
 
 /// What even the smallest revision counts as while its validators run.
@@ -35,7 +36,7 @@ pub fn build_bytes(limits: &Limits) -> u64 {
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
     Commit(Tip<'a>),
-    Files(&'a Files),
+    ConfigMap(&'a Snapshot),
 }
 
 #[derive(Clone)]
@@ -150,7 +151,7 @@ impl Builder {
         if record.is_none() || !stored.is_intact(&revision).await {
             let commit = match origin {
                 Origin::Commit(tip) => change.as_ref().map_or(Some(tip.commit), |it| it.commit.as_ref()).cloned(),
-                Origin::Files(_) => None,
+                Origin::ConfigMap(_) => None,
             };
             self.check_room(&key, &packed)?;
             self.save(set, &packed, commit).await?;
@@ -202,15 +203,10 @@ impl Builder {
                 let read = self.read_commit(set, tip, &mut worker).await?;
                 (Some(worker), read)
             }
-            Origin::Files(files) if files.is_empty() && !set.spec.source.allow_empty => {
-                return Err(SourceReason::EmptySource
-                    .because("the ConfigMap is empty; set source.allowEmpty if that is meant")
-                    .into());
-            }
-            Origin::Files(files) => {
-                limits.check(files)?;
-                let built = Built { files: files.clone(), ..Built::default() };
-                (None, (self.reserve(set).await, built, None))
+            Origin::ConfigMap(snapshot) => {
+                let files = snapshot.files_for(&set.spec)?;
+                limits.check(&files)?;
+                (None, (self.reserve(set).await, Built { files, ..Built::default() }, None))
             }
         };
         let (identities, spec) = (self.credentials.identities(set)?, set.spec.clone());
@@ -237,7 +233,9 @@ impl Builder {
         })
         .await?;
         // A schema can take any time and overflow any stack, so it runs in the worker's process.
-        if let Some(worker) = worker.as_mut().filter(|_| set.spec.validate.iter().any(|it| it.files.is_some())) {
+        if let Some(worker) = &mut worker
+            && set.spec.validate.iter().any(|it| it.files.is_some())
+        {
             worker.validate(&set.spec.validate, &delivered, &built).await?;
         }
         if let Some(warning) = warning {

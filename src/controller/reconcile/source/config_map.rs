@@ -43,7 +43,12 @@ impl Snapshot {
                 entry.file
             )));
         }
-        let Some(path) = set.file_of_keys().filter(|_| !self.files.is_empty() || set.source.allow_empty) else {
+        if self.files.is_empty() && !set.source.allow_empty {
+            return Err(
+                SourceReason::EmptySource.because("the ConfigMap is empty; set source.allowEmpty if that is meant")
+            );
+        }
+        let Some(path) = set.file_of_keys() else {
             return Ok(self.files.clone());
         };
         let texts = self.files.iter().filter(|(key, _)| !self.binary_keys.contains(*key));

@@ -299,11 +299,7 @@ impl<'a> Resolver<'a> {
             Ok(found) => found,
             Err(error) => return Some(Err(error)),
         };
-        let files = match found.files_for(&set.spec) {
-            Ok(files) => files,
-            Err(error) => return Some(Err(error)),
-        };
-        let built = self.built(set, &found.version, Origin::Files(&files)).await?;
+        let built = self.built(set, &found.version, Origin::ConfigMap(&found)).await?;
         let subject = format!("ConfigMap {} changed", set.spec.source.config_map.as_ref()?.name);
         Some(built.map(|made| anonymous(set, made.revision, subject, found.seen)))
     }
