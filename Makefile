@@ -25,7 +25,7 @@ image: ## Build the images IMAGE (cmset) and IMAGE-reloader with docker, podman 
 install: ## Build and push IMAGE=registry/name[:tag], and install it in the current context; HELM_ARGS go to Helm
 	@deploy/install $(BUILD_ARGS) -- $(HELM_ARGS)
 
-demo: build ## Show a push, a pin and a revert on a throwaway cluster
+demo: build ## Show a push, a pin, a revert and a bad commit on a throwaway cluster
 	@examples/demo
 
 demo-shell: ## Open a shell in the demo's cluster
@@ -90,7 +90,7 @@ lint: ## Run rustfmt, clippy, shellcheck, actionlint, Biome and helm lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
-	PATH="$$(tests/scripts/tools path)" actionlint .github/workflows/*
+	PATH="$$(tests/scripts/tools path)" actionlint .github/workflows/* examples/promotion/github.yaml examples/promotion/gitea.yaml
 	PATH="$$(tests/scripts/tools path)" biome ci --error-on-warnings
 	PATH="$$(tests/scripts/tools path)" helm lint --strict deploy/helm/cmset
 

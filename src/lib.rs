@@ -13,6 +13,8 @@ mod inject;
 mod k8s;
 mod liveness;
 mod memory;
+mod notification;
+mod promotion;
 mod protocol;
 mod reloader;
 mod restart;

@@ -35,3 +35,11 @@ data:
       end
     end
     return {status = "Progressing", message = "waiting for the first fetch"}
+  resource.customizations.health.cmset.dev_ConfigNotifier: |
+    local status = obj.status or {}
+    for _, condition in ipairs(status.conditions or {}) do
+      if condition.type == "Ready" and status.observedGeneration == obj.metadata.generation then
+        return {status = condition.status == "True" and "Healthy" or "Degraded", message = condition.message}
+      end
+    end
+    return {status = "Progressing", message = "waiting for the cmset controller"}

@@ -6,13 +6,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::Reason;
 
-/// The conditions of cmset's objects. All but `SourceReady` mean what they do in kstatus.
+/// The conditions of cmset's objects. All but `SourceReady` and `Advanced` mean what they do in kstatus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConditionType {
     Ready,
     SourceReady,
     Reconciling,
     Stalled,
+    Advanced,
 }
 
 impl ConditionType {
@@ -22,6 +23,7 @@ impl ConditionType {
             Self::SourceReady => "SourceReady",
             Self::Reconciling => "Reconciling",
             Self::Stalled => "Stalled",
+            Self::Advanced => "Advanced",
         }
     }
 

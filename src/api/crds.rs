@@ -3,11 +3,18 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
 use kube::CustomResourceExt;
 
-use super::{ConfigHistory, ConfigMapSet, ConfigRepository, ConfigRevision, ReloaderClass};
+use super::{ConfigHistory, ConfigMapSet, ConfigNotifier, ConfigRepository, ConfigRevision, ReloaderClass};
 
-pub fn crds() -> [CustomResourceDefinition; 5] {
-    [ConfigMapSet::crd(), ConfigRepository::crd(), ConfigRevision::crd(), ConfigHistory::crd(), ReloaderClass::crd()]
-        .map(start_unobserved)
+pub fn crds() -> [CustomResourceDefinition; 6] {
+    [
+        ConfigMapSet::crd(),
+        ConfigRepository::crd(),
+        ConfigRevision::crd(),
+        ConfigHistory::crd(),
+        ConfigNotifier::crd(),
+        ReloaderClass::crd(),
+    ]
+    .map(start_unobserved)
 }
 
 /// Tools that follow kstatus take an object with no status for a healthy one, so a new object gets one that lags.

@@ -2,6 +2,7 @@
 
 #![expect(clippy::duplicated_attributes, reason = "two printer columns may have one type")]
 
+mod advance;
 mod analysis;
 mod analysis_status;
 mod change;
@@ -14,6 +15,7 @@ mod history;
 mod ids;
 pub mod keys;
 mod load;
+mod notifier;
 mod probe;
 mod reason;
 mod reference;
@@ -21,12 +23,15 @@ mod repository;
 mod request;
 mod revision;
 mod rollout;
+#[cfg(test)]
+pub mod samples;
 mod selector;
 mod set;
 mod source;
 mod status;
 mod window;
 
+pub use advance::*;
 pub use analysis::*;
 pub use analysis_status::*;
 pub use change::*;
@@ -38,6 +43,7 @@ pub use freeze::*;
 pub use history::*;
 pub use ids::*;
 pub use load::*;
+pub use notifier::*;
 pub use probe::*;
 pub use reason::*;
 pub use reference::reference;

@@ -110,6 +110,25 @@ reasons! {
     ProgressDeadlineExceeded,
     AnalysisInconclusive,
     InvalidRollout,
+    // A set's `Advanced`, which may also have a reason from above.
+    Advanced,
+    NotStable,
+    NotRun,
+    Pinned,
+    Waiting,
+    Pushing,
+    AwaitingOtherSets,
+    NotWritable,
+    Diverged,
+    PushRefused,
+    PushFailed,
+    // A notifier.
+    Configured,
+    Delivered,
+    InvalidNotifier,
+    CredentialsRefused,
+    RateLimited,
+    DeliveryFailed,
     // A set's events.
     NewTarget,
     StepPassed,
@@ -155,6 +174,11 @@ impl Reason {
     /// Whether people have stopped the rollout, for now or until a set time.
     pub fn is_paused(&self) -> bool {
         matches!(self, Self::Paused | Self::Frozen | Self::OutsideWindow)
+    }
+
+    /// Whether a branch was due to advance, and could not.
+    pub fn is_failed_push(&self) -> bool {
+        matches!(self, Self::NotWritable | Self::Diverged | Self::PushRefused | Self::PushFailed)
     }
 }
 

@@ -59,6 +59,10 @@ pub struct ConfigRepositorySpec {
     /// Lets a commit give a revision only if it, or the annotated tag that is followed, is signed by one of these keys.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
+    /// The branches that a set's `advance` may move; by default none. `*` stands for any text but `/`, and `**` for any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(min = 1, max = 256)))]
+    pub writable_branches: Vec<String>,
     /// Lets the git host announce pushes, at `POST /hooks/<namespace>/<name>`. One hook serves every ConfigRepository with this URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub push_hook: Option<PushHook>,

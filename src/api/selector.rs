@@ -31,6 +31,20 @@ pub struct Selector {
     pub match_expressions: Vec<Requirement>,
 }
 
+/// Selects sets by their labels. An empty one selects all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SetSelector {
+    /// Labels that a set must have, with these values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 16))]
+    pub match_labels: Labels,
+    /// Further requirements on labels.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub match_expressions: Vec<Requirement>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)")
     .message("In and NotIn need values; Exists and DoesNotExist take none"))]
@@ -58,9 +72,19 @@ impl Selector {
     /// An empty selector matches nothing, should one ever get past the API server.
     pub fn matches(&self, labels: &Labels) -> bool {
         !(self.match_labels.is_empty() && self.match_expressions.is_empty())
-            && self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
+            && all_match(&self.match_labels, &self.match_expressions, labels)
     }
+}
+
+impl SetSelector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        all_match(&self.match_labels, &self.match_expressions, labels)
+    }
+}
+
+fn all_match(wanted: &Labels, requirements: &[Requirement], labels: &Labels) -> bool {
+    wanted.iter().all(|(key, value)| labels.get(key) == Some(value))
+        && requirements.iter().all(|requirement| requirement.matches(labels))
 }
 
 /// As `kubectl get -l` takes it.

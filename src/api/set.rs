@@ -4,7 +4,7 @@ use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ConfigMapSetStatus, DEFAULT_CLASS, DNS_LABEL, DNS_SUBDOMAIN, Decryption, Load, Rollout, Selector, Source,
+    Advance, ConfigMapSetStatus, DEFAULT_CLASS, DNS_LABEL, DNS_SUBDOMAIN, Decryption, Load, Rollout, Selector, Source,
     Validator, Version,
 };
 
@@ -47,7 +47,8 @@ use super::{
     validation = Rule::new("has(self.source.git) || !has(self.versions) || self.versions.all(v, !has(v.ref))")
         .message("a version with a ref needs source.git"),
     validation = Rule::new("has(self.source.git) || !has(self.validate) || self.validate.all(v, !has(v.schema))")
-        .message("validate.schema is a path in the repository, so it needs source.git")
+        .message("validate.schema is a path in the repository, so it needs source.git"),
+    validation = Rule::new("has(self.source.git) || !has(self.advance)").message("advance moves a branch, so it needs source.git")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ConfigMapSetSpec {
@@ -87,6 +88,9 @@ pub struct ConfigMapSetSpec {
     /// How fast a revision spreads, and when it is taken back.
     #[serde(default)]
     pub rollout: Rollout,
+    /// Fast-forwards a branch to each commit that has proved itself in the main version, for other sets to follow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advance: Option<Advance>,
     /// How many of the newest revisions to keep, besides those in use.
     #[serde(default = "default_history_limit")]
     #[schemars(range(min = 1, max = 100))]

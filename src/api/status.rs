@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Change, CheckStatus, CommitId, ConditionExt, ConditionType, FreezeStatus, HistoryEntry, Outcome, Reason, Refusal,
-    RevisionName,
+    AdvanceStatus, Change, CheckStatus, CommitId, ConditionExt, ConditionType, FreezeStatus, HistoryEntry, Outcome,
+    Reason, Refusal, RevisionName,
 };
 
 /// What the source gives, and how far it has spread.
@@ -67,6 +67,9 @@ pub struct ConfigMapSetStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub next_window_at: Option<Timestamp>,
+    /// How far `advance` has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advance: Option<AdvanceStatus>,
     /// The versions that run beside the main one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub versions: Vec<VersionStatus>,
@@ -101,7 +104,7 @@ pub struct ConfigMapSetStatus {
     /// The stable revision's is always among them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryEntry>,
-    /// `Ready`, `SourceReady`, `Reconciling` and `Stalled`.
+    /// `Ready`, `SourceReady`, `Reconciling` and `Stalled`; with `advance`, also `Advanced`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -177,6 +180,20 @@ impl ConfigMapSetStatus {
         let attempt = (version.name.as_str(), version.progress.started_at);
         self.current_checks()
             .filter(move |it| (it.version.as_deref().unwrap_or_default(), Some(it.started_at)) == attempt)
+    }
+
+    /// The change that gave `revision` to the main version last.
+    pub fn entry_of(&self, revision: &RevisionName) -> Option<&HistoryEntry> {
+        self.history.iter().find(|entry| entry.revision == *revision)
+    }
+
+    /// For the history's entry at this index, which was overtaken: the first later one that was judged, and whether that
+    /// proved it too. One that went back to earlier files proves nothing of it.
+    pub fn verdict_after(&self, at: usize) -> Option<(&HistoryEntry, bool)> {
+        let (later, older) = self.history.split_at_checked(at)?;
+        let judged = later.iter().rfind(|it| matches!(it.outcome, Outcome::Stable | Outcome::Rejected))?;
+        let goes_back = older.iter().skip(1).any(|it| it.revision == judged.revision);
+        Some((judged, judged.outcome == Outcome::Stable && !goes_back))
     }
 
     /// The main version's refused commit.

@@ -3,15 +3,14 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 
 use super::manifest::{self, note};
 use super::sync::{read_identities, read_signers};
-use crate::api::{ConfigMapSetSpec, Reason, SourceError};
-use crate::git::{Checkout, Linked, Recipe, Worker};
-use crate::revision::decrypt::{Decrypted, Encrypted, plain_path};
-use crate::revision::{Limits, Manifest, Selection, check_max_size, validate, variables};
-use crate::rollout::rollout_flaw;
+use super::validation::{Validation, spec_flaws};
+use crate::api::SourceError;
+use crate::git::{Checkout, Linked, Recipe};
+use crate::revision::{Limits, Manifest};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,24 +42,21 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     if let Some((commit, signers)) = args.commit.as_ref().zip(read_signers(&args.signers)?) {
         checkout.verify(commit, &signers).map_err(|error| anyhow!("{}: {error}", error.reason))?;
     }
-    let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let mut worker = Worker::new(scratch.path().to_owned(), args.limits);
-    let mut failures = Vec::new();
+    let mut validation = Validation::new(identities, args.limits)?;
+    let (tree, mut failures) = (checkout.tree(args.commit.as_deref()), Vec::new());
     for (name, spec) in &sets {
         let repository = manifest::repository_among(&objects, spec);
         if !repository["verify"].is_null() && args.signers.is_empty() {
             note(name, "its repository requires signatures, which are not checked without --signers");
         }
-        let flaw = rollout_flaw(&spec.rollout);
-        failures.extend(flaw.map(|flaw| format!("{name}: {}: in spec.rollout, {flaw}", Reason::InvalidRollout)));
-        if !spec.env.is_empty() && !spec.load.strategy.starts_afresh() {
-            failures.push(format!("{name}: env needs load.strategy RestartAppContainers, RecreatePod or OnCreate"));
-        }
-        let linked = Linked {
-            submodules: args.linked.submodules || repository["submodules"] == true,
-            lfs: args.linked.lfs || repository["lfs"] == true,
+        failures.extend(spec_flaws(spec).map(|flaw| format!("{name}: {flaw}")));
+        let recipe = Recipe::of(spec, manifest::linked(repository, args.linked));
+        let check = async {
+            let built = checkout.build(&tree.clone()?, &recipe, &args.limits)?;
+            validation.run(spec, &built, |text| note(name, &text)).await?;
+            Ok::<_, SourceError>(Manifest::of(&built.files))
         };
-        match check((name, spec), (&checkout, linked), &mut worker, &identities, args).await {
+        match check.await {
             Ok(manifest) if sets.len() == 1 => writeln!(io::stdout(), "{}", manifest.digest())?,
             Ok(manifest) => writeln!(io::stdout(), "{} {name}", manifest.digest())?,
             Err(error) => failures.push(format!("{name}: {}: {error}", error.reason)),
@@ -68,47 +64,4 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     }
     ensure!(failures.is_empty(), "{}", failures.join("\nerror: "));
     Ok(())
-}
-
-async fn check(
-    (name, spec): (&str, &ConfigMapSetSpec),
-    (checkout, linked): (&Checkout, Linked),
-    worker: &mut Worker,
-    identities: &[Vec<u8>],
-    args: &Args,
-) -> Result<Manifest, SourceError> {
-    let schemas: Vec<_> = spec.validate.iter().filter_map(|validator| validator.schema.clone()).collect();
-    let recipe = Recipe { selection: Selection::of(&spec.source), schemas, linked };
-    let built = checkout.build(args.commit.as_deref(), &recipe, &args.limits)?;
-    let manifest = Manifest::of(&built.files);
-
-    let encrypted = Encrypted::new(spec.sops_globs())?;
-    encrypted.check(&built.files)?;
-    encrypted.warning(&built.files).inspect(|warning| note(name, warning));
-    let mut env: Vec<_> = spec.env.iter().collect();
-    let delivered = match spec.decryption {
-        None => Decrypted::none_of(built.files.clone()),
-        Some(_) if identities.is_empty() => {
-            for (path, _) in built.files.iter().filter(|(path, file)| encrypted.includes(path, file)) {
-                note(name, &format!("{path:?} is encrypted, and is not checked without --identity"));
-                env.retain(|entry| entry.file != plain_path(path).unwrap_or(path));
-            }
-            encrypted.leave_out(&built.files)
-        }
-        Some(_) => encrypted.decrypt(&built.files, identities, &args.limits)?,
-    };
-    check_max_size(&spec.source, &delivered.files)?;
-    variables::check(env, &delivered, &built.origins)?;
-    for validator in &spec.validate {
-        if let Some(command) = &validator.command {
-            note(name, &format!("the command {command:?} runs only in the cluster"));
-        } else if validate::selected(validator, &delivered.files)?
-            .chain(validate::selected(validator, &built.files)?)
-            .next()
-            .is_none()
-        {
-            note(name, &format!("no file matches the validator {:?}", validator.files.as_deref().unwrap_or_default()));
-        }
-    }
-    worker.validate(&spec.validate, &delivered, &built).await.map(|()| manifest)
 }

@@ -45,10 +45,19 @@ impl Git {
         Ok(finished.map_err(|_| anyhow!("git did not finish in {}s", DEADLINE.as_secs()))??)
     }
 
-    pub async fn bytes(self) -> anyhow::Result<Vec<u8>> {
+    async fn success(self) -> anyhow::Result<Output> {
         let output = self.output().await?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-        Ok(output.stdout)
+        Ok(output)
+    }
+
+    pub async fn bytes(self) -> anyhow::Result<Vec<u8>> {
+        Ok(self.success().await?.stdout)
+    }
+
+    /// What it says on standard error.
+    pub async fn remarks(self) -> anyhow::Result<String> {
+        Ok(String::from_utf8_lossy(&self.success().await?.stderr).into_owned())
     }
 
     pub async fn text(self) -> anyhow::Result<String> {

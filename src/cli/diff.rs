@@ -1,18 +1,21 @@
 //! `cmset diff`
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use serde_json::json;
 
+use super::cluster::Remote;
 use super::flags::SetArgs;
-use super::names;
 use super::terminal::{self, Style};
-use crate::revision::diff::{self, FileDiff, Hidden};
+use super::{clone, local, names, unified};
+use crate::api::{ConfigMapSet, RevisionName};
+use crate::git::Checkout;
+use crate::revision::{Files, diff};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     target: SetArgs,
-    /// A commit, a revision, `stable` or `target` [default: the stable revision, or the stable one before if that is B]
+    /// A commit, also any of the clone, a revision, `stable` or `target` [default: the stable revision, or the stable one before if that is B]
     #[arg(value_name = "A")]
     from: Option<String>,
     /// The same
@@ -22,19 +25,25 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (from, to, diffs) = args.target.run(async |remote| {
-        let status = remote.get().await?.status.unwrap_or_default();
-        let to = names::revision(&args.to, remote, &status).await?;
+        let set = remote.get().await?;
+        let status = set.status.clone().unwrap_or_default();
+        let (to, new) = side(&args.to, remote, &set).await?;
         let from = match &args.from {
-            Some(text) => names::revision(text, remote, &status).await?,
-            None => status.replaced_by(Some(&to)).cloned().with_context(|| match status.versions.is_empty() {
-                true => format!("{0} has had only one revision; `cmset cat {0}` lists its files", remote.name),
-                false => {
-                    format!("the main version has had only one revision; name two from `cmset history {}`", remote.name)
+            Some(text) => text.clone(),
+            None => status.replaced_by(Some(&to)).map(ToString::to_string).with_context(|| {
+                match status.versions.is_empty() {
+                    true => format!("{0} has had only one revision; `cmset cat {0}` lists its files", remote.name),
+                    false => {
+                        format!(
+                            "the main version has had only one revision; name two from `cmset history {}`",
+                            remote.name
+                        )
+                    }
                 }
             })?,
         };
-        let diffs = diff::between(&remote.files(&from).await?, &remote.files(&to).await?);
-        Ok((from, to, diffs))
+        let (from, old) = side(&from, remote, &set).await?;
+        Ok((from, to, diff::between(&old, &new)))
     })?;
     if args.target.wants_json() {
         return terminal::print(&terminal::json(
@@ -43,37 +52,22 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     let files = if diffs.len() == 1 { "file differs" } else { "files differ" };
     terminal::print(&format!("{from} to {to}: {} {files}\n", diffs.len()))?;
-    diffs.iter().try_for_each(|diff| terminal::print(&render(diff)))
+    let paint = |(style, text): (Style, String)| style.paint(&text) + "\n";
+    terminal::print(&diffs.iter().flat_map(unified::lines).map(paint).collect::<String>())
 }
 
-fn render(diff: &FileDiff) -> String {
-    let side = |mark: &str, folder: &str, mode: Option<u16>| match mode {
-        Some(_) => (Style::Bold, format!("{mark} {folder}/{}", diff.path)),
-        None => (Style::Bold, format!("{mark} /dev/null")),
+/// From the cluster, or else built from the clone with the set's present settings.
+async fn side(text: &str, remote: &Remote, set: &ConfigMapSet) -> anyhow::Result<(RevisionName, Files)> {
+    let stored = async {
+        let revision = names::revision(text, remote, &set.status.clone().unwrap_or_default()).await?;
+        remote.files(&revision).await.map(|files| (revision, files))
     };
-    let mut lines = vec![side("---", "a", diff.old_mode), side("+++", "b", diff.new_mode)];
-    if let Some((old, new)) = diff.old_mode.zip(diff.new_mode).filter(|(old, new)| old != new) {
-        lines.push((Style::Cyan, format!("The mode changes from {old} to {new}.")));
-    }
-    lines.extend(diff.hidden.map(|hidden| {
-        let why = match hidden {
-            Hidden::Binary => "binary",
-            Hidden::Encrypted => "encrypted",
-            Hidden::TooLarge => "over 1 MiB",
-        };
-        (Style::Cyan, format!("The content differs, and is not shown: it is {why}."))
-    }));
-    for hunk in &diff.hunks {
-        lines.push((Style::Cyan, hunk.header.clone()));
-        lines.extend(hunk.lines.iter().map(|line| {
-            let style = match line.sign {
-                '-' => Style::Red,
-                '+' => Style::Green,
-                _ => Style::Plain,
-            };
-            // A change of line ends has to show, or the two sides would look the same.
-            (style, format!("{}{}", line.sign, line.text.replace('\r', "^M")))
-        }));
-    }
-    lines.iter().map(|(style, text)| style.paint(text) + "\n").collect()
+    let error = match stored.await {
+        Err(error) if set.spec.source.git.is_some() && !["stable", "target"].contains(&text) => error,
+        outcome => return outcome,
+    };
+    let commit = clone::commit(text).await.map_err(|_| anyhow!("{error}; in a clone, any of its commits will do"))?;
+    let checkout = Checkout::find()?;
+    let built = local::build(&checkout, &checkout.tree(Some(&commit))?, set)?;
+    Ok((local::revision(set, &built), built.files))
 }

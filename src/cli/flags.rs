@@ -96,6 +96,10 @@ pub fn command_first(mut args: Vec<OsString>) -> Vec<OsString> {
 }
 
 impl Flags {
+    pub fn new(namespace: Option<String>, kubeconfig: Option<PathBuf>) -> Self {
+        Self { namespace, kubeconfig, output: None }
+    }
+
     pub fn wants_json(&self) -> bool {
         self.output.is_some()
     }

@@ -12,6 +12,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("Every set in the cluster", "status -A"),
             ("Which commit each pod runs, as it changes", "status web -n shop --watch"),
             ("Where two clusters differ", "status --context eu --context us"),
+            ("How far a commit has come", "status --commit 4f2a9c1 --context staging --context production"),
         ],
     ),
     (
@@ -21,7 +22,14 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("What the pods ran during the night", "history web --at 2026-03-01T02:30:00Z"),
         ],
     ),
-    ("diff", &[("The last change", "diff web"), ("From a commit to what is stable now", "diff web 4f2a9c1 stable")]),
+    (
+        "diff",
+        &[
+            ("The last change", "diff web"),
+            ("From a commit to what is stable now", "diff web 4f2a9c1 stable"),
+            ("In a clone: what your commit would change", "diff web target HEAD"),
+        ],
+    ),
     (
         "cat",
         &[
@@ -34,6 +42,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[
             ("After a push", "wait web --commit 4f2a9c1 --timeout 5m"),
             ("Until it has passed its trial too", "wait web --commit 4f2a9c1 --stable"),
+            ("For every set that the commit changed", "wait --all --commit 4f2a9c1"),
         ],
     ),
     ("pin", &[("Take the pods to a commit and keep them there", "pin web 4f2a9c1")]),
@@ -42,6 +51,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         "revert",
         &[
             ("Undo the commit that is blamed, or else the last change", "revert web --push"),
+            ("For a pull request, where the branch is protected", "revert web --branch undo-web --push"),
             ("Undo one commit, and keep those after it", "revert web --commit 4f2a9c1"),
             ("Go back to a commit's files, with no cluster", "revert web -f deploy/web.yaml --to 4f2a9c1"),
         ],
@@ -77,6 +87,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     (
+        "plan",
+        &[
+            ("What your branch and your uncommitted work would do", "plan -f deploy --base main"),
+            ("As a comment for a pull request", "plan -f deploy --base origin/main --commit HEAD -o markdown"),
+        ],
+    ),
+    (
         "sync",
         &[
             ("Keep a folder current", "sync https://git.example.com/team/config.git --path apps/web --to /etc/web"),
@@ -102,7 +119,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
 const EXIT_CODES: &str = "\
 Exit codes:
   0  done
-  1  failed; doctor: something is in the way
+  1  failed; doctor: something is in the way; plan: a set would be refused
   2  wrong usage
   3  wait: the commit was refused
   4  wait: the commit was rolled back

@@ -13,15 +13,19 @@ mod flags;
 mod freeze;
 mod help;
 mod history;
+mod local;
 mod manifest;
 mod names;
 mod pin;
+mod plan;
 mod revert;
 mod status;
 mod steer;
 mod sync;
 mod terminal;
 mod ui;
+mod unified;
+mod validation;
 mod wait;
 
 use std::process::ExitCode;
@@ -75,6 +79,8 @@ enum Command {
     Ui(ui::Args),
     /// In a clone: build a set's files and validate them as the controller would
     Check(check::Args),
+    /// In a clone: show what a change will do to each set and its pods
+    Plan(plan::Args),
     /// Keep a folder at a repository's files, with no cluster
     Sync(Box<sync::Args>),
     /// Run the controller, in a cluster
@@ -124,6 +130,7 @@ pub fn main() -> ExitCode {
         Command::Crds => crds::run(),
         Command::Sync(args) => sync::run(&args),
         Command::Check(args) => check::run(&args),
+        Command::Plan(args) => plan::run(&args),
         Command::Pin(args) => pin::pin(&args),
         Command::Unpin(args) => pin::unpin(&args),
         Command::Promote(args) => steer::promote(&args),

@@ -120,6 +120,9 @@ impl Health {
         for repository in self.index.repositories.all() {
             add("ConfigRepository", &repository.metadata, repository.status.as_ref().map(|status| &status.conditions));
         }
+        for notifier in self.index.notifiers.all() {
+            add("ConfigNotifier", &notifier.metadata, notifier.status.as_ref().map(|status| &status.conditions));
+        }
         for class in self.index.classes.all() {
             add("ReloaderClass", &class.metadata, class.status.as_ref().map(|status| &status.conditions));
         }

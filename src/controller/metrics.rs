@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Registry, Unit};
 
-use crate::api::SourceError;
+use crate::api::{NotifierType, Reason, SourceError};
 
 pub type Labels = Vec<(&'static str, String)>;
 
@@ -24,6 +24,8 @@ pub struct Metrics {
     tokens: Family<Labels, Counter>,
     queries: Family<Labels, Counter>,
     variables: Family<Labels, Counter>,
+    advances: Family<Labels, Counter>,
+    notifications: Family<Labels, Counter>,
     admission_seconds: Histogram,
     commit_to_pod_seconds: Histogram,
     streams: Gauge,
@@ -47,6 +49,8 @@ impl Default for Metrics {
             tokens: Family::default(),
             queries: Family::default(),
             variables: Family::default(),
+            advances: Family::default(),
+            notifications: Family::default(),
             admission_seconds: Histogram::new(exponential_buckets(0.000_312_5, 2.0, 15)),
             commit_to_pod_seconds: Histogram::new(exponential_buckets(0.01, 2.0, 19)),
             streams: Gauge::default(),
@@ -85,6 +89,12 @@ impl Default for Metrics {
             "variable_writes",
             "Writes of a pod's Secrets of variables, by result",
             metrics.variables.clone(),
+        );
+        registry.register("advances", "Attempts to advance a branch, by result", metrics.advances.clone());
+        registry.register(
+            "notifications",
+            "Commit statuses and messages, by the notifier's type and the result",
+            metrics.notifications.clone(),
         );
         registry.register("admissions", "Pods reviewed, by result", metrics.admissions.clone());
         registry.register("token_checks", "Reloaders' tokens, by how they were checked", metrics.tokens.clone());
@@ -166,6 +176,15 @@ impl Metrics {
 
     pub fn wrote_variables(&self, written: bool) {
         self.variables.get_or_create(&vec![("result", if written { "written" } else { "error" }.into())]).inc();
+    }
+
+    pub fn advanced(&self, result: &Reason) {
+        self.advances.get_or_create(&vec![("result", result.to_string())]).inc();
+    }
+
+    /// `result` is the reason of the notifier's `Ready`, or `Dropped`.
+    pub fn notified(&self, kind: NotifierType, result: &str, count: u64) {
+        self.notifications.get_or_create(&vec![("type", kind.name()), ("result", result.into())]).inc_by(count);
     }
 
     pub fn reviewed(&self, took: Duration, allowed: bool) {

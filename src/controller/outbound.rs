@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::header::HeaderMap;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, RequestBuilder};
-use url::{Host, Url};
+use url::{Host, Position, Url};
 
 use crate::git::is_allowed_host;
 use crate::protocol::crypto;
@@ -39,6 +40,13 @@ impl Resolve for Resolver {
             }
         })
     }
+}
+
+#[derive(Debug)]
+pub struct Response {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
 }
 
 /// A server that may be called.
@@ -76,9 +84,14 @@ impl Endpoint {
         Ok(Self { client: builder.build().map_err(|error| format!("cannot call {host}: {}", cause(error)))?, url })
     }
 
-    /// The answer's status and body. No error has more of the request than its host.
-    pub async fn send(&self, request: RequestBuilder) -> Result<(u16, Vec<u8>), String> {
-        let host = self.url.authority();
+    /// The host and any port, with no login.
+    pub fn host(&self) -> &str {
+        &self.url[Position::BeforeHost..Position::AfterPort]
+    }
+
+    /// No error has more of the request than its host.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, String> {
+        let host = self.host();
         let explain = |error: reqwest::Error| match error.is_timeout() {
             true => format!("{host} gave no whole answer in {}s", TIMEOUT.as_secs()),
             false if error.is_connect() && self.url.domain().is_some_and(|name| !name.contains('.')) => {
@@ -93,7 +106,7 @@ impl Endpoint {
                 return Err(format!("the answer of {host} has more than {} KiB; ask for less", MAX_ANSWER_BYTES >> 10));
             }
         }
-        Ok((response.status().as_u16(), body))
+        Ok(Response { status: response.status().as_u16(), headers: std::mem::take(response.headers_mut()), body })
     }
 }
 
@@ -135,7 +148,7 @@ mod tests {
         let endpoint = Endpoint::new(&url, &[], None).unwrap();
         let call = |path: &str| endpoint.send(endpoint.client.get(format!("{url}{path}")));
 
-        assert_eq!(call("/moved").await.unwrap().0, 307);
+        assert_eq!(call("/moved").await.unwrap().status, 307);
         assert!(call("/endless").await.unwrap_err().contains("more than 256 KiB"));
     }
 }

@@ -112,6 +112,7 @@ impl Replica {
             pod_name: settings.pod_name.clone(),
             sets: index.sets.clone(),
             repositories: index.repositories.clone(),
+            notifiers: index.notifiers.clone(),
             trusts: index.trusts.clone(),
         };
         let (events, publisher) = Events::new(client.clone(), &settings.pod_name);

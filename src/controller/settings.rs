@@ -42,7 +42,7 @@ pub struct Settings {
     /// Fetch only from these hosts; by default from any
     #[arg(long, env = "CMSET_ALLOWED_GIT_HOSTS", value_name = "HOST", value_delimiter = ',')]
     pub(super) allowed_git_hosts: Vec<String>,
-    /// Query Prometheus only at these hosts; by default at any
+    /// Query Prometheus, and deliver notifications, only at these hosts; by default at any
     #[arg(long, env = "CMSET_ALLOWED_HTTP_HOSTS", value_name = "HOST", value_delimiter = ',')]
     pub(super) allowed_http_hosts: Vec<String>,
     /// Where fetched repositories are kept; nothing in it outlives the process

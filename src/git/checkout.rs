@@ -29,6 +29,14 @@ pub struct Checkout {
     scratch: TempDir,
 }
 
+/// The files of a commit, of the working tree, or of a merge.
+#[derive(Clone)]
+pub struct Tree {
+    id: Oid,
+    /// What messages call it.
+    pub name: String,
+}
+
 fn git(args: &[&str]) -> Command {
     let mut git = program::as_user("git");
     git.arg("--no-replace-objects").args(args);
@@ -65,18 +73,54 @@ impl Checkout {
         Ok(Self { repository, objects, top, working_tree: OnceCell::new(), scratch })
     }
 
-    /// Builds `commit`, which is anything that `git rev-parse` takes, or else the working tree.
-    pub fn build(&self, commit: Option<&str>, recipe: &Recipe, limits: &Limits) -> Result<Built, SourceError> {
-        let (repository, lfs) = (&self.repository, &self.scratch.path().join("lfs"));
-        let build = || {
-            let (tree, origin) = match commit.map(|name| self.commit(name)).transpose()? {
-                Some(id) => (repository.find_commit(id)?.tree_id(), format!("commit {:.7}", id.to_string())),
-                None => (self.working_tree()?, "the working tree".to_owned()),
-            };
-            let clone = local::Clone { top: self.top.as_deref(), git: &|| git(&[]), repository, lfs };
-            Build { repository, lfs, tree, origin: &origin, recipe, limits }.run_with(|missing| clone.get(missing))
+    /// Of `commit`, which is anything that `git rev-parse` takes, or else of the working tree.
+    pub fn tree(&self, commit: Option<&str>) -> Result<Tree, SourceError> {
+        let tree = || {
+            Ok(match commit.map(|name| self.commit(name)).transpose()? {
+                Some(id) => Tree {
+                    id: self.repository.find_commit(id)?.tree_id(),
+                    name: format!("commit {:.7}", id.to_string()),
+                },
+                None => Tree { id: self.working_tree()?, name: "the working tree".to_owned() },
+            })
         };
-        build().map_err(explain)
+        tree().map_err(explain)
+    }
+
+    /// What merging `commit`, or else the working tree, into `base` would give. Absent if they conflict.
+    pub fn merged(&self, base: &str, commit: Option<&str>) -> Result<Option<Tree>, SourceError> {
+        let merge = || {
+            let (base, mut head) = (self.commit(base)?.to_string(), self.commit(commit.unwrap_or("HEAD"))?.to_string());
+            if commit.is_none() {
+                let identity = ["-c", "user.name=cmset", "-c", "user.email=cmset@localhost"];
+                let tree = self.working_tree()?.to_string();
+                let args =
+                    [&identity[..], &["commit-tree", "--no-gpg-sign", "-m", "Plan", "-p", &head, &tree]].concat();
+                head = program::text(&mut self.aside(&args)?)?;
+            }
+            let merged =
+                program::output(&mut self.aside(&["merge-tree", "--write-tree", "--no-messages", &base, &head])?, b"")?;
+            match (merged.status.code(), String::from_utf8_lossy(&merged.stdout).trim()) {
+                (Some(0), id) => Ok(Some(Tree { id: id.parse()?, name: "the merge".into() })),
+                (Some(1), listing) if !listing.is_empty() => Ok(None),
+                _ => Err(FetchFailed.because(format!("cannot merge: {}", program::complaint(&merged))).into()),
+            }
+        };
+        merge().map_err(explain)
+    }
+
+    pub fn build(&self, tree: &Tree, recipe: &Recipe, limits: &Limits) -> Result<Built, SourceError> {
+        let (repository, lfs) = (&self.repository, &self.scratch.path().join("lfs"));
+        let clone = local::Clone { top: self.top.as_deref(), git: &|| git(&[]), repository, lfs };
+        let build = Build { repository, lfs, tree: tree.id, origin: &tree.name, recipe, limits };
+        build.run_with(|missing| clone.get(missing)).map_err(explain)
+    }
+
+    /// From the top of the working tree, if it is inside.
+    pub fn path_of(&self, path: &Path) -> Option<String> {
+        let top = self.top.as_ref()?.canonicalize().ok()?;
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path)).ok()?;
+        Some(path.strip_prefix(top).ok()?.to_str()?.to_owned())
     }
 
     /// Fails unless the commit, or the annotated tag that `name` is, is signed by one of the signers.
@@ -97,7 +141,7 @@ impl Checkout {
         found.ok_or_else(|| RefNotFound.because(format!("{name:?} is not a commit of this clone")))
     }
 
-    /// The tree that `git add --all` would stage. It is made aside: the clone's index and objects stay as they are.
+    /// The tree that `git add --all` would stage.
     fn working_tree(&self) -> Result<Oid, Fault> {
         if let Some(tree) = self.working_tree.get() {
             return Ok(*tree);
@@ -105,16 +149,8 @@ impl Checkout {
         if self.top.is_none() {
             return Err(RefNotFound.because("a bare repository has no working tree; give --commit").into());
         }
-        let [index, objects] = ["index", "objects"].map(|name| self.scratch.path().join(name));
-        fs::create_dir_all(&objects)?;
-        copy_index(&git_path("index")?, &index)?;
-        let alternates = env::join_paths(&self.objects).map_err(std::io::Error::other)?;
-        let aside = |args: &[&str]| {
-            let mut git = git(&[&["-c", "core.splitIndex=false", "-c", "core.safeCrlf=false"], args].concat());
-            git.env("GIT_INDEX_FILE", &index).env("GIT_OBJECT_DIRECTORY", &objects).env(ALTERNATES, &alternates);
-            git
-        };
-        let added = program::output(&mut aside(&["add", "--all", "--sparse", "--ignore-errors"]), b"")?;
+        copy_index(&git_path("index")?, &self.scratch.path().join("index"))?;
+        let added = program::output(&mut self.aside(&["add", "--all", "--sparse", "--ignore-errors"])?, b"")?;
         let symptoms = Symptoms::parse(&String::from_utf8_lossy(&added.stderr));
         // A new repository inside this one holds nothing that could be committed.
         if !added.status.success() && !symptoms.has(Symptom::EmptyNestedRepository) {
@@ -122,9 +158,21 @@ impl Checkout {
                 .because(format!("cannot read the working tree: {}", program::complaint(&added)))
                 .into());
         }
-        let tree = program::text(&mut aside(&["write-tree", "--missing-ok"]))?.parse()?;
-        add_objects(&self.repository, &objects)?;
+        let tree = program::text(&mut self.aside(&["write-tree", "--missing-ok"])?)?.parse()?;
         Ok(*self.working_tree.get_or_init(|| tree))
+    }
+
+    /// Git with an index and new objects of its own, so that the clone's stay as they are.
+    fn aside(&self, args: &[&str]) -> Result<Command, Fault> {
+        let [index, objects] = ["index", "objects"].map(|name| self.scratch.path().join(name));
+        if !objects.exists() {
+            fs::create_dir_all(&objects)?;
+            add_objects(&self.repository, &objects)?;
+        }
+        let alternates = env::join_paths(&self.objects).map_err(std::io::Error::other)?;
+        let mut git = git(&[&["-c", "core.splitIndex=false", "-c", "core.safeCrlf=false"], args].concat());
+        git.env("GIT_INDEX_FILE", index).env("GIT_OBJECT_DIRECTORY", objects).env(ALTERNATES, alternates);
+        Ok(git)
     }
 }
 

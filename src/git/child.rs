@@ -17,7 +17,7 @@ use super::missing::Needs;
 use super::network::Tokens;
 use super::tree_diffs::TreeDiffs;
 use super::wire::{self, Reply, Request, Settings};
-use super::{Built, Fault, Recipe, Remote, Signers, blame, commits, fetch, local, program, read_set};
+use super::{Built, Fault, Recipe, Remote, Signers, advance, blame, commits, fetch, local, program, read_set};
 use crate::api::SourceReason::{FetchFailed, TooLarge, VerificationFailed};
 use crate::api::{CommitId, Culprit, SourceError};
 use crate::revision::{fingerprint, format_size, validate};
@@ -40,7 +40,10 @@ pub fn serve() -> anyhow::Result<()> {
     let mut output = BufWriter::new(io::stdout().lock());
     for line in lines {
         let request: Request = serde_json::from_str(&line)?;
-        let was_fetch = matches!(request, Request::Fetch { .. } | Request::Download { .. } | Request::Deepen { .. });
+        let was_fetch = matches!(
+            request,
+            Request::Fetch { .. } | Request::Download { .. } | Request::Deepen { .. } | Request::Advance { .. }
+        );
         let (reply, built) = answer(&settings, &mut memory, request)
             .unwrap_or_else(|fault| (Reply::Failed(explain(&settings, fault)), None));
         output.write_all(&wire::line(&reply)?)?;
@@ -150,6 +153,13 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
         Request::Deepen { remote, commit, boundary } => {
             Reply::Deepened(fetch::deepen(&cache, (&remote, &mut memory.tokens), &commit, boundary, limits)?)
         }
+        Request::Advance { remote, moves } => {
+            Reply::Moved(advance::advance(&cache, (&remote, &mut memory.tokens), &moves, limits)?)
+        }
+        Request::AppToken { remote } => Reply::AppToken(match Address::parse(&remote.url)? {
+            Address::Server(server) => memory.tokens.of_app(&remote, &server, &cache.home())?,
+            Address::Local(_) => None,
+        }),
         Request::Compare { commit, read_sets } => Reply::Held(read(&cache, |repository, _| {
             Ok(read_set::hold(repository, commits::by_sha(repository, commit.as_str())?.tree_id(), &read_sets)?)
         })?),

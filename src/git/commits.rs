@@ -30,7 +30,7 @@ pub fn resolve_within<'a>(repository: &'a Repository, refs: &'a Refs, reference:
     Err(not_found(format!("commit {sha} is not in the history of {}; merge it first", tip.name)).into())
 }
 
-fn is_in_history(repository: &Repository, commit: Oid, tip: Oid) -> Result<bool, git2::Error> {
+pub fn is_in_history(repository: &Repository, commit: Oid, tip: Oid) -> Result<bool, git2::Error> {
     Ok(tip == commit || repository.graph_descendant_of(tip, commit)?)
 }
 

@@ -123,6 +123,23 @@ impl Credentials {
         [&self.password, &self.bearer_token, &self.identity].iter().any(|it| it.is_some()) || self.github_app.is_some()
     }
 
+    pub fn is_github_app(&self) -> bool {
+        self.github_app.is_some()
+    }
+
+    pub fn bearer_token(&self) -> Option<&str> {
+        self.bearer_token.as_deref()
+    }
+
+    /// The username, if any, and the password for HTTP.
+    pub fn login(&self) -> Option<(Option<&str>, &str)> {
+        Some((self.username.as_deref(), self.password.as_deref().filter(|_| self.identity.is_none())?))
+    }
+
+    pub fn ca(&self) -> Option<&str> {
+        self.ca.as_deref()
+    }
+
     /// Where they have no host keys, takes the user's and the machine's.
     pub fn or_own_known_hosts(self) -> Self {
         Self { known_hosts: self.known_hosts.or_else(|| Some(own_known_hosts())), ..self }

@@ -46,21 +46,42 @@ pub fn fetch(
         }
         _ => Ok(address),
     });
-    // Commits of another URL must not be served under this one, even if this one never answers.
     let url = match &address {
         Ok(Address::Server(server)) => Some(server.url()),
         _ => None,
     };
-    let record = cache.current().record().filter(|record| Some(record.url.as_str()) == url);
-    if record.is_none() {
-        cache.current().remove()?;
-    }
+    let record = record_of(cache, url)?;
     match address? {
         Address::Local(path) => read_local(cache, &path),
         Address::Server(server) => tokens.with(remote, &server, &cache.home(), |connection| {
             Fetch { server: &server, connection, wanted, limits, is_searching: false }.run(cache, record.clone())
         }),
     }
+}
+
+/// Commits of another URL must not be served under this one, even if this one never answers.
+fn record_of(cache: &Cache, url: Option<&str>) -> Result<Option<Record>, Fault> {
+    let record = cache.current().record().filter(|record| Some(record.url.as_str()) == url);
+    if record.is_none() {
+        cache.current().remove()?;
+    }
+    Ok(record)
+}
+
+/// Fetches the wanted refs, and as much of their history as it takes. Gives the connection back, past any redirects.
+pub fn with_history<'a>(
+    cache: &Cache,
+    (server, connection): (&'a Server, Connection<'a>),
+    wanted: &'a [GitRef],
+    limits: &'a Limits,
+    is_enough: impl Fn(&Repository, &Refs) -> bool,
+) -> Result<(Connection<'a>, Refs), Fault> {
+    let mut fetch = Fetch { server, connection, wanted, limits, is_searching: false };
+    fetch.run(cache, record_of(cache, Some(server.url()))?)?;
+    let (copy, mut record) = (cache.current(), cache.current().record().unwrap_or_default());
+    fetch.deepen_until(&copy, &mut record, is_enough)?;
+    copy.save(&record)?;
+    Ok((fetch.connection, record.refs))
 }
 
 /// Gets more of a commit's ancestors than are here. Returns whether it did; each boundary is tried once.
@@ -125,7 +146,7 @@ fn names<'a>(tips: impl Iterator<Item = Tip<'a>>) -> BTreeSet<String> {
 }
 
 impl Fetch<'_> {
-    fn run(mut self, cache: &Cache, before: Option<Record>) -> Result<(), Fault> {
+    fn run(&mut self, cache: &Cache, before: Option<Record>) -> Result<(), Fault> {
         let (current, next) = (cache.current(), cache.next());
         next.remove()?;
         let mut is_full = false;
@@ -240,15 +261,14 @@ impl Fetch<'_> {
         self.get(copy, record, names, Depth::Commits(1))
     }
 
-    /// Takes ever more history, and at last every branch and tag, until the pinned commits are there.
-    fn find_pins(&mut self, copy: &Copy, record: &mut Record) -> Result<(), Fault> {
-        if self.pins().next().is_none() {
-            return Ok(());
-        }
+    fn deepen_until(
+        &mut self,
+        copy: &Copy,
+        record: &mut Record,
+        is_enough: impl Fn(&Repository, &Refs) -> bool,
+    ) -> Result<(), Fault> {
         for depth in [Depth::Commits(NEAR), Depth::All] {
-            let repository = copy.open()?;
-            let is_found = |(pin, _)| commits::resolve_within(&repository, &record.refs, pin).is_ok();
-            if record.has_history || self.pins().all(is_found) {
+            if record.has_history || is_enough(&copy.open()?, &record.refs) {
                 break;
             }
             let followed = names(self.tips(&record.refs));
@@ -256,6 +276,18 @@ impl Fetch<'_> {
             record.has_history = depth == Depth::All && matches!(outcome, Outcome::Fetched(_));
             self.accept(record, outcome)?;
         }
+        Ok(())
+    }
+
+    /// Takes ever more history, and at last every branch and tag, until the pinned commits are there.
+    fn find_pins(&mut self, copy: &Copy, record: &mut Record) -> Result<(), Fault> {
+        if self.pins().next().is_none() {
+            return Ok(());
+        }
+        let pins: Vec<GitRef> = self.pins().map(|(pin, _)| pin.clone()).collect();
+        self.deepen_until(copy, record, |repository, refs| {
+            pins.iter().all(|pin| commits::resolve_within(repository, refs, pin).is_ok())
+        })?;
         let repository = copy.open()?;
         let lacks_a_commit = self.pins().any(|(_, sha)| commits::by_sha(&repository, sha).is_err());
         self.is_searching = lacks_a_commit;

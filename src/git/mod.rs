@@ -4,6 +4,7 @@
 //! without harm to this one.
 
 mod address;
+mod advance;
 mod backoff;
 mod blame;
 mod build;
@@ -39,14 +40,15 @@ mod worker;
 use std::time::Duration;
 
 pub use address::{is_allowed_host, is_ssh, repository_of};
+pub use advance::{Move, Moved};
 pub use backoff::{Attempt, Backoff};
 pub use blame::{Blame, Boundary};
-pub use checkout::Checkout;
+pub use checkout::{Checkout, Tree};
 pub use child::{WORKER_COMMAND, serve};
 pub use credentials::Credentials;
 pub use missing::Needs;
 pub use network::answer_ssh_prompt;
-pub use page::commit_page;
+pub use page::{commit_page, repository_page};
 pub use read_set::ReadSet;
 use serde::{Deserialize, Serialize};
 pub use server::{SERVER_COMMAND, run as run_server};
@@ -54,7 +56,7 @@ pub use signers::Signers;
 pub use worker::Worker;
 
 use self::missing::Missing;
-use crate::api::{Change, CommitId, ConfigRepositorySpec, SourceError};
+use crate::api::{Change, CommitId, ConfigMapSetSpec, ConfigRepositorySpec, SourceError};
 use crate::revision::merge::Origins;
 use crate::revision::{Files, Selection, one_line};
 
@@ -84,6 +86,9 @@ pub struct Linked {
 }
 
 impl Linked {
+    /// For a commit that the controller has taken, or will refuse whatever is made of it here.
+    pub const ALL: Self = Self { submodules: true, lfs: true };
+
     pub fn of(spec: &ConfigRepositorySpec) -> Self {
         Self { submodules: spec.submodules, lfs: spec.lfs }
     }
@@ -95,6 +100,13 @@ pub struct Recipe {
     pub selection: Selection,
     pub schemas: Vec<String>,
     pub linked: Linked,
+}
+
+impl Recipe {
+    pub fn of(spec: &ConfigMapSetSpec, linked: Linked) -> Self {
+        let schemas = spec.validate.iter().filter_map(|validator| validator.schema.clone()).collect();
+        Self { selection: Selection::of(&spec.source), schemas, linked }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

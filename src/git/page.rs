@@ -1,9 +1,19 @@
-//! Where a git host shows a commit.
+//! Where a git host shows a repository and its commits.
 
 use super::address::{Address, Protocol};
 
 /// The address of a commit's page, up to its sha. It is a guess for a host that is none of the well-known kinds.
 pub fn commit_page(url: &str) -> Option<String> {
+    pages(url).map(|(repository, commits)| format!("{repository}/{commits}/"))
+}
+
+/// The address of the repository's own page, with no login.
+pub fn repository_page(url: &str) -> Option<String> {
+    pages(url).map(|(repository, _)| repository)
+}
+
+/// The repository's page, and the path below it that leads to commits.
+fn pages(url: &str) -> Option<(String, &'static str)> {
     let Ok(Address::Server(server)) = Address::parse(url) else { return None };
     let host = ["ssh.", "altssh."].iter().find_map(|ssh| server.host.strip_prefix(ssh)).unwrap_or(&server.host);
     let site = match server.protocol {
@@ -12,17 +22,19 @@ pub fn commit_page(url: &str) -> Option<String> {
         Protocol::Git => return None,
     };
     let path = server.path().trim_matches('/').trim_end_matches(".git");
-    let page = match (&path.split('/').collect::<Vec<_>>()[..], server.port) {
+    let (page, commits) = match (&path.split('/').collect::<Vec<_>>()[..], server.port) {
         (["v3", organization, project, name], _) if host == "dev.azure.com" => {
-            format!("{organization}/{project}/_git/{name}/commit")
+            (format!("{organization}/{project}/_git/{name}"), "commit")
         }
         // Bitbucket Data Center.
-        (["scm", project, name], _) | ([project, name], 7999) => format!("projects/{project}/repos/{name}/commits"),
-        _ if host == "bitbucket.org" => format!("{path}/commits"),
-        _ if host.contains("gitlab") => format!("{path}/-/commit"),
-        _ => format!("{path}/commit"),
+        (["scm", project, name], _) | ([project, name], 7999) => {
+            (format!("projects/{project}/repos/{name}"), "commits")
+        }
+        _ if host == "bitbucket.org" => (path.to_owned(), "commits"),
+        _ if host.contains("gitlab") => (path.to_owned(), "-/commit"),
+        _ => (path.to_owned(), "commit"),
     };
-    Some(format!("{site}/{page}/"))
+    Some((format!("{site}/{page}"), commits))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Blame, Boundary, CommitInfo, Needs, ReadSet, Recipe, Remote, Signers};
+use super::{Blame, Boundary, CommitInfo, Move, Moved, Needs, ReadSet, Recipe, Remote, Signers};
 use crate::api::{CommitId, GitRef, SourceError, Validator};
 use crate::revision::merge::Origins;
 use crate::revision::{File, Files, Limits};
@@ -56,6 +56,13 @@ pub enum Request {
         commit: CommitId,
         boundary: Boundary,
     },
+    Advance {
+        remote: Remote,
+        moves: Vec<Move>,
+    },
+    AppToken {
+        remote: Remote,
+    },
     Compare {
         commit: CommitId,
         read_sets: Vec<ReadSet>,
@@ -85,6 +92,8 @@ pub enum Reply {
     /// Whether more history has come.
     Deepened(bool),
     Held(Vec<bool>),
+    Moved(Vec<Moved>),
+    AppToken(Option<String>),
     Failed(SourceError),
 }
 

@@ -11,7 +11,7 @@ use super::address::Address;
 use super::child::out_of_memory;
 use super::process::{End, Process, SHORT_OF_MEMORY, Server};
 use super::wire::{Encoded, Reply, Request, Settings};
-use super::{Blame, Boundary, Built, CommitInfo, Needs, ReadSet, Recipe, Remote, Signers};
+use super::{Blame, Boundary, Built, CommitInfo, Move, Moved, Needs, ReadSet, Recipe, Remote, Signers};
 use crate::api::SourceReason::{FetchFailed, TooLarge, ValidationFailed};
 use crate::api::{self, CommitId, GitRef, SourceError, Validator};
 use crate::revision::decrypt::Decrypted;
@@ -53,16 +53,32 @@ impl Worker {
 
     /// Brings all the wanted refs up to date. One that is missing is no error until it is resolved.
     pub async fn fetch(&mut self, remote: &Remote, wanted: &[GitRef]) -> Result<(), SourceError> {
-        self.call_remote(remote, &Request::Fetch { remote: remote.clone(), wanted: wanted.to_vec() }).await
+        self.call_remote(remote, &Request::Fetch { remote: remote.clone(), wanted: wanted.to_vec() }).await.map(drop)
     }
 
     /// Gets the large files, submodules and LFS content that a build lacks.
     pub async fn download(&mut self, remote: &Remote, commit: &CommitId, recipe: &Recipe) -> Result<(), SourceError> {
         let request = Request::Download { remote: remote.clone(), commit: commit.clone(), recipe: recipe.clone() };
-        self.call_remote(remote, &request).await
+        self.call_remote(remote, &request).await.map(drop)
     }
 
-    async fn call_remote(&mut self, remote: &Remote, request: &Request) -> Result<(), SourceError> {
+    /// Fast-forwards the branches in one push. It fetches what it needs, and so drops what an earlier fetch wanted.
+    pub async fn advance(&mut self, remote: &Remote, moves: &[Move]) -> Result<Vec<Moved>, SourceError> {
+        match self.call_remote(remote, &Request::Advance { remote: remote.clone(), moves: moves.to_vec() }).await? {
+            Reply::Moved(moved) if moved.len() == moves.len() => Ok(moved),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    /// The token of a remote that logs in as a GitHub App.
+    pub async fn app_token(&mut self, remote: &Remote) -> Result<String, SourceError> {
+        match self.call_remote(remote, &Request::AppToken { remote: remote.clone() }).await? {
+            Reply::AppToken(Some(token)) => Ok(token),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    async fn call_remote(&mut self, remote: &Remote, request: &Request) -> Result<Reply, SourceError> {
         let timed_out = |_| {
             let what = match Address::parse(&remote.url) {
                 Ok(Address::Server(server)) => server.to_string(),
@@ -72,7 +88,7 @@ impl Worker {
             FetchFailed
                 .because(format!("fetching {what} timed out after {limit}; check the server, or raise the timeout"))
         };
-        timeout(remote.timeout, self.call(request)).await.map_err(timed_out)?.map(drop)
+        timeout(remote.timeout, self.call(request)).await.map_err(timed_out)?.map(|(reply, _)| reply)
     }
 
     /// As of the last successful fetch. With signers, one of them must have signed it.

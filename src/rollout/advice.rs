@@ -77,7 +77,9 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
             (true, false) => "in a clone, to undo the commit",
             (false, false) => "in a clone, to undo every change since the last good commit",
         };
-        Advice::new(purpose, format!("{} --commit {undo} --push", cmset("revert")))
+        // Where commits are promoted, they come by pull request.
+        let branch = set.spec.advance.as_ref().map(|_| format!(" --branch revert-{name}-{}", undo.commit.short()));
+        Advice::new(purpose, format!("{} --commit {undo}{} --push", cmset("revert"), branch.unwrap_or_default()))
     });
     let cure_in_git = resume.clone().or(revert);
 

@@ -55,17 +55,8 @@ pub fn update(context: &PlanContext, moves: &Moves, status: &mut ConfigMapSetSta
     let ready = Finding { message, ..headline.clone() };
     let quiet = Finding::new(headline.reason, "");
 
-    let condition = |kind: ConditionType, state: ConditionStatus, finding: &Finding| Condition {
-        type_: kind.to_string(),
-        status: state.to_string(),
-        reason: finding.reason.to_string(),
-        message: clip(&finding.message, MAX_MESSAGE),
-        observed_generation: Some(generation),
-        last_transition_time: match status.condition(kind).filter(|before| before.status() == state) {
-            Some(before) => before.last_transition_time.clone(),
-            None => Time(whole_seconds(input.now)),
-        },
-    };
+    let condition =
+        |kind: ConditionType, state: ConditionStatus, finding: &Finding| condition(input, kind, state, finding);
     let abnormal = |kind: ConditionType, finding: Option<&Finding>| match finding {
         Some(finding) => condition(kind, True, finding),
         None => condition(kind, False, &quiet),
@@ -94,6 +85,22 @@ pub fn update(context: &PlanContext, moves: &Moves, status: &mut ConfigMapSetSta
         stalled,
     ];
     notices
+}
+
+/// It keeps its time of transition while its state holds.
+pub fn condition(input: &Input, kind: ConditionType, state: ConditionStatus, finding: &Finding) -> Condition {
+    let before = input.set.status.as_ref().and_then(|status| status.condition(kind));
+    Condition {
+        type_: kind.to_string(),
+        status: state.to_string(),
+        reason: finding.reason.to_string(),
+        message: clip(&finding.message, MAX_MESSAGE),
+        observed_generation: Some(input.set.metadata.generation.unwrap_or(1)),
+        last_transition_time: match before.filter(|before| before.status() == state) {
+            Some(before) => before.last_transition_time.clone(),
+            None => Time(whole_seconds(input.now)),
+        },
+    }
 }
 
 impl PlanContext<'_> {

@@ -26,6 +26,7 @@ pub fn allows_disruption(set: &ConfigMapSet, pods: &[PodState], name: &str, now:
         neighbours: &BTreeMap::new(),
         suspended: false,
         namespace_freeze: None,
+        push: None,
         answers: &BTreeMap::new(),
         now,
     };

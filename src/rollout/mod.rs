@@ -1,5 +1,6 @@
 //! The planner: one pure function decides which pod runs which revision. No I/O, and no clock of its own.
 
+mod advance;
 mod advice;
 mod arrivals;
 mod baseline;

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use crate::analysis::Answer;
 use crate::api::{
-    Change, CommitId, ConfigMapSet, ConfigMapSetStatus, Duration, Freeze, Labels, Prometheus, Reason, RevisionName,
-    SourceError,
+    Advanced, Change, CommitId, ConfigMapSet, ConfigMapSetStatus, Duration, Freeze, Labels, Prometheus, Reason,
+    RevisionName, SourceError,
 };
 use crate::protocol::{Assignment, Readings, Report};
 
@@ -32,7 +32,16 @@ pub struct Input<'a> {
     pub suspended: bool,
     pub namespace_freeze: Option<&'a Freeze>,
     pub answers: &'a Answers,
+    /// The last attempt to advance the set's branch.
+    pub push: Option<&'a Push>,
     pub now: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Push {
+    /// What was attempted.
+    pub advanced: Advanced,
+    pub failure: Option<(Reason, String)>,
 }
 
 /// By the id of a plan's query, Prometheus' latest answers, oldest first.

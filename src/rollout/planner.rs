@@ -10,7 +10,7 @@ use super::pins::Pins;
 use super::placement::Placement;
 use super::state::{MAIN, RolloutState};
 use super::trial_counts::TrialCounts;
-use super::{arrivals, checks, conditions, holds, moves, refusals, requests, targets, trial};
+use super::{advance, arrivals, checks, conditions, holds, moves, refusals, requests, targets, trial};
 
 /// Each pass sees the assignments of those before it, so the status describes the pods as the plan leaves them, and
 /// planning again changes nothing. Two or three passes get there.
@@ -62,6 +62,7 @@ pub fn plan(input: &Input) -> Plan {
         arrivals::note(&context, &mut status);
         status.refused_pods = refusals::pods(&status, &clock);
         let changes = conditions::update(&context, &moves, &mut status);
+        let advanced = advance::update(&context, &mut status);
         let (probes, queries) = checks::requests(&spec.rollout, &state, &placement);
         return Plan {
             status,
@@ -70,7 +71,7 @@ pub fn plan(input: &Input) -> Plan {
             replacements: moves.replacements,
             probes,
             queries,
-            notices: state.notices.into_iter().chain(changes).collect(),
+            notices: state.notices.into_iter().chain(changes).chain(advanced).collect(),
             look_again: clock.look_again(),
         };
     }

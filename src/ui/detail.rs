@@ -15,6 +15,8 @@ use crate::api::{
 };
 use crate::git::commit_page;
 use crate::history::up_to_date;
+use crate::notification::NotifierSummary;
+use crate::promotion::Promotion;
 
 /// A stored revision.
 pub struct Record {
@@ -41,6 +43,9 @@ pub struct Detail {
     commands: Vec<Command>,
     rollouts: Vec<Rollout>,
     checks: Vec<CheckRow>,
+    /// How far its last change has come, if it advances a branch.
+    promotion: Option<Promotion>,
+    notifier_troubles: Vec<String>,
     /// Newest first.
     revisions: Vec<Revision>,
     /// What the target replaces or replaced.
@@ -61,6 +66,8 @@ pub struct Related<'a> {
     pub records: &'a Items<Record>,
     pub history: Result<Option<&'a ConfigHistorySpec>, &'a String>,
     pub repository_url: Option<&'a String>,
+    pub promotion: Option<Promotion>,
+    pub notifiers: Vec<NotifierSummary>,
     pub controller_is_down: bool,
     /// The controller's pod that owns the namespace.
     pub owner: Option<String>,
@@ -82,7 +89,7 @@ struct Entry {
 }
 
 impl Detail {
-    pub fn of(set: &ConfigMapSet, related: &Related, flags: &[String]) -> Self {
+    pub fn of(set: &ConfigMapSet, related: Related, flags: &[String]) -> Self {
         let record = up_to_date(related.history.ok().flatten().cloned().unwrap_or_default(), set, Timestamp::now());
         let (summary, status) =
             (Summary::of(set).unless_down(related.controller_is_down), set.status.clone().unwrap_or_default());
@@ -92,8 +99,15 @@ impl Detail {
             let rejection = status.rejection(&entry.revision).filter(|_| entry.outcome == Outcome::Rejected);
             Entry { entry: entry.clone(), cause: rejection.map(|rejection| rejection.cause.clone()) }
         };
+        let notifiers = related.notifiers.iter().map(|it| ("notifier", format!("{} ({})", it.name, it.kind.name())));
         Self {
-            facts: facts(set, &status).into_iter().chain(related.owner.clone().map(|pod| ("replica", pod))).collect(),
+            facts: facts(set, &status)
+                .into_iter()
+                .chain(notifiers)
+                .chain(related.owner.map(|pod| ("replica", pod)))
+                .collect(),
+            promotion: related.promotion,
+            notifier_troubles: related.notifiers.iter().filter_map(NotifierSummary::trouble).collect(),
             source_trouble: source.map(|source| source.message.clone()),
             commands: commands::suggest(set, &status, related.controller_is_down, flags),
             rollouts: rollouts(set, &status),
@@ -125,6 +139,7 @@ fn facts(set: &ConfigMapSet, status: &ConfigMapSetStatus) -> Vec<(&'static str, 
     facts.extend(source.config_map.as_ref().map(|map| ("ConfigMap", map.name.clone())));
     facts.extend(set.spec.processing());
     facts.extend(serde_json::json!(set.spec.load.strategy).as_str().map(|name| ("load strategy", name.to_owned())));
+    facts.extend(set.spec.advance.as_ref().map(|it| ("advances", format!("{}, after {}", it.branch, it.after))));
     facts.extend(status.next_window_at.map(|time| ("next window", time.to_string())));
     facts
 }

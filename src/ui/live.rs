@@ -19,11 +19,13 @@ use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 use super::Cluster;
 use super::controller::Controller;
 use super::detail::{Detail, Record, Related};
-use super::pod::{self, PodRow};
+use super::followers::Followers;
+use super::pod;
 use super::summary::Summary;
-use super::watch::{Delta, Items, Watch, by_name, by_namespace_and_name};
-use crate::api::{ConfigHistory, ConfigMapSet, ConfigRepository, ConfigRevision, keys};
-use crate::k8s::{WithTimeout, has_code};
+use super::watch::{Delta, Items, Optional, Watch, by_name, by_namespace_and_name};
+use crate::api::{ConfigHistory, ConfigMapSet, ConfigNotifier, ConfigRepository, ConfigRevision, keys};
+use crate::k8s::WithTimeout;
+use crate::notification::NotifierSummary;
 
 /// Changes within this time become one message.
 const BEAT: Duration = Duration::from_millis(250);
@@ -117,28 +119,6 @@ async fn follow_sets(cluster: &Cluster, controller: &Controller, page: &Page) ->
     }
 }
 
-/// A watch that the page can do without, if the user has no right to it, or the cluster no such kind.
-struct Optional<V> {
-    watch: Watch<V>,
-    refused: Option<String>,
-}
-
-impl<V: Send + 'static> Optional<V> {
-    async fn advance(&mut self, cluster: &Cluster) -> Result<(), String> {
-        if self.refused.is_some() {
-            return std::future::pending().await;
-        }
-        match self.watch.advance().await {
-            Err(error) if has_code(&error, 403) || has_code(&error, 404) => {
-                self.watch.items = Some(Items::new());
-                self.refused = Some((cluster.explain)(error));
-                Ok(())
-            }
-            outcome => outcome.map_err(&cluster.explain),
-        }
-    }
-}
-
 fn the_set<'a>(
     sets: &'a Items<Result<ConfigMapSet, String>>,
     namespace: &str,
@@ -167,17 +147,18 @@ async fn follow_set(
     };
 
     controller.learn_from(&at_start);
-    let mut pods: Optional<PodRow> = Optional { watch: pod::watch(cluster, at_start.clone()), refused: None };
+    let mut pods = Optional::from(pod::watch(cluster, at_start.clone()));
     let read = |record: DeserializeGuard<ConfigRevision>| Record::of(record.0.ok()?);
     let labelled = Config::default().labels(&format!("{}={name}", keys::SET));
-    let mut records =
-        Optional { watch: Watch::new(cluster.api(Some(namespace)), labelled, by_name, read), refused: None };
+    let mut records = Optional::from(Watch::new(cluster.api(Some(namespace)), labelled, by_name, read));
     let read = |history: DeserializeGuard<ConfigHistory>| Some(history.0.ok()?.spec);
-    let mut history = Optional { watch: Watch::new(cluster.api(Some(namespace)), named, by_name, read), refused: None };
+    let mut history = Optional::from(Watch::new(cluster.api(Some(namespace)), named, by_name, read));
     let read = |repository: DeserializeGuard<ConfigRepository>| Some(repository.0.ok()?.spec.url);
-    let mut urls =
-        Optional { watch: Watch::new(cluster.api(Some(namespace)), Config::default(), by_name, read), refused: None };
-    let mut zones = Optional { watch: pod::watch_zones(cluster, &at_start), refused: None };
+    let mut urls = Optional::from(Watch::new(cluster.api(Some(namespace)), Config::default(), by_name, read));
+    let mut zones = Optional::from(pod::watch_zones(cluster, &at_start));
+    let read = |notifier: DeserializeGuard<ConfigNotifier>| notifier.0.ok();
+    let mut notifiers = Optional::from(Watch::new(cluster.api(Some(namespace)), Config::default(), by_name, read));
+    let (mut followers, mut advances) = (Followers::new(cluster), false);
     let (mut beats, mut told_pods, mut told_zones, mut told) = (beats(), Items::new(), Items::new(), Value::Null);
     loop {
         let is_beat = tokio::select! {
@@ -187,12 +168,15 @@ async fn follow_set(
             outcome = history.advance(cluster) => outcome.map(|()| false),
             outcome = urls.advance(cluster) => outcome.map(|()| false),
             outcome = zones.advance(cluster) => outcome.map(|()| false),
+            outcome = notifiers.advance(cluster) => outcome.map(|()| false),
+            outcome = followers.advance(cluster), if advances => outcome.map(|()| false),
             _ = beats.tick() => Ok(true),
         }?;
         let (true, Some(sets), Some(records)) = (is_beat, &sets.items, &records.watch.items) else { continue };
         let (Some(histories), Some(urls)) = (&history.watch.items, &urls.watch.items) else { continue };
         let set = the_set(sets, namespace, name)?;
         controller.learn_from(set);
+        advances = set.spec.advance.is_some();
         if controller.is_awaited() {
             continue;
         }
@@ -210,12 +194,14 @@ async fn follow_set(
             records,
             history: history.refused.as_ref().map_or(Ok(histories.get(name)), Err),
             repository_url: set.spec.source.git.as_ref().and_then(|git| urls.get(&git.repository)),
+            promotion: followers.promotion(set),
+            notifiers: NotifierSummary::all_for(set, notifiers.watch.items.iter().flat_map(Items::values)),
             controller_is_down: controller.is_down(namespace),
             owner: controller.service(namespace).owner,
         };
         let has_stages = set.spec.rollout.stage_label().is_some();
         let state = json!({
-            "set": Detail::of(set, &related, &cluster.flags),
+            "set": Detail::of(set, related, &cluster.flags),
             "podsListed": delta.is_some(),
             "podsTrouble": pods.refused,
             "zoneLabel": pod::zone_label(set),

@@ -5,6 +5,7 @@ mod commands;
 mod controller;
 mod detail;
 mod diff;
+mod followers;
 mod guard;
 mod live;
 mod pod;

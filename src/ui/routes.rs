@@ -15,7 +15,7 @@ use crate::api::{RevisionName, is_object_name};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const STYLE: &str = "text/css; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 14] = [
+const ASSETS: [(&str, &str, &str); 15] = [
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
     ("/base.css", STYLE, include_str!("assets/base.css")),
@@ -28,10 +28,11 @@ const ASSETS: [(&str, &str, &str); 14] = [
     ("/main.js", SCRIPT, include_str!("assets/main.js")),
     ("/palette.js", SCRIPT, include_str!("assets/palette.js")),
     ("/pods.js", SCRIPT, include_str!("assets/pods.js")),
+    ("/promotion.js", SCRIPT, include_str!("assets/promotion.js")),
     ("/set.js", SCRIPT, include_str!("assets/set.js")),
     ("/sets.js", SCRIPT, include_str!("assets/sets.js")),
 ];
-/// Each stream holds up to six watches of the API server.
+/// Each stream holds up to ten watches of the API server.
 const MAX_STREAMS: usize = 32;
 /// Each diff holds two revisions in memory.
 const MAX_DIFFS: usize = 2;

@@ -109,6 +109,9 @@ fn health(status: &ConfigMapSetStatus, reason: &Reason) -> Health {
         _ if status.is_true(ConditionType::Stalled) => Health::Failed,
         _ if reason.is_paused() || *reason == Reason::AwaitingPromotion => Health::Waiting,
         _ if status.is_false(ConditionType::SourceReady) => Health::Warning,
+        _ if status.condition(ConditionType::Advanced).is_some_and(|it| it.reason().is_failed_push()) => {
+            Health::Warning
+        }
         _ if status.is_suspended() || status.freeze.is_some() => Health::Waiting,
         Reason::Progressing
         | Reason::StepPause

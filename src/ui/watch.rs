@@ -12,6 +12,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
+use super::Cluster;
+use crate::k8s::has_code;
+
 /// The server ends each watch after this long, so one that has gone silent is noticed and replaced.
 const WATCH_SECONDS: u32 = 30;
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);
@@ -89,6 +92,34 @@ impl<V: Send + 'static> Watch<V> {
             Some(value) => items.insert(key, value),
             None => items.remove(&key),
         };
+    }
+}
+
+/// A watch that the page can do without, if the user has no right to it, or the cluster no such kind.
+pub struct Optional<V> {
+    pub watch: Watch<V>,
+    pub refused: Option<String>,
+}
+
+impl<V: Send + 'static> Optional<V> {
+    pub async fn advance(&mut self, cluster: &Cluster) -> Result<(), String> {
+        if self.refused.is_some() {
+            return std::future::pending().await;
+        }
+        match self.watch.advance().await {
+            Err(error) if has_code(&error, 403) || has_code(&error, 404) => {
+                self.watch.items = Some(Items::new());
+                self.refused = Some((cluster.explain)(error));
+                Ok(())
+            }
+            outcome => outcome.map_err(&cluster.explain),
+        }
+    }
+}
+
+impl<V> From<Watch<V>> for Optional<V> {
+    fn from(watch: Watch<V>) -> Self {
+        Self { watch, refused: None }
     }
 }
 

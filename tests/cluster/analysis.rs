@@ -22,15 +22,15 @@ pub fn errors(changes: Value) -> Value {
     with(json!({"name": "errors", "interval": "1s", "scrape": scrape, "max": "5%"}), changes)
 }
 
+pub fn counting(replicas: usize) -> Value {
+    deployment("web", replicas, json!({"containers": [with(app(), json!({"command": ["sh", "-c", COUNTING]}))]}))
+}
+
 pub fn start_counting(tenant: &Tenant, replicas: usize, rollout: Value) {
     let commit = tenant.repo.greet("one");
     tenant.apply_repository(json!({}));
     tenant.apply_set(set("web", json!({"rollout": rollout})));
-    tenant.apply(deployment(
-        "web",
-        replicas,
-        json!({"containers": [with(app(), json!({"command": ["sh", "-c", COUNTING]}))]}),
-    ));
+    tenant.apply(counting(replicas));
     tenant.ready_pods("web", replicas);
     tenant.stable("web", &commit);
 }

@@ -7,25 +7,6 @@ use crate::support::*;
 
 const HOSTILE: &str = "Tune \x1b[2J\x1b]0;title\x07\u{9b}31m it";
 
-fn json_of(command: &mut Command) -> Value {
-    serde_json::from_str(&command.args(["-o", "json"]).succeed()).unwrap()
-}
-
-/// The exit code, and all that it said.
-fn outcome(command: &mut Command) -> (i32, String) {
-    let output = command.output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
-}
-
-fn in_clone(tenant: &Tenant, args: &[&str]) -> Command {
-    let mut command = tenant.cmset(args);
-    command.current_dir(tenant.repo.clone_dir()).env("GIT_CONFIG_GLOBAL", "/dev/null");
-    for role in ["AUTHOR", "COMMITTER"] {
-        command.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
-    }
-    command
-}
-
 /// What it shows on a real terminal.
 fn on_terminal(tenant: &Tenant, args: &str) -> String {
     let line = format!("'{}' {args} -n {}", env!("CARGO_BIN_EXE_cmset"), tenant.namespace);
@@ -135,7 +116,7 @@ fn wait_tells_each_end_by_its_exit_code_and_revert_undoes_a_bad_commit() {
     let changes = json!({"load": {"strategy": "RestartAppContainers"}, "validate": [{"files": "*.json"}]});
     let first = tenant.start_web(1, changes);
     let wait =
-        |commit: &str, flags: &[&str]| outcome(in_clone(&tenant, &["wait", "web", "--commit", commit]).args(flags));
+        |commit: &str, flags: &[&str]| outcome(tenant.in_clone(&["wait", "web", "--commit", commit]).args(flags));
     let ends = |commit: &str, code: i32, words: &str| {
         let (exit, said) = wait(commit, &["--timeout=90s"]);
         assert!(exit == code && said.contains(words), "{exit}: {said}");
@@ -164,7 +145,7 @@ fn wait_tells_each_end_by_its_exit_code_and_revert_undoes_a_bad_commit() {
     ends(&tenant.repo.greet("crash"), 4, "exited with code 3");
     tenant.repo.push("web/later", "kept");
     tenant.repo.git(&["branch", "--set-upstream-to=origin/main"]);
-    let reverted = json_of(&mut in_clone(&tenant, &["revert", "web", "--push"]));
+    let reverted = json_of(&mut tenant.in_clone(&["revert", "web", "--push"]));
     assert_eq!(reverted["to"], good);
     ends(&text(&reverted["commit"]), 0, "is on all its pods");
     tenant.assert_serves("web", LIVE, &[("two", 1)]);
@@ -174,7 +155,7 @@ fn wait_tells_each_end_by_its_exit_code_and_revert_undoes_a_bad_commit() {
     let rejected = tenant.repo.greet("crash");
     ends(&rejected, 4, "was rejected");
     tenant.rolled_out("web", &tenant.repo.push_revert());
-    assert_ne!(json_of(&mut in_clone(&tenant, &["revert", "web"]))["to"], rejected);
+    assert_ne!(json_of(&mut tenant.in_clone(&["revert", "web"]))["to"], rejected);
     tenant.repo.git(&["reset", "--quiet", "--hard", "origin/main"]);
 
     tenant.change_set("web", json!({"rollout": {"paused": true}}));
@@ -201,7 +182,7 @@ fn a_commit_that_a_command_refuses_is_recorded_and_undone_without_later_ones() {
     assert!(said.contains(&format!("..{} --push", &bad[..7])), "{said}");
 
     tenant.repo.git(&["branch", "--set-upstream-to=origin/main"]);
-    in_clone(&tenant, &["revert", "web", "--push"]).succeed();
+    tenant.in_clone(&["revert", "web", "--push"]).succeed();
     tenant.serves("web", "/etc/web/later", &[("kept", 1)]);
     tenant.assert_serves("web", LIVE, &[("one", 1)]);
 }
@@ -223,7 +204,7 @@ fn revert_undoes_a_versions_blamed_commit_on_its_own_branch() {
     };
     let good = push("good");
     tenant.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 1}]}));
-    in_clone(&tenant, &["wait", "web", "--commit", &good, "--stable", "--timeout=90s"]).succeed();
+    tenant.in_clone(&["wait", "web", "--commit", &good, "--stable", "--timeout=90s"]).succeed();
     push("bad");
     tenant.serves("web", LIVE, &[("bad", 1), ("two", 1)]);
     tenant.cmset(&["rollback", "web", "--version=next"]).succeed();
@@ -232,12 +213,12 @@ fn revert_undoes_a_versions_blamed_commit_on_its_own_branch() {
     assert!(said.lines().any(|row| row.contains("stable of next") && row.contains(&good[..7])), "{said}");
 
     tenant.repo.git(&["switch", "main"]);
-    let (code, said) = outcome(&mut in_clone(&tenant, &["revert", "web", "--push"]));
+    let (code, said) = outcome(&mut tenant.in_clone(&["revert", "web", "--push"]));
     assert!(code == 1 && said.contains("`git switch next` first"), "{said}");
     tenant.repo.git(&["switch", "next"]);
-    let reverted = json_of(&mut in_clone(&tenant, &["revert", "web", "--push"]));
+    let reverted = json_of(&mut tenant.in_clone(&["revert", "web", "--push"]));
     assert_eq!(reverted["to"], good);
-    in_clone(&tenant, &["wait", "web", "--commit", &text(&reverted["commit"]), "--timeout=90s"]).succeed();
+    tenant.in_clone(&["wait", "web", "--commit", &text(&reverted["commit"]), "--timeout=90s"]).succeed();
     assert_eq!(tenant.status("web")["commit"], on_main);
 }
 
@@ -264,7 +245,7 @@ fn status_diff_and_revert_pass_over_commits_that_never_were_stable() {
         assert!(!rows.iter().any(|row| row.contains(&elsewhere[..7])), "{said}");
     }
     assert_eq!(json_of(&mut tenant.cmset(&["diff", "web"]))["from"], stable);
-    assert_eq!(json_of(&mut in_clone(&tenant, &["revert", "web"]))["to"], first);
+    assert_eq!(json_of(&mut tenant.in_clone(&["revert", "web"]))["to"], first);
 }
 
 #[test]
@@ -276,7 +257,7 @@ fn wait_is_not_failed_by_a_later_commit_and_sees_a_pin_beside_versions() {
     let second = tenant.repo.greet("two");
     tenant.stable("web", &second);
     tenant.change_set("web", json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
-    let wait = |commit: &str| in_clone(&tenant, &["wait", "web", "--commit", commit, "--timeout=60s"]);
+    let wait = |commit: &str| tenant.in_clone(&["wait", "web", "--commit", commit, "--timeout=60s"]);
     let no_clone = tempfile::tempdir().unwrap();
     let third = tenant.repo.greet("three");
     let ends = |code_of_third: i32| {
@@ -351,7 +332,7 @@ fn every_command_explains_no_such_set_no_cluster_and_no_permission() {
             (Some(&gone), "cannot reach the cluster at https://127.0.0.1:"),
         ];
         for (kubeconfig, expected) in cases {
-            let mut command = in_clone(&tenant, &args);
+            let mut command = tenant.in_clone(&args);
             command.args(kubeconfig.map(|file| format!("--kubeconfig={}", file.path().display())));
             let (code, said) = outcome(&mut command);
             assert!(code == 1 && said.contains(expected), "{words}: {code}: {said}");

@@ -7,13 +7,9 @@ use crate::support::*;
 /// Makes the repositories `config` and `common`. The tenant's clone is of the first, with the second as a submodule.
 fn fill(gitea: &Gitea, tenant: &Tenant) {
     let git = |args: &[&str]| tenant.repo.git(args);
-    let url =
-        |name: &str| gitea.url(&format!("{USER}/{name}.git")).replace("://", &format!("://{USER}:{}@", gitea.password));
     git(&["init", "--initial-branch=main", "web/common"]);
     for (name, folder) in [("config", "."), ("common", "web/common")] {
-        gitea.post("user/repos", json!({"name": name, "private": true, "default_branch": "main"})).unwrap();
-        git(&["-C", folder, "config", "http.sslCAInfo", gitea.path("ca.crt").to_str().unwrap()]);
-        git(&["-C", folder, "config", "remote.origin.url", &url(name)]);
+        gitea.host(name, tenant, folder);
         git(&["-C", folder, "lfs", "install", "--local"]);
         tenant.repo.write(&format!("{folder}/.gitattributes"), "*.bin filter=lfs -text\n");
     }
@@ -29,13 +25,10 @@ fn fill(gitea: &Gitea, tenant: &Tenant) {
 
 /// Merges a pull request, which Gitea signs, and gives the merge's sha.
 fn merge(gitea: &Gitea, tenant: &Tenant, number: u32, greeting: &str) -> String {
-    let (branch, pulls) = (format!("change-{number}"), format!("repos/{USER}/config/pulls"));
+    let branch = format!("change-{number}");
     tenant.repo.write("web/model.bin", format!("weights of {greeting}"));
     tenant.repo.push_branch(&branch, "web/greeting", greeting);
-    eventually("a pull request", || gitea.post(&pulls, json!({"head": branch, "base": "main", "title": greeting})));
-    eventually("the merge", || gitea.post(&format!("{pulls}/{number}/merge"), json!({"Do": "merge"})));
-    tenant.repo.git(&["pull", "--ff-only", "origin", "main"]);
-    tenant.repo.git(&["rev-parse", "HEAD"])
+    gitea.merge(&gitea.pull_request(&branch, greeting), tenant)
 }
 
 #[test]

@@ -17,7 +17,7 @@ const GROUPS: &str = ".group .line";
 const ADDED: &str = ".diff [data-kind=added] td:last-child";
 const REMOVED: &str = ".diff [data-kind=removed] td:last-child";
 
-struct Dashboard {
+pub struct Dashboard {
     url: String,
     process: Child,
 }
@@ -33,7 +33,7 @@ impl Dashboard {
         dashboard
     }
 
-    fn of_web(tenant: &Tenant) -> (Self, Browser) {
+    pub fn of_web(tenant: &Tenant) -> (Self, Browser) {
         let dashboard = Self::start(&mut tenant.cmset(&["ui", "web", "--port=0"]));
         let browser = Browser::open(&dashboard.url);
         (dashboard, browser)

@@ -3,6 +3,7 @@
 //! Those that need `sshd`, `age`, `sops`, `gpg` or `git-lfs` are ignored by default; `make test` runs them.
 #![cfg(test)]
 
+mod advance;
 mod cache;
 mod check;
 mod clones;
@@ -14,6 +15,7 @@ mod lfs;
 mod limits;
 mod overlays;
 mod partial;
+mod plan;
 mod program;
 mod refs;
 mod revert;

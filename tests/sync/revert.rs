@@ -231,3 +231,23 @@ fn a_commit_that_only_tightened_a_schema_is_undone() {
     revert(&sandbox, &["--commit", &bad]).success();
     assert_eq!(files(&sandbox, &["web/a.json", "schema.json"]), ["1", "{}"]);
 }
+
+#[test]
+fn a_branch_for_a_pull_request_holds_only_the_revert_and_the_present_one_stays() {
+    let sandbox = clone_of("path: web");
+    let bad = sandbox.commit(&[("web/a", "2")]);
+    revert(&sandbox, &["--branch=undo", "--push"]).failure(&["not pushed"]);
+    sandbox.git(&["push", "--quiet"]);
+    sandbox.write("repo/web/a", "uncommitted");
+
+    assert!(revert(&sandbox, &["--branch=undo", "--push"]).success().contains("pushed as the branch undo"));
+
+    assert_eq!([head(&sandbox), pushed(&sandbox), sandbox.git(&["rev-parse", "origin/undo^"])], [bad.as_str(); 3]);
+    assert_eq!(sandbox.git(&["-C", "../origin.git", "show", "undo:web/a"]), "1");
+    assert_eq!(files(&sandbox, &["web/a"]), ["uncommitted"]);
+    revert(&sandbox, &["--branch=undo"]).failure(&["exists"]);
+    sandbox.git(&["branch", "--quiet", "--delete", "--force", "undo"]);
+    revert(&sandbox, &["--branch=undo", "--push"]).failure(&["origin has a branch undo"]);
+    revert(&sandbox, &["--branch=a..b"]).failure(&["cannot be a branch"]);
+    assert!(revert(&sandbox, &["--branch=later"]).success().contains("git push origin later"));
+}

@@ -27,10 +27,14 @@ impl Worker {
         self.process.0.stdin.as_mut().unwrap().write_all(format!("{message}\n").as_bytes()).unwrap();
     }
 
+    pub fn exchange(&mut self, request: Value) -> Value {
+        self.send(request);
+        serde_json::from_str(&(&mut self.replies).lines().next().unwrap().unwrap()).unwrap()
+    }
+
     /// Gives the sha, if the answer is a commit, or else the reason and message of the failure.
     fn ask(&mut self, request: Value) -> Result<String, String> {
-        self.send(request);
-        let reply: Value = serde_json::from_str(&(&mut self.replies).lines().next().unwrap().unwrap()).unwrap();
+        let reply = self.exchange(request);
         match reply.get("Failed") {
             Some(error) => Err(error.to_string()),
             None => Ok(reply["Commit"]["id"].as_str().unwrap_or_default().to_owned()),

@@ -1,5 +1,6 @@
 //! `cmset revert`: one commit that takes a set's files back and touches nothing else.
 
+mod branch;
 mod reverter;
 mod upstream;
 mod version;
@@ -10,6 +11,7 @@ use anyhow::{Context, bail, ensure};
 use kube::Api;
 use serde_json::json;
 
+use self::branch::NewBranch;
 use self::reverter::{RevertCommit, Reverter};
 use self::upstream::Upstream;
 use super::clone::{commit, deepen_until, git, is_ancestor};
@@ -36,7 +38,10 @@ pub struct Args {
     /// One of the set's `versions` [default: the one that the status blames, or else the main one]
     #[arg(long, value_name = "NAME")]
     version: Option<String>,
-    /// Push the commit to the branch's upstream; never by force
+    /// Put the commit on this new branch, for a pull request, and leave the present one as it is
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// Push the commit to the branch's upstream, or push the new branch; never by force
     #[arg(long)]
     push: bool,
     /// Read the set from this manifest instead of a cluster
@@ -80,8 +85,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     block_on(async {
         let mut reverter = Reverter::new(checkout, &set, args.limits, scratch.path());
         let head = commit("HEAD").await?;
-        let upstream =
-            if args.push { Some(Upstream::level_with(&head, &name, &source.reference).await?) } else { None };
+        let (branch, upstream) = match &args.branch {
+            Some(branch) => (Some(NewBranch::check(branch, &head, args.push).await?), None),
+            None if args.push => (None, Some(Upstream::level_with(&head, &name, &source.reference).await?)),
+            None => (None, None),
+        };
         if let Some(deployed) = set.status.as_ref().and_then(|status| status.commit.as_ref()) {
             let descends = async || is_ancestor(deployed.as_str(), &head).await;
             let known = source.reference.commit.is_some() || deepen_until(descends).await == Some(true);
@@ -106,14 +114,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let must_sign = must_sign && source.reference.followed_branch().is_some();
         let RevertCommit { commit: made, paths, keeps_later } =
             reverter.commit(&head, &to, undone.as_deref(), must_sign).await?;
-        // This moves the branch and updates just those files, or refuses if one of them has uncommitted changes.
-        let careful = ["--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures"];
-        git(&[&["merge", "--quiet"], &careful[..], &[&made]].concat()).bytes().await.context("nothing was reverted")?;
-        let changes = git(&["diff-tree", "-r", "--no-renames", &head, &made]).text().await?;
-        if changes.lines().any(|change| change.contains(" 160000 ")) {
-            warn(
-                "a submodule is still checked out as it was; run `git submodule update --recursive` before your next commit",
-            );
+        match &branch {
+            Some(branch) => branch.make(&made).await?,
+            None => move_head(&head, &made).await?,
         }
         if let Some(upstream) = &upstream {
             upstream.push(&made).await?;
@@ -127,7 +130,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         } else if let (None, Some(followed)) = (source.reference.followed_branch(), &source.reference.name) {
             warn(&format!("{name} follows {followed}, and takes the commit only once that has it"));
         }
-        let state = if args.push { "it is pushed" } else { "`git push` sends it" };
+        let state = match &branch {
+            Some(branch) => branch.describe(),
+            None if args.push => "it is pushed".into(),
+            None => "`git push` sends it".into(),
+        };
         let message = match range.filter(|_| keeps_later) {
             Some(range) => {
                 format!("commit {made:.7} undoes {range} in the files of {name}, and keeps the later changes; {state}")
@@ -135,8 +142,21 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             None => format!("commit {made:.7} takes {name} back to the files of {to:.7}; {state}"),
         };
         args.target
-            .report(&message, json!({"commit": made, "to": to, "undone": undone, "paths": paths, "pushed": args.push}))
+            .report(&message, json!({"commit": made, "to": to, "undone": undone, "paths": paths, "pushed": args.push, "branch": args.branch}))
     })
+}
+
+/// Moves the branch and updates just the commit's files, or refuses if one of them has uncommitted changes.
+async fn move_head(head: &str, made: &str) -> anyhow::Result<()> {
+    let careful = ["--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures"];
+    git(&[&["merge", "--quiet"], &careful[..], &[made]].concat()).bytes().await.context("nothing was reverted")?;
+    let changes = git(&["diff-tree", "-r", "--no-renames", head, made]).text().await?;
+    if changes.lines().any(|change| change.contains(" 160000 ")) {
+        warn(
+            "a submodule is still checked out as it was; run `git submodule update --recursive` before your next commit",
+        );
+    }
+    Ok(())
 }
 
 /// A commit's full sha, with more history if the clone is shallow.

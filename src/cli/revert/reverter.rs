@@ -46,9 +46,8 @@ impl<'a> Reverter<'a> {
 
     /// A set that selects a submodule or an LFS file has had its content.
     fn build(&self, commit: &str, schemas: &[String]) -> Result<Built, SourceError> {
-        let linked = Linked { submodules: true, lfs: true };
-        let recipe = Recipe { selection: self.selection.clone(), schemas: schemas.to_vec(), linked };
-        self.checkout.build(Some(commit), &recipe, &self.limits)
+        let recipe = Recipe { selection: self.selection.clone(), schemas: schemas.to_vec(), linked: Linked::ALL };
+        self.checkout.build(&self.checkout.tree(Some(commit))?, &recipe, &self.limits)
     }
 
     fn digest(&self, commit: &str) -> Result<Digest, SourceError> {

@@ -49,7 +49,13 @@ impl Upstream {
         let pushed = git(&["push", "--quiet", "--no-follow-tags", "--", &self.remote, &refspec]).bytes().await;
         pushed
             .map(drop)
-            .with_context(|| format!("commit {made:.7} is made but not pushed; `cmset rollback` needs no git"))
+            .with_context(|| {
+                format!(
+                    "commit {made:.7} is made but not pushed; `cmset rollback` needs no git, and if the branch is protected, \
+                     `git push {} HEAD:refs/heads/revert-{made:.7}` sends it for a pull request, as --branch does",
+                    self.remote
+                )
+            })
     }
 }
 

@@ -1,6 +1,7 @@
 //! `cmset status`: who runs what, what a rollout is waiting for, and what to run next.
 
 mod checks;
+mod promotions;
 mod render;
 mod survey;
 
@@ -16,9 +17,10 @@ pub use self::survey::Args;
 use self::survey::{Found, Survey};
 use super::cluster::{Cluster, block_on};
 use super::terminal::{self, is_screen};
-use crate::api::ConfigMapSet;
+use crate::api::{ConfigMapSet, ConfigNotifier};
 use crate::inject::PodSummary;
 use crate::liveness::{self, Liveness, Service};
+use crate::notification::NotifierSummary;
 use crate::rollout::{advise, shell_word};
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -40,6 +42,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             if let (Some(name), None, [], []) = (&args.set, &shown, &survey.sets[..], &survey.errors[..]) {
                 let place = if args.all_namespaces { "any namespace" } else { "the namespace" };
                 bail!("there is no ConfigMapSet {name} in {place} of any of these contexts");
+            }
+            if let Some(sha) =
+                args.commit.as_ref().filter(|_| !args.watch && survey.promotions.is_empty() && survey.errors.is_empty())
+            {
+                bail!(
+                    "no set here names commit {sha:.7} among its last changes; -A looks in all namespaces, and `cmset history` further back"
+                );
             }
             let text = match args.flags.wants_json() {
                 true => terminal::json(&survey)?,
@@ -74,6 +83,7 @@ async fn survey(args: &Args, clusters: &[(Option<&String>, Cluster)]) -> Survey 
         let namespaces = sets.iter().filter_map(ResourceExt::namespace).collect();
         let controller = sets.iter().find_map(|set| set.status.as_ref()?.controller_namespace.as_deref());
         let services = liveness::look(&cluster.client, controller, namespaces).await;
+        let notifiers = notifiers(args, cluster).await;
         for set in sets {
             let Service { liveness: controller, owner } =
                 services.get(&set.namespace().unwrap_or_default()).cloned().unwrap_or_default();
@@ -88,6 +98,7 @@ async fn survey(args: &Args, clusters: &[(Option<&String>, Cluster)]) -> Survey 
                 pods,
                 controller,
                 owner,
+                notifiers: NotifierSummary::all_for(&set, &notifiers),
                 next,
                 set,
             });
@@ -100,7 +111,15 @@ async fn survey(args: &Args, clusters: &[(Option<&String>, Cluster)]) -> Survey 
         group.len() < survey.answered.len() || group.iter().any(|found| content(found) != content(&group[0]))
     });
     survey.differences = differing.map(|group| format!("{}/{}", group[0].namespace, group[0].name)).collect();
+    survey.promotions = promotions::find(args, clusters, &survey.sets).await;
     survey
+}
+
+/// None where the user may not list them, or the cluster has no such kind.
+async fn notifiers(args: &Args, cluster: &Cluster) -> Vec<ConfigNotifier> {
+    let client = cluster.client.clone();
+    let api = if args.all_namespaces { Api::all(client) } else { Api::namespaced(client, &cluster.namespace) };
+    cluster.list(&api, "", Some).await.unwrap_or_default()
 }
 
 async fn sets(args: &Args, cluster: &Cluster, is_one_of_many: bool) -> anyhow::Result<Vec<ConfigMapSet>> {

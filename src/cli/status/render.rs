@@ -1,11 +1,11 @@
 //! A survey, as a person reads it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::checks;
 use super::survey::{Args, Found, Survey};
+use super::{checks, promotions};
 use crate::api::{ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RevisionName};
 use crate::cli::names;
 use crate::cli::terminal::{Row, Style, ago, plain, printable, table};
@@ -21,9 +21,23 @@ pub fn survey(args: &Args, survey: &Survey, now: Timestamp) -> String {
         [] if survey.answered.is_empty() => Vec::new(),
         [] if args.all_namespaces => vec!["There are no ConfigMapSets.\n".into()],
         [] => vec!["There is no such ConfigMapSet in this namespace; -A looks in all.\n".into()],
+        _ if args.commit.is_some() && survey.promotions.is_empty() => vec!["No set has that commit yet.\n".into()],
+        _ if args.commit.is_some() => Vec::new(),
         [found] if args.set.is_some() && args.context.len() < 2 => detail(found, args.all_pods, now),
         _ => overview(args, survey),
     };
+    if args.set.is_some() || args.commit.is_some() {
+        parts.extend(survey.promotions.iter().map(promotions::detail));
+    } else {
+        parts.push(survey.promotions.iter().filter_map(promotions::line).collect());
+    }
+    let trouble = |found: &Found| {
+        let place = if args.all_namespaces { format!("{}: ", found.namespace) } else { String::new() };
+        Vec::from_iter(found.notifiers.iter().filter_map(|it| Some(format!("{place}{}", it.trouble()?))))
+    };
+    let troubles: BTreeSet<String> = survey.sets.iter().flat_map(trouble).collect();
+    parts.push(troubles.iter().map(|trouble| Style::Yellow.paint(trouble) + "\n").collect());
+    parts.retain(|part| !part.is_empty());
     parts.extend(survey.errors.iter().map(|error| Style::Red.paint(&format!("Not read: {error}")) + "\n"));
     if let Some(found) = survey.sets.iter().min_by_key(|found| urgency(found)) {
         let next = &found.next;
@@ -150,6 +164,13 @@ fn detail(found: &Found, all_pods: bool, now: Timestamp) -> Vec<String> {
     }
     for (label, value) in found.set.spec.processing() {
         head += &format!("  {}\n", printable(&format!("It {label} {value}")));
+    }
+    if let Some(advanced) = found.status.condition(ConditionType::Advanced) {
+        let style = if advanced.reason().is_failed_push() { Style::Red } else { Style::Plain };
+        head += &format!("  {}\n", style.paint(&format!("{}: {}", advanced.reason, advanced.message)));
+    }
+    for notifier in &found.notifiers {
+        head += &format!("  {}\n", printable(&format!("Notifier {} tells {}", notifier.name, notifier.kind.name())));
     }
     if let Some(owner) = &found.owner {
         head += &format!("  {}\n", printable(&format!("Replica {owner} owns the namespace")));

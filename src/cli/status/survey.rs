@@ -6,6 +6,8 @@ use crate::api::{ConfigMapSet, ConfigMapSetStatus};
 use crate::cli::flags::{Flags, set_name};
 use crate::inject::PodSummary;
 use crate::liveness::Liveness;
+use crate::notification::NotifierSummary;
+use crate::promotion::Promotion;
 use crate::rollout::Advice;
 
 #[derive(clap::Args)]
@@ -22,6 +24,9 @@ pub struct Args {
     /// List every pod, not only the first 20
     #[arg(long)]
     pub(super) all_pods: bool,
+    /// Show how far this commit has come, in each set whose files it changed
+    #[arg(long, value_name = "SHA", value_parser = crate::cli::pin::sha)]
+    pub(super) commit: Option<String>,
     /// A kubeconfig context to use; give several to see where clusters differ
     #[arg(long)]
     pub(super) context: Vec<String>,
@@ -34,6 +39,8 @@ pub struct Survey {
     pub(super) sets: Vec<Found>,
     /// The sets, as `namespace/name`, that the clusters do not all have with the same target and stable revision.
     pub(super) differences: Vec<String>,
+    /// How far the last change of each set with `advance` has come, or the commit that was asked about.
+    pub(super) promotions: Vec<Promotion>,
     /// What could not be read.
     pub(super) errors: Vec<String>,
     /// The contexts that answered.
@@ -53,6 +60,8 @@ pub struct Found {
     pub(super) controller: Liveness,
     /// The controller's pod that owns the namespace.
     pub(super) owner: Option<String>,
+    /// Those that report on it.
+    pub(super) notifiers: Vec<NotifierSummary>,
     pub(super) next: Advice,
     #[serde(skip)]
     pub(super) set: ConfigMapSet,

@@ -1,21 +1,99 @@
-//! Which commits are the awaited one or descend from it.
+//! What the clone knows of the awaited commit: which commits descend from it, and what it gives each set.
 
 use std::collections::BTreeMap;
 
-use crate::api::{ConfigMapSet, ConfigMapSetStatus, GitRef, HistoryEntry, Refusal, VersionStatus};
+use kube::ResourceExt;
+
+use crate::api::{
+    CommitId, ConfigMapSet, ConfigMapSetStatus, GitRef, HistoryEntry, Refusal, RevisionName, VersionStatus,
+};
 use crate::cli::clone::{self, git};
+use crate::cli::local;
+use crate::git::Checkout;
 
 pub struct Lineage<'a> {
-    sha: &'a str,
+    pub sha: &'a str,
     /// What the clone in the current folder said of each; absent where it could not tell.
     known: BTreeMap<String, Option<bool>>,
     /// Likewise, whether each of the remote's branches has the awaited commit.
     on_branch: BTreeMap<String, Option<bool>>,
+    /// By a set's UID, the revision that the awaited commit gives it; absent where that cannot be told.
+    revisions: BTreeMap<Option<String>, Option<RevisionName>>,
+    is_in_clone: Option<bool>,
 }
 
 impl<'a> Lineage<'a> {
     pub fn of(sha: &'a str) -> Self {
-        Self { sha, known: BTreeMap::new(), on_branch: BTreeMap::new() }
+        Self { sha, known: BTreeMap::new(), on_branch: BTreeMap::new(), revisions: BTreeMap::new(), is_in_clone: None }
+    }
+
+    /// Whether this is a clone with the awaited commit, and with its parent if it has one.
+    pub async fn is_in_clone(&mut self) -> bool {
+        if self.is_in_clone.is_none() {
+            if clone::commit(self.sha).await.is_err() {
+                git(&["fetch", "--quiet"]).env("GIT_TERMINAL_PROMPT", "0").bytes().await.ok();
+            }
+            clone::deepen_until(async || clone::commit(&format!("{}^", self.sha)).await.ok()).await;
+            self.is_in_clone = Some(clone::commit(self.sha).await.is_ok());
+        }
+        self.is_in_clone == Some(true)
+    }
+
+    /// Whether the commit changes the set's files, or comes with earlier commits that do and have yet to arrive.
+    pub async fn changes(&mut self, set: &ConfigMapSet) -> bool {
+        let status = set.status.clone().unwrap_or_default();
+        let mut before = vec![format!("{}^", self.sha)];
+        if let Some(commit) = &status.commit {
+            match self.covers(commit.as_str()).await {
+                // It is of another repository.
+                None => return false,
+                Some(false) if status.refusal().is_none() && status.progress.pin.is_none() => {
+                    before.push(commit.to_string())
+                }
+                Some(_) => {}
+            }
+        }
+        let Ok(checkout) = Checkout::find() else { return false };
+        let build =
+            |commit: &str| checkout.tree(Some(commit)).ok().map(|tree| (local::build(&checkout, &tree, set), tree));
+        let Some((new, tree)) = build(self.sha) else { return false };
+        before
+            .iter()
+            .any(|commit| build(commit).map_or(new.is_ok(), |old| !local::is_same([(&old.0, &old.1), (&new, &tree)])))
+    }
+
+    /// A version that is at the commit shows what it gives, with no clone.
+    pub fn note(&mut self, set: &ConfigMapSet, version: &VersionStatus) {
+        if version.commit.as_ref().is_some_and(|commit| commit.matches(self.sha)) {
+            self.revisions.insert(set.uid(), version.target_revision.clone());
+        }
+    }
+
+    /// Whether the commit's files are the version's stable revision. That shows a commit that changed none of them to
+    /// be delivered, whatever becomes of later ones.
+    pub async fn gives_stable(&mut self, set: &ConfigMapSet, version: &VersionStatus) -> bool {
+        if !self.revisions.contains_key(&set.uid()) {
+            let build = |checkout: Checkout| local::build(&checkout, &checkout.tree(Some(self.sha))?, set);
+            let revision = Checkout::find().and_then(build).ok().map(|built| local::revision(set, &built));
+            self.revisions.insert(set.uid(), revision);
+        }
+        version.stable_revision.is_some() && self.revisions.get(&set.uid()) == Some(&version.stable_revision)
+    }
+
+    /// Whether the awaited commit is known to be this one, or to come before it.
+    pub async fn precedes(&mut self, commit: Option<&CommitId>) -> bool {
+        match commit {
+            Some(commit) => self.covers(commit.as_str()).await == Some(true),
+            None => false,
+        }
+    }
+
+    /// Whether the awaited commit is known to come after this one.
+    pub async fn came_after(&mut self, commit: Option<&CommitId>) -> bool {
+        match commit {
+            Some(commit) => self.covers(commit.as_str()).await == Some(false),
+            None => false,
+        }
     }
 
     async fn covers(&mut self, commit: &str) -> Option<bool> {

@@ -34,7 +34,7 @@ pub use self::sidecars::Sidecars;
 pub use self::surroundings::Surroundings;
 pub use self::webhooks::Webhooks;
 use super::settings::{MeshSettings, NAME};
-use crate::api::ReloaderClass;
+use crate::api::{ConfigNotifier, ReloaderClass};
 use crate::inject::{Sidecar, TRUST};
 use crate::k8s::{Cache, Guarded, named};
 use crate::revision::Limits;
@@ -47,6 +47,8 @@ pub struct Index {
     pub revisions: Arc<Revisions>,
     pub credentials: Arc<Credentials>,
     pub classes: Arc<Cache<ReloaderClass>>,
+    /// Nothing waits for this one, so rollouts go on where its CRD or the right to read it is missing.
+    pub notifiers: Arc<Cache<ConfigNotifier>>,
     pub surroundings: Arc<Surroundings>,
     pub nodes: Arc<Nodes>,
     /// Each namespace's ConfigMap with the CA.
@@ -64,6 +66,7 @@ impl Index {
             self.surroundings.follow(&client, &meshes),
             self.nodes.follow(&client),
             self.classes.follow::<Guarded<ReloaderClass>>(Api::all(client.clone()), Config::default(), |_, _, _| {}),
+            self.notifiers.follow::<Guarded<ConfigNotifier>>(Api::all(client.clone()), Config::default(), |_, _, _| {}),
             self.trusts.follow::<Guarded<ConfigMap>>(Api::all(client.clone()), named(TRUST), |_, _, _| {}),
             self.webhooks.follow::<Guarded<MutatingWebhookConfiguration>>(
                 Api::all(client.clone()),

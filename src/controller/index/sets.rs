@@ -18,6 +18,10 @@ pub struct Sets {
     pub created_or_deleted: Notifier,
     /// Also when a set is created or deleted.
     pub class_changed: Notifier,
+    /// By repository: one of its sets that have `advance`.
+    pub advancing_changed: Notifier,
+    /// By namespace.
+    pub any_changed: Notifier,
 }
 
 impl Deref for Sets {
@@ -43,6 +47,11 @@ impl Sets {
         if before.map(class) != after.map(class) {
             self.class_changed.notify(key);
         }
+        let advancing = before.into_iter().chain(after).filter(|set| set.spec.advance.is_some());
+        for git in advancing.filter_map(|set| set.spec.source.git.as_ref()) {
+            self.advancing_changed.notify(&key.sibling(&git.repository));
+        }
+        self.any_changed.notify(&Key::new("", &key.namespace));
     }
 
     /// The sets that serve a pod with these labels, by name.

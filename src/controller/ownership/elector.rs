@@ -120,15 +120,16 @@ impl Elector {
 
     /// Runs a task for each namespace that needs an owner or has a Lease.
     async fn keep_namespaces(self: &Arc<Self>) {
-        let Owners { sets, repositories, trusts, election, .. } = &self.owners;
+        let Owners { sets, repositories, notifiers, trusts, election, .. } = &self.owners;
         let (sets, repositories, trusts) = (sets.changes(None), repositories.changes(None), trusts.changes(None));
-        let leases = election.leases.changes(None);
+        let (notifiers, leases) = (notifiers.changes(None), election.leases.changes(None));
         let mut tasks: JoinSet<()> = JoinSet::new();
         let mut running: HashMap<String, tokio::task::Id> = HashMap::new();
         loop {
             let namespaces: Vec<String> = tokio::select! {
                 keys = sets.take() => keys.into_iter().map(|key| key.namespace).collect(),
                 keys = repositories.take() => keys.into_iter().map(|key| key.namespace).collect(),
+                keys = notifiers.take() => keys.into_iter().map(|key| key.namespace).collect(),
                 keys = trusts.take() => keys.into_iter().map(|key| key.namespace).collect(),
                 keys = leases.take() => {
                     keys.iter().filter_map(|key| key.name.strip_prefix(keys::NAMESPACE_LEASE)).map(str::to_owned).collect()

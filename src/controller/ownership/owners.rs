@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use crate::api::keys;
+use crate::api::{ConfigNotifier, keys};
 use crate::controller::index::{Repositories, Sets};
 use crate::k8s::lease::{Election, Holder, Member, holder_of};
 use crate::k8s::{Cache, Key, Listener};
@@ -35,6 +35,7 @@ pub struct Owners {
     pub pod_name: String,
     pub sets: Arc<Sets>,
     pub repositories: Arc<Repositories>,
+    pub notifiers: Arc<Cache<ConfigNotifier>>,
     pub trusts: Arc<Cache<ConfigMap>>,
 }
 
@@ -80,12 +81,15 @@ impl Owners {
 
     /// The CA's ConfigMap stays after the last set, as its pods do, and those may be in the middle of a restart.
     pub fn is_needed(&self, namespace: &str) -> bool {
-        self.sets.has_any_in(namespace) || self.repositories.has_any_in(namespace) || self.trusts.has_any_in(namespace)
+        self.sets.has_any_in(namespace)
+            || self.repositories.has_any_in(namespace)
+            || self.notifiers.has_any_in(namespace)
+            || self.trusts.has_any_in(namespace)
     }
 
     /// The namespaces that need an owner.
     pub fn needed(&self) -> BTreeSet<String> {
-        [self.sets.namespaces(), self.repositories.namespaces(), self.trusts.namespaces()]
+        [self.sets.namespaces(), self.repositories.namespaces(), self.notifiers.namespaces(), self.trusts.namespaces()]
             .into_iter()
             .flatten()
             .collect()

@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::api::{ConfigHistory, ConfigHistorySpec, ConfigMapSet, Reason, RecordedAction};
-use crate::controller::admission::Certificates;
-use crate::controller::index::{NamespaceInfo, Sets};
+use super::actions::Actions;
+use crate::api::{ConfigHistory, ConfigHistorySpec, ConfigMapSet, Reason};
+use crate::controller::index::Sets;
 use crate::controller::metrics::Metrics;
 use crate::history::Snapshot;
-use crate::k8s::{Cache, Events, FairSemaphore, Key, Listener, WithTimeout, error_message, has_code};
+use crate::k8s::{Events, FairSemaphore, Key, Listener, WithTimeout, error_message, has_code};
 
 /// What happens to a change within this time becomes one write.
 const COALESCE: Duration = Duration::from_secs(1);
@@ -55,8 +55,7 @@ impl Pending {
 pub struct HistoryReconciler {
     pub client: Client,
     pub sets: Arc<Sets>,
-    pub namespaces: Arc<Cache<NamespaceInfo>>,
-    pub certificates: Certificates,
+    pub actions: Actions,
     pub writes: Arc<FairSemaphore>,
     pub events: Events,
     pub metrics: Arc<Metrics>,
@@ -73,25 +72,16 @@ impl HistoryReconciler {
 
     async fn observe(&self, key: &Key, pending: &Pending) {
         let mut listener = Listener::to(key, &[&self.sets.changed]);
-        listener.add(&self.namespaces.changed, Key::new("", &key.namespace));
+        listener.add(&self.actions.namespaces.changed, Key::new("", &key.namespace));
         let mut last: Option<Arc<Snapshot>> = None;
         while let Some(set) = self.sets.get(key) {
-            let actions = self.signed_actions(&set, &key.namespace);
+            let actions = self.actions.signed(&set);
             if let Some(snapshot) = Snapshot::of(&set, actions).filter(|it| last.as_deref() != Some(it)).map(Arc::new) {
                 pending.add(snapshot.clone(), last.as_deref());
                 last = Some(snapshot);
             }
             listener.wait().await;
         }
-    }
-
-    /// The set's own, and the freezes of its namespace since it was made.
-    fn signed_actions(&self, set: &ConfigMapSet, namespace: &str) -> Vec<RecordedAction> {
-        let Some(signer) = self.certificates.signer() else { return Vec::new() };
-        let namespace = self.namespaces.get(&Key::new("", namespace)).unwrap_or_default();
-        let created = set.metadata.creation_timestamp.as_ref().map(|time| time.0);
-        let of_namespace = namespace.signed.iter().flat_map(|metadata| signer.verified(metadata));
-        signer.verified(&set.metadata).into_iter().chain(of_namespace.filter(|it| Some(it.time) >= created)).collect()
     }
 
     async fn keep_writing(&self, key: &Key, pending: &Pending) {

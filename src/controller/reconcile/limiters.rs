@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
+use super::notifier::Paces;
 use super::pod;
 use super::repository::Hosts;
 use super::source::build_bytes;
@@ -22,6 +23,11 @@ pub struct Limiters {
     pub(super) histories: Arc<FairSemaphore>,
     /// To Prometheus.
     pub(super) queries: Arc<FairSemaphore>,
+    /// Of branches.
+    pub(super) pushes: Arc<FairSemaphore>,
+    /// To git hosts' APIs and to chats.
+    pub(super) deliveries: Arc<FairSemaphore>,
+    pub(super) paces: Arc<Paces>,
     pub(super) annotations: Arc<Semaphore>,
     pub(super) pod_lists: Semaphore,
     pub(super) hosts: Arc<Hosts>,
@@ -38,6 +44,9 @@ impl Limiters {
             writes: FairSemaphore::new(24, 8).into(),
             histories: FairSemaphore::new(2, 1).into(),
             queries: FairSemaphore::new(64, 8).into(),
+            pushes: FairSemaphore::new(16, 2).into(),
+            deliveries: FairSemaphore::new(64, 4).into(),
+            paces: Arc::default(),
             annotations: Semaphore::new(pod::CONCURRENT_WRITES).into(),
             pod_lists: Semaphore::new(8),
             hosts: Arc::default(),

@@ -8,13 +8,17 @@ use kube::Client;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use super::actions::Actions;
+use super::advance::AdvanceReconciler;
 use super::budgets::Budgets;
 use super::class::ClassReconciler;
 use super::coverage::Coverage;
 use super::history::HistoryReconciler;
 use super::limiters::Limiters;
+use super::notifier::{Connector, NotifierReconciler};
 use super::pod::{Annotator, PodReconciler, Restarter, Upgrader};
 use super::pod_writer::PodWriter;
+use super::pushes::Pushes;
 use super::repository::{self, Repository, RepositoryReconciler};
 use super::resolved::Resolved;
 use super::set::{self, PlanInputs, Querier, SetReconciler};
@@ -61,6 +65,8 @@ struct Owned {
     repositories: Arc<Registry<Repository>>,
     budgets: Arc<Budgets>,
     coverage: Arc<Coverage>,
+    pushes: Arc<Pushes>,
+    fence: Arc<Fence>,
     since: Instant,
 }
 
@@ -93,10 +99,12 @@ impl Work for Manager {
             let owned = Owned {
                 client: fence.client(&self.client),
                 events: self.events.fenced(&fence),
-                sessions: SessionTable::new(watch.pods.clone(), fence, self.limiters.activity.clone()),
+                sessions: SessionTable::new(watch.pods.clone(), fence.clone(), self.limiters.activity.clone()),
                 repositories: Arc::default(),
                 budgets: Arc::default(),
                 coverage: Arc::default(),
+                pushes: Arc::default(),
+                fence,
                 since: Instant::now(),
             };
             let _streams = owned.sessions.closed.drop_guard_ref();
@@ -130,7 +138,17 @@ impl Manager {
                 tokio::join!(after_reconnection, set.run(&key, resolved));
             }
         };
-        let (repository, pod) = (self.repository(owned), self.pod(owned));
+        let (repository, advance) = (self.repository(owned), Arc::new(self.advance(owned)));
+        let each_repository = |key: Key| {
+            let (repository, advance) = (repository.clone(), advance.clone());
+            async move {
+                tokio::select! {
+                    () = repository.run(key.clone()) => {}
+                    () = advance.run(&key) => {}
+                }
+            }
+        };
+        let (pod, notifier) = (self.pod(owned), self.notifier(owned));
         let reconnection = async {
             owned.wait_for_most_reloaders().await;
             reconnected.send_replace(true);
@@ -138,7 +156,8 @@ impl Manager {
         tokio::join!(
             reconnection,
             self.trust(owned).run(namespace),
-            supervise(&self.index.repositories, Some(namespace), |_| true, |key| repository.clone().run(key)),
+            supervise(&self.index.repositories, Some(namespace), |_| true, each_repository),
+            supervise(&self.index.notifiers, Some(namespace), |_| true, |key| notifier.clone().run(key)),
             supervise(&self.index.sets, Some(namespace), |set| set.metadata.deletion_timestamp.is_none(), each_set),
             supervise(&owned.sessions.pods, None, |pod| pod.injection.is_injected(), |key| pod.clone().run(key)),
         );
@@ -159,6 +178,43 @@ impl Manager {
             },
             metrics: self.metrics.clone(),
         })
+    }
+
+    fn advance(&self, owned: &Owned) -> AdvanceReconciler {
+        AdvanceReconciler {
+            sets: self.index.sets.clone(),
+            repositories: self.index.repositories.clone(),
+            running: owned.repositories.clone(),
+            pushes: owned.pushes.clone(),
+            permits: self.limiters.pushes.clone(),
+            fence: owned.fence.clone(),
+            metrics: self.metrics.clone(),
+            since: owned.since,
+        }
+    }
+
+    fn notifier(&self, owned: &Owned) -> Arc<NotifierReconciler> {
+        Arc::new(NotifierReconciler {
+            client: owned.client.clone(),
+            notifiers: self.index.notifiers.clone(),
+            sets: self.index.sets.clone(),
+            actions: self.actions(),
+            connector: Connector {
+                repositories: self.index.repositories.clone(),
+                running: owned.repositories.clone(),
+                credentials: self.index.credentials.clone(),
+                allowed_hosts: self.settings.allowed_http_hosts.clone(),
+                paces: self.limiters.paces.clone(),
+            },
+            permits: self.limiters.deliveries.clone(),
+            fence: owned.fence.clone(),
+            events: owned.events.clone(),
+            metrics: self.metrics.clone(),
+        })
+    }
+
+    fn actions(&self) -> Actions {
+        Actions { namespaces: self.index.surroundings.namespaces.clone(), certificates: self.certificates.clone() }
     }
 
     fn source(&self, owned: &Owned) -> SourceReconciler {
@@ -208,6 +264,7 @@ impl Manager {
                 namespaces: self.index.surroundings.namespaces.clone(),
                 nodes: self.index.nodes.clone(),
                 coverage: owned.coverage.clone(),
+                pushes: owned.pushes.clone(),
                 controller_namespace: self.settings.namespace.clone(),
             },
             status: set::StatusWriter {
@@ -235,8 +292,7 @@ impl Manager {
         HistoryReconciler {
             client: owned.client.clone(),
             sets: self.index.sets.clone(),
-            namespaces: self.index.surroundings.namespaces.clone(),
-            certificates: self.certificates.clone(),
+            actions: self.actions(),
             writes: self.limiters.histories.clone(),
             events: owned.events.clone(),
             metrics: self.metrics.clone(),

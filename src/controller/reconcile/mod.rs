@@ -1,6 +1,8 @@
 //! The reconcilers, one for each kind of work. They keep nothing that a successor needs: it starts from the sets'
 //! status and the reloaders' reports.
 
+mod actions;
+mod advance;
 mod budgets;
 mod class;
 mod coverage;
@@ -8,8 +10,10 @@ mod history;
 mod limiters;
 mod manager;
 mod marks;
+mod notifier;
 mod pod;
 mod pod_writer;
+mod pushes;
 mod repository;
 mod resolved;
 mod set;

@@ -30,6 +30,12 @@ struct Token {
 }
 
 impl Tokens {
+    /// The token for GitHub's API, if the remote logs in as an App.
+    pub fn of_app(&mut self, remote: &Remote, server: &Server, home: &Path) -> Result<Option<String>, Fault> {
+        self.with(remote, server, home, |_| Ok(()))?;
+        Ok(self.0.as_ref().filter(|token| token.remote == *remote).map(|token| token.text.clone()))
+    }
+
     /// Does `work` on a connection to the remote's server.
     pub fn with<'a, T>(
         &mut self,

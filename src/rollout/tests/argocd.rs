@@ -108,7 +108,7 @@ fn a_bad_commit_degrades_a_set_and_an_outage_of_git_does_not() {
 
 #[test]
 #[ignore = "needs Lua: install lua5.1"]
-fn a_repository_is_as_healthy_as_its_last_fetch() {
+fn a_repository_is_as_healthy_as_its_last_fetch_and_a_notifier_as_its_last_delivery() {
     let ready = |generation, status| json!({"observedGeneration": generation, "conditions": [{"type": "Ready", "status": status, "message": ""}]});
     for (suspend, status, expected) in [
         (false, json!({"observedGeneration": -1}), "Progressing"),
@@ -119,5 +119,7 @@ fn a_repository_is_as_healthy_as_its_last_fetch() {
     ] {
         let object = json!({"kind": "ConfigRepository", "metadata": {"generation": 2}, "spec": {"suspend": suspend}, "status": status});
         assert_eq!(assess(&object).0, expected);
+        let notifier = json!({"kind": "ConfigNotifier", "metadata": {"generation": 2}, "status": status});
+        assert!(suspend || assess(&notifier).0 == expected);
     }
 }

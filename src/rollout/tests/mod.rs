@@ -1,5 +1,6 @@
 //! The planner in a simulated cluster. Every plan of every test goes through the one checker.
 
+mod advance;
 mod analysis;
 mod argocd;
 mod checker;

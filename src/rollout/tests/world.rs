@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::pod::{Pod, content, later, revision};
 use super::{checker, gates};
 use crate::api::{Change, ConditionType, ConfigMapSet, ConfigMapSetStatus, Freeze, FreezeScope, RevisionName, keys};
-use crate::rollout::{Answers, Candidate, Input, Notice, Plan, Sources, plan, settings};
+use crate::rollout::{Answers, Candidate, Input, Notice, Plan, Push, Sources, plan, settings};
 
 pub struct World {
     pub set: ConfigMapSet,
@@ -32,6 +32,7 @@ pub struct World {
     /// The set's, and its namespace's.
     pub freezes: [Option<Freeze>; 2],
     pub answers: Answers,
+    pub push: Option<Push>,
     /// Another set, whose files are in the same containers.
     pub twin: Option<Box<World>>,
     pub neighbours: BTreeMap<String, Arc<ConfigMapSet>>,
@@ -76,6 +77,7 @@ impl World {
             suspended: false,
             freezes: [None, None],
             answers: Answers::new(),
+            push: None,
             twin: None,
             neighbours: BTreeMap::new(),
             unlucky: BTreeSet::new(),
@@ -230,6 +232,7 @@ impl World {
             injection_pending: self.injection_pending,
             neighbours: &self.neighbours,
             suspended: self.suspended,
+            push: self.push.as_ref(),
             namespace_freeze: self.freezes[FreezeScope::Namespace as usize].as_ref(),
             answers: &self.answers,
             now,

@@ -1,4 +1,4 @@
-// One set: its state and what to do about it, then its checks, its pods, what changed, and its history.
+// One set: its state and what to do about it, then its promotion, its checks, its pods, what changed, and its history.
 
 import { changesCard } from "./changes.js";
 import { checksCard } from "./checks.js";
@@ -7,6 +7,7 @@ import { historyCard } from "./history.js";
 import { follow } from "./live.js";
 import { Palette } from "./palette.js";
 import { podsCard } from "./pods.js";
+import { promotionCard } from "./promotion.js";
 
 const STEP_MARKS = { done: "✓ ", now: "▸ ", later: "" };
 const COPIED_MS = 1500;
@@ -52,12 +53,13 @@ export function setView(namespace, name) {
   const palette = new Palette();
   const pods = podsCard(palette);
   const checks = checksCard(palette);
+  const promotion = promotionCard();
   const changes = changesCard(namespace, name);
   const [health, facts, words, commands] = [el("span"), el("p.facts"), el("div.words"), el("ul.commands")];
   const [rollouts, loading] = [el("div"), el("p.empty.loading", "Loading…")];
   const state = el("section.card.state", { "aria-label": "State" }, words, rollouts, commands);
   const history = historyCard(palette);
-  const columns = el("div.columns", el("div", checks.node, pods.node, changes.node), history.node);
+  const columns = el("div.columns", el("div", promotion.node, checks.node, pods.node, changes.node), history.node);
   const body = el("div", { hidden: "" }, facts, state, columns);
   const crumbs = el("nav.muted", el("a", { href: "#/" }, "Sets"), " / ", namespace, " /");
   const node = el("div.set", el("div.title", crumbs, el("h1", { tabindex: -1 }, name), health), loading, body);
@@ -71,12 +73,14 @@ export function setView(namespace, name) {
     state.dataset.health = set.health;
     redraw(health, set.health, () => badge(set.health));
     redraw(facts, set.facts, () => set.facts.map(([label, value]) => el("span", el("span.muted", label), " ", value)));
-    redraw(words, [set.reason, set.message, set.sourceTrouble], () => [
+    redraw(words, [set.reason, set.message, set.sourceTrouble, set.notifierTroubles], () => [
       el("p", el("strong", set.reason), " ", sentence(set.message)),
       set.sourceTrouble && el("p", el("strong", "Source"), " ", sentence(set.sourceTrouble)),
+      set.notifierTroubles.map((trouble) => el("p", sentence(trouble))),
     ]);
     redraw(rollouts, set.rollouts, () => set.rollouts.map(steps));
     redraw(commands, set.commands, () => set.commands.map(command));
+    promotion.draw(set);
     checks.draw(set);
     pods.draw(set);
     history.draw(set, { chosen: changes.draw(set), podCounts });

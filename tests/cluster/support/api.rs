@@ -36,9 +36,8 @@ pub fn objects(namespace: &str, kind: &str) -> Objects {
 
 fn api_version(kind: &str) -> &'static str {
     match kind {
-        "ConfigMapSet" | "ConfigRepository" | "ConfigRevision" | "ConfigHistory" | "ReloaderClass" => {
-            "cmset.dev/v1alpha1"
-        }
+        "ConfigMapSet" | "ConfigRepository" | "ConfigRevision" | "ConfigHistory" | "ConfigNotifier"
+        | "ReloaderClass" => "cmset.dev/v1alpha1",
         "Deployment" | "StatefulSet" | "DaemonSet" => "apps/v1",
         "Job" | "CronJob" => "batch/v1",
         "EndpointSlice" => "discovery.k8s.io/v1",

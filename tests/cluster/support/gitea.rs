@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::git_server::{Certificates, unused_port};
-use super::{Background, NODE_IP, Run, Value, eventually, random_word};
+use super::{Background, NODE_IP, Run, Tenant, Value, eventually, json, random_word};
 
 pub const USER: &str = "team";
 
@@ -95,6 +95,40 @@ impl Gitea {
             .arg(self.path("ca.crt"));
         curl.args(["--user", &format!("{USER}:{}", self.password), &self.url(&format!("api/v1/{path}"))]);
         curl
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        serde_json::from_str(&self.curl(path).succeed()).unwrap()
+    }
+
+    pub fn delete(&self, path: &str) {
+        self.curl(path).args(["--request", "DELETE"]).succeed();
+    }
+
+    /// Makes a private repository, with the clone in `folder` as its own.
+    pub fn host(&self, name: &str, tenant: &Tenant, folder: &str) {
+        let url = self.url(&format!("{USER}/{name}.git")).replace("://", &format!("://{USER}:{}@", self.password));
+        self.post("user/repos", json!({"name": name, "private": true, "default_branch": "main"})).unwrap();
+        tenant.repo.git(&["-C", folder, "config", "http.sslCAInfo", self.path("ca.crt").to_str().unwrap()]);
+        tenant.repo.git(&["-C", folder, "config", "remote.origin.url", &url]);
+    }
+
+    /// Opens one for a branch of `config`, and gives its number.
+    pub fn pull_request(&self, branch: &str, title: &str) -> String {
+        let request = json!({"head": branch, "base": "main", "title": title});
+        let made = eventually("a pull request", || self.post(&format!("repos/{USER}/config/pulls"), request.clone()));
+        serde_json::from_str::<Value>(&made).unwrap()["number"].to_string()
+    }
+
+    /// Gives the merge's sha, which the tenant's clone then has on `main`.
+    pub fn merge(&self, number: &str, tenant: &Tenant) -> String {
+        eventually("the merge", || {
+            self.post(&format!("repos/{USER}/config/pulls/{number}/merge"), json!({"Do": "merge"}))
+        });
+        tenant.repo.git(&["switch", "main"]);
+        tenant.repo.git(&["pull", "--ff-only", "origin", "main"]);
+        tenant.repo.git(&["rev-parse", "HEAD"])
     }
 
     pub fn post(&self, path: &str, body: Value) -> Result<String, String> {

@@ -7,6 +7,7 @@ pub mod class;
 pub mod controller;
 pub mod git_server;
 pub mod gitea;
+pub mod hosts;
 pub mod http;
 pub mod installation;
 pub mod node;
@@ -25,7 +26,7 @@ mod wait;
 use std::path::PathBuf;
 
 pub use pod::{Pod, identities};
-pub use process::{Background, Run};
+pub use process::{Background, Run, json_of, outcome};
 pub use repeater::Repeater;
 pub use serde_json::{Value, json};
 pub use tenant::Tenant;

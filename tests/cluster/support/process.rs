@@ -65,3 +65,14 @@ impl Drop for Background {
         let _ = self.child.wait();
     }
 }
+
+#[track_caller]
+pub fn json_of(command: &mut Command) -> serde_json::Value {
+    serde_json::from_str(&command.args(["-o", "json"]).succeed()).unwrap()
+}
+
+/// The exit code, and all that it said.
+pub fn outcome(command: &mut Command) -> (i32, String) {
+    let output = command.output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+}

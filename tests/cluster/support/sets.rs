@@ -54,6 +54,21 @@ impl Tenant {
         self.condition_message(set, "Ready", "reason", reason)
     }
 
+    /// Waits until `Advanced` has this reason, and gives the message.
+    #[track_caller]
+    pub fn advanced(&self, set: &str, reason: &str) -> String {
+        self.condition_message(set, "Advanced", "reason", reason)
+    }
+
+    /// Waits until a notifier's `Ready` has this reason, and gives the message.
+    #[track_caller]
+    pub fn notifier_is(&self, name: &str, reason: &str) -> String {
+        eventually(&format!("notifier {name} to be {reason}"), || {
+            let ready = condition(&self.objects("ConfigNotifier").get(name)["status"], "Ready");
+            if ready["reason"] == reason { Ok(text(&ready["message"])) } else { Err(ready) }
+        })
+    }
+
     /// Waits until the set is stalled by a rollback, and gives the message.
     #[track_caller]
     pub fn rolled_back(&self, set: &str) -> String {

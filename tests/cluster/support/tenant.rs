@@ -133,16 +133,25 @@ impl Tenant {
         self.command(env!("CARGO_BIN_EXE_cmset"), args)
     }
 
+    /// In the clone, with an author and none of the machine's settings.
+    pub fn in_clone(&self, args: &[&str]) -> Command {
+        let mut command = self.cmset(args);
+        self.as_author(&mut command);
+        command
+    }
+
+    pub fn as_author<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        for role in ["AUTHOR", "COMMITTER"] {
+            command.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
+        }
+        command.current_dir(self.repo.clone_dir()).env("GIT_CONFIG_GLOBAL", "/dev/null").env_remove("GIT_SSL_CAINFO")
+    }
+
     /// Runs a suggested command as if it were pasted into a shell in the clone.
     #[track_caller]
     pub fn paste(&self, line: &str) -> String {
         let line = line.strip_prefix("cmset ").map_or(line.to_owned(), |rest| format!(r#""$0" {rest}"#));
-        let mut shell = Command::new("sh");
-        shell.current_dir(self.repo.clone_dir()).args(["-c", &line, env!("CARGO_BIN_EXE_cmset")]);
-        for role in ["AUTHOR", "COMMITTER"] {
-            shell.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
-        }
-        shell.succeed()
+        self.as_author(&mut Command::new("sh")).args(["-c", &line, env!("CARGO_BIN_EXE_cmset")]).succeed()
     }
 
     /// Pastes what `cmset status` suggests, which must begin so.
@@ -216,8 +225,9 @@ impl Tenant {
 
     /// All that cmset has said about this namespace, in objects, events and logs.
     pub fn everything_said(&self) -> String {
-        let objects =
-            self.kubectl(&["get", "cms,cmrepo,cmrev,cmhist,configmaps,pods,events", "--output=json"]).succeed();
+        let objects = self
+            .kubectl(&["get", "cms,cmrepo,cmrev,cmhist,cmnotifier,configmaps,pods,events", "--output=json"])
+            .succeed();
         [objects, self.pod_logs().unwrap(), controller::log().unwrap()].join("\n")
     }
 
@@ -234,7 +244,7 @@ impl Tenant {
             log.lines().filter(is_ours).collect::<Vec<_>>().join("\n")
         };
         for (title, evidence) in [
-            ("sets", self.kubectl(&["get", "cms", "--output=yaml"]).attempt()),
+            ("sets", self.kubectl(&["get", "cms,cmnotifier", "--output=yaml"]).attempt()),
             ("objects", self.kubectl(&["get", "cmrepo,cmrev,pods", "--output=wide"]).attempt()),
             ("reports", self.kubectl(&["get", "pods", "--output", annotations]).attempt()),
             ("events", self.kubectl(&["events"]).attempt()),

@@ -42,6 +42,18 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.object_namespace }}/{{ $labels.set }} has been frozen for three days, with no end set."
+      - alert: CmsetNotifierFailing
+        expr: max by (object_namespace, name) (cmset_condition{kind="ConfigNotifier", type="Ready", status="False"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "ConfigNotifier {{ $labels.object_namespace }}/{{ $labels.name }} cannot deliver."
+      - alert: CmsetAdvanceFailing
+        expr: max by (object_namespace, name, reason) (cmset_condition{type="Advanced", reason=~"NotWritable|Diverged|PushRefused|PushFailed"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.object_namespace }}/{{ $labels.name }} cannot advance its branch: {{ $labels.reason }}."
       - alert: CmsetRefusingPods
         expr: sum(rate(cmset_admissions_total{result="refused"}[20m])) > 0
         for: 30m

@@ -13,11 +13,11 @@ metadata:
 rules:
   # Reads what users ask for.
   - apiGroups: [cmset.dev]
-    resources: [configmapsets, configrepositories, reloaderclasses]
+    resources: [configmapsets, configrepositories, confignotifiers, reloaderclasses]
     verbs: [get, list, watch]
   # Reports on them. A rollout's decisions are kept in its set's status.
   - apiGroups: [cmset.dev]
-    resources: [configmapsets/status, configrepositories/status, reloaderclasses/status]
+    resources: [configmapsets/status, configrepositories/status, confignotifiers/status, reloaderclasses/status]
     verbs: [update]
   # A replica passes a push hook on to the others by setting the sync annotation.
   - apiGroups: [cmset.dev]

@@ -8,10 +8,10 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [cmset.dev]
-    resources: [configmapsets, configrepositories, configrevisions, confighistories]
+    resources: [configmapsets, configrepositories, confignotifiers, configrevisions, confighistories]
     verbs: [get, list, watch]
 ---
-# Whoever may edit its pods and Secrets may also write sets and repositories. Revisions and histories stay the controller's.
+# Whoever may edit its pods and Secrets may also write sets, repositories and notifiers. Revisions and histories stay the controller's.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -21,7 +21,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [cmset.dev]
-    resources: [configmapsets, configrepositories]
+    resources: [configmapsets, configrepositories, confignotifiers]
     verbs: [create, update, patch, delete, deletecollection]
 {{- with ternary .Values.leaseReaders (list "system:authenticated") (hasKey .Values "leaseReaders") }}
 ---

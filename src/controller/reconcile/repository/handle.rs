@@ -13,10 +13,10 @@ use tokio::time::sleep;
 use super::access::Access;
 use super::hosts::Hosts;
 use super::subscriptions::{Answers, News, RefQuery, Subscriptions};
-use crate::api::{CommitId, GitRef, SourceError};
+use crate::api::{CommitId, GitRef, SourceError, SourceReason};
 use crate::controller::metrics::Metrics;
 use crate::controller::settings::Settings;
-use crate::git::{Attempt, Boundary, Needs, ReadSet, Recipe, Remote, Signers, Worker};
+use crate::git::{Attempt, Boundary, Move, Moved, Needs, ReadSet, Recipe, Remote, Signers, Worker};
 use crate::k8s::{Key, Notifier};
 
 /// The pause after each fetch, which turns a burst of push hooks into a few fetches.
@@ -27,6 +27,8 @@ const CATCH_UP: Duration = Duration::from_millis(20);
 /// What a repository's reconciler shares with those of its sets.
 pub struct Repository {
     pub worker: tokio::sync::Mutex<Worker>,
+    /// For pushes and the host's API. It has a cache and a process of its own, so that no rollout waits for those.
+    writer: tokio::sync::Mutex<Worker>,
     /// Builds line up here, so that a fetch waits for one of them and not for all.
     pub build_queue: tokio::sync::Mutex<()>,
     pub subscriptions: Mutex<Subscriptions>,
@@ -45,10 +47,11 @@ pub struct Repository {
 impl Repository {
     pub(super) fn new(key: Key, settings: &Settings, hosts: Arc<Hosts>, metrics: Arc<Metrics>) -> Self {
         let cache = caches(&settings.cache_dir).join(format!("{:016x}", fastrand::u64(..)));
+        let worker =
+            |cache: PathBuf| Worker::new(cache, settings.limits).through(settings.git_socket.clone(), &key.namespace);
         Self {
-            worker: Worker::new(cache.clone(), settings.limits)
-                .through(settings.git_socket.clone(), &key.namespace)
-                .into(),
+            worker: worker(cache.clone()).into(),
+            writer: worker(cache.join("writer")).into(),
             build_queue: tokio::sync::Mutex::default(),
             subscriptions: Mutex::default(),
             access: Mutex::default(),
@@ -116,6 +119,23 @@ impl Repository {
             tracing::warn!(%error, "cannot fetch the history before commit {commit}");
         }
         has_come
+    }
+
+    pub async fn advance(&self, moves: &[Move]) -> Result<Vec<Moved>, SourceError> {
+        let remote = self.remote_for_writer()?;
+        self.writer.lock().await.advance(&remote, moves).await
+    }
+
+    pub async fn app_token(&self) -> Result<String, SourceError> {
+        let remote = self.remote_for_writer()?;
+        self.writer.lock().await.app_token(&remote).await
+    }
+
+    /// The writer leaves a host alone that fetches must leave alone. Its own failures hold up no fetch.
+    fn remote_for_writer(&self) -> Result<Remote, SourceError> {
+        let access = self.access().ok_or_else(|| SourceReason::FetchFailed.because("nothing has been fetched yet"))?;
+        let remote = access.remote.clone()?;
+        self.hosts.holds(&Attempt::new(&remote, None, false)).map_or(Ok(remote), |(refusal, _)| Err(refusal))
     }
 
     /// Wakes the sets that the answers change, and queues the others, which would only get in their way.

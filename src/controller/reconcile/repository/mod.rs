@@ -18,7 +18,7 @@ pub use self::handle::{Repository, clear_repository_cache};
 pub use self::hosts::Hosts;
 pub use self::status::StatusWriter;
 pub use self::subscriptions::RefQuery;
-use super::timing::RETRY;
+use super::timing::{RETRY, backoff};
 use crate::api::{ConfigRepository, SourceError};
 use crate::controller::index::{Credentials, Repositories};
 use crate::controller::metrics::Metrics;
@@ -170,7 +170,7 @@ async fn fetch_on(pushes: Listener, repository: &Repository, pause: Duration) {
 /// A first failure is retried soon, and later ones ever more slowly. The jitter spreads repositories out.
 fn delay(interval: Duration, failures: u32) -> Duration {
     let ceiling = (interval * 4).min(LONGEST_BACKOFF.max(interval));
-    let base = if failures == 0 { interval } else { Duration::from_secs(1 << (failures - 1).min(20)).min(ceiling) };
+    let base = if failures == 0 { interval } else { backoff(failures, ceiling) };
     base.mul_f64(0.9 + 0.1 * fastrand::f64())
 }
 

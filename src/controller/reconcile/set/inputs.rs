@@ -10,6 +10,7 @@ use crate::api::{ConfigMapSet, ConfigMapSetStatus, RevisionName};
 use crate::controller::index::{NamespaceInfo, Nodes, Repositories, Revisions, Sets, Sidecars};
 use crate::controller::reconcile::coverage::Coverage;
 use crate::controller::reconcile::marks::restored_marks;
+use crate::controller::reconcile::pushes::Pushes;
 use crate::controller::reconcile::resolved::Resolved;
 use crate::controller::reconcile::snapshot::PodSnapshot;
 use crate::k8s::{Cache, Key, Listener};
@@ -23,6 +24,7 @@ pub struct PlanInputs {
     pub namespaces: Arc<Cache<NamespaceInfo>>,
     pub nodes: Arc<Nodes>,
     pub coverage: Arc<Coverage>,
+    pub pushes: Arc<Pushes>,
     pub controller_namespace: String,
 }
 
@@ -43,6 +45,9 @@ impl PlanInputs {
         suspects(&set).for_each(|name| listener.add(&self.sets.changed, key.sibling(name)));
         if let Some(git) = &set.spec.source.git {
             listener.add(&self.repositories.suspended_or_resumed, key.sibling(&git.repository));
+        }
+        if set.spec.advance.is_some() {
+            listener.add(&self.pushes.changed, key.clone());
         }
         listener.add(&self.namespaces.changed, Key::new("", &key.namespace));
         if set.spec.rollout.stage_label().is_some() {
@@ -101,6 +106,7 @@ impl PlanInputs {
             suspended: repository.is_some_and(|repository| repository.spec.suspend),
             namespace_freeze: namespace.freeze.as_ref(),
             answers,
+            push: self.pushes.get(&key).as_ref(),
             now: Timestamp::now(),
         });
         plan.status.controller_namespace = Some(self.controller_namespace.clone());

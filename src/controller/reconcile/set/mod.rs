@@ -53,6 +53,7 @@ impl SetReconciler {
         self.wait_for_reloaders(key, &listener).await;
         let budget = Arc::new(Mutex::new(()));
         let _registration = self.budgets.register(key.clone(), budget.clone());
+        let _push = self.inputs.pushes.entry_of(key);
         let mut evictions = EvictionTracker::default();
         let mut queries = Queries::default();
         let mut answered = queries.answers.subscribe();

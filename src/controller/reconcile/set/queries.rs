@@ -128,8 +128,8 @@ impl Server {
     async fn ask(&self, query: String, time: Option<Timestamp>) -> Result<Option<f64>, String> {
         let form: Vec<_> = [("query", query)].into_iter().chain(time.map(|time| ("time", time.to_string()))).collect();
         let request = self.authorize(self.endpoint.client.post(self.endpoint.url.clone()).form(&form))?;
-        let (status, body) = self.endpoint.send(request).await?;
-        read_answer(status, &body)
+        let response = self.endpoint.send(request).await?;
+        read_answer(response.status, &response.body)
     }
 
     fn authorize(&self, request: RequestBuilder) -> Result<RequestBuilder, String> {

@@ -3,7 +3,6 @@
 use crate::api::{Change, CommitId, ConfigMapSet, Culprit, SourceError, SourceReason, VersionStatus};
 use crate::controller::reconcile::repository::Repository;
 use crate::git::{Blame, Boundary, Recipe, Worker};
-use crate::revision::Selection;
 use crate::rollout::settings;
 
 /// The commit that a ref is at.
@@ -20,9 +19,7 @@ pub struct NeedsHistory;
 
 impl Tip<'_> {
     pub fn recipe(&self, set: &ConfigMapSet) -> Recipe {
-        let schemas = set.spec.validate.iter().filter_map(|validator| validator.schema.clone()).collect();
-        let linked = self.repository.access().map(|access| access.linked).unwrap_or_default();
-        Recipe { selection: Selection::of(&set.spec.source), schemas, linked }
+        Recipe::of(&set.spec, self.repository.access().map(|access| access.linked).unwrap_or_default())
     }
 
     /// The commit that changed the files, unless it takes more history to tell.

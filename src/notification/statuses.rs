@@ -1,0 +1,102 @@
+//! Brings a notifier's commit statuses up to date with its sets. Each keeps only its newest state, so a host that is
+//! back gets no stale ones.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+
+use super::commit_states::{self, Observed};
+use super::counts::{Counts, MAX_SETS, some_of};
+use crate::api::CommitState::{self, Failure, Overtaken, Pending, Success};
+use crate::api::{CommitId, CommitStatus, ConfigMapSet, ConfigNotifierStatus, NotifierType};
+
+pub const MAX_STATUSES: usize = 400;
+
+pub fn queue_statuses(
+    kind: NotifierType,
+    sets: &[Arc<ConfigMapSet>],
+    own: &mut ConfigNotifierStatus,
+    counts: &mut Counts,
+) {
+    counts.begin_look();
+    let mut by_commit = BTreeMap::<CommitId, Vec<Observed>>::new();
+    for observed in sets.iter().flat_map(|set| commit_states::of_set(set, kind)) {
+        by_commit.entry(observed.status.commit.clone()).or_default().push(observed);
+    }
+    let mut summarised = Vec::new();
+    for known in &mut own.statuses {
+        let of_commit = by_commit.get(&known.commit).map_or(&[][..], Vec::as_slice);
+        let summary = summary(of_commit).filter(|_| known.set.is_none());
+        summarised.extend(known.set.is_none().then(|| known.commit.clone()));
+        update(known, summary.as_ref().or(of_commit.iter().find(|it| it.status.set == known.set)));
+    }
+    let mut added = Vec::new();
+    for (commit, of_commit) in by_commit.iter().filter(|(commit, _)| !summarised.contains(commit)) {
+        let is_new = |status: &&CommitStatus| {
+            Some(status.time) >= own.since
+                && !own.statuses.iter().any(|it| (&it.commit, &it.set) == (commit, &status.set))
+        };
+        let new: Vec<_> = of_commit.iter().map(|it| &it.status).filter(is_new).collect();
+        if new.is_empty() || !counts.has_settled(commit.as_str(), of_commit.len()) {
+            continue;
+        }
+        match of_commit.len() > MAX_SETS {
+            true => added.extend(summary(of_commit).map(|it| it.status)),
+            false => added.extend(new.into_iter().cloned()),
+        }
+    }
+    added.sort_by_key(|status| status.time);
+    own.statuses.extend(added);
+    trim(own);
+}
+
+fn update(known: &mut CommitStatus, observed: Option<&Observed>) {
+    let Some(Observed { status: new, is_current }) = observed else {
+        if known.state == Pending {
+            (known.state, known.description, known.queued) =
+                (Overtaken, "Overtaken before its trial ended".into(), true);
+        }
+        return;
+    };
+    // A set forgets old commits, and that pods failed on one after its trial.
+    let knows_less = (known.state != Pending && new.sets < known.sets) || (known.state == Failure && !is_current);
+    let has_news = new.state != known.state
+        || (new.description != known.description && (new.state == Pending || new.set.is_none()));
+    if has_news && !knows_less {
+        *known = CommitStatus { time: known.time.max(new.time), ..new.clone() };
+    }
+    known.time = known.time.max(new.time);
+}
+
+/// It has numbers only once no set is pending, or each set's verdict would be another write to the host.
+fn summary(of_commit: &[Observed]) -> Option<Observed> {
+    let newest = &of_commit.iter().max_by_key(|it| it.status.time)?.status;
+    let with = |state: CommitState| of_commit.iter().map(|it| &it.status).filter(move |it| it.state == state);
+    let all = of_commit.len();
+    let (state, description) = match [Failure, Pending, Overtaken].map(|state| with(state).count()) {
+        [0, 0, 0] => (Success, format!("Stable in {all} sets")),
+        [0, 0, overtaken] => (Overtaken, format!("Overtaken in {overtaken} of {all} sets, and failed in none")),
+        [0, ..] => (Pending, format!("Rolling out in more than {MAX_SETS} sets")),
+        [failed, 0, _] => {
+            let names = some_of(with(Failure).filter_map(|it| it.set.as_deref()));
+            let cause = with(Failure).next().map_or("", |it| &it.description);
+            (Failure, format!("Failed in {failed} of {all} sets ({names}). {cause}"))
+        }
+        _ => (Failure, "Failed in some sets, and still rolling out in others".into()),
+    };
+    let (sets, branch) = (i32::try_from(all).ok(), of_commit.first()?.status.branch.clone());
+    let status = CommitStatus { set: None, sets, branch, state, description, ..newest.clone() };
+    Some(Observed { status, is_current: of_commit.iter().any(|it| it.is_current) })
+}
+
+/// Those that are done with go first. `since` moves past each, or it would be found again.
+fn trim(own: &mut ConfigNotifierStatus) {
+    let is_open = |status: &CommitStatus| status.queued || status.state == Pending;
+    while own.statuses.len() > MAX_STATUSES {
+        let oldest = own.statuses.iter().enumerate().min_by_key(|(_, status)| (is_open(status), status.time));
+        let gone = own.statuses.remove(oldest.map_or(0, |(at, _)| at));
+        own.dropped += i64::from(is_open(&gone));
+        own.since = own.since.max(gone.time.checked_add(SignedDuration::from_nanos(1)).ok());
+    }
+}

@@ -1,0 +1,3 @@
+mod hosts;
+mod messages;
+mod statuses;

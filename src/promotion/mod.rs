@@ -1,0 +1,200 @@
+//! How far a commit has come: merged, on trial, stable, advanced, and stable in the sets that follow that branch.
+//! It reads only the sets' statuses, so those may come from several clusters.
+
+#[cfg(test)]
+mod tests;
+
+use kube::ResourceExt;
+use serde::Serialize;
+
+use crate::api::{
+    Change, CommitId, ConditionExt, ConditionType, ConfigMapSet, ConfigMapSetStatus, HistoryEntry, Outcome, Refusal,
+};
+
+/// Branches may advance each other in a circle.
+const MAX_BRANCHES: usize = 4;
+
+/// A set in one of the clusters.
+pub struct Place<'a> {
+    pub context: Option<&'a str>,
+    pub set: &'a ConfigMapSet,
+    /// The same text for each spelling of its repository's URL; absent if that may not be read.
+    pub repository: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Promotion {
+    pub commit: CommitId,
+    pub author: String,
+    pub subject: String,
+    pub stages: Vec<Stage>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Stage {
+    /// `merged`, `on trial`, `stable` or `advanced`.
+    pub name: &'static str,
+    /// A branch, or a set as `namespace/name`, after its context if there is one.
+    pub place: String,
+    pub state: State,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Done,
+    Now,
+    Later,
+    Failed,
+}
+
+/// Where a set's status has a commit.
+#[derive(Clone, Copy)]
+enum Position<'a> {
+    Refused(&'a Refusal),
+    /// It waits for the rollout under way.
+    Next,
+    /// In the history, at this index.
+    Entry(usize),
+}
+
+impl Place<'_> {
+    pub fn name(&self) -> String {
+        let context = self.context.map(|context| format!("{context}: ")).unwrap_or_default();
+        format!("{context}{}/{}", self.set.namespace().unwrap_or_default(), self.set.name_any())
+    }
+
+    /// Whether it follows the branch that `other` advances.
+    pub fn follows(&self, other: &Place) -> bool {
+        let followed = self.set.spec.source.git.as_ref().and_then(|git| git.reference.followed_branch());
+        other.set.spec.advance.as_ref().is_some_and(|advance| Some(advance.branch.as_str()) == followed)
+            && self.repository.as_ref().zip(other.repository.as_ref()).is_none_or(|(own, its)| own == its)
+            && self.name() != other.name()
+    }
+}
+
+/// Of the commit `sha`, or else of the set's last change. Absent if the set's status does not name it.
+pub fn trace(place: &Place, sha: Option<&str>, all: &[Place]) -> Option<Promotion> {
+    let (status, git) = place.set.status.as_ref().zip(place.set.spec.source.git.as_ref())?;
+    let (position, change) = find(status, sha)?;
+    let (kind, name) = git.reference.describe();
+    let mut stages = vec![stage("merged", format!("{kind} {name}"), (State::Done, String::new()))];
+    let verdict = verdict(status, position);
+    let stable = match &verdict {
+        (State::Done, _) => verdict.clone(),
+        _ => (State::Later, String::new()),
+    };
+    let trial = if verdict.0 == State::Done { (State::Done, String::new()) } else { verdict };
+    stages.extend([stage("on trial", place.name(), trial), stage("stable", place.name(), stable)]);
+    let commit = change.commit?;
+    onward(place, Some(position), &commit, all, &mut stages, MAX_BRANCHES);
+    Some(Promotion { commit, author: change.author, subject: change.subject, stages })
+}
+
+fn stage(name: &'static str, place: String, (state, message): (State, String)) -> Stage {
+    Stage { name, place, state, message }
+}
+
+fn find<'a>(status: &'a ConfigMapSetStatus, sha: Option<&str>) -> Option<(Position<'a>, Change)> {
+    let is_it = |change: &Change| sha.is_none_or(|sha| change.matches(sha).is_some());
+    let refusal = status.refusal().filter(|refusal| refusal.first_commit.is_some() && is_it(&refusal.change));
+    let next = status.progress.next.as_ref().map(|next| Change { commit: next.commit.clone(), ..Change::default() });
+    let entry = status.history.iter().enumerate().find(|(_, entry)| is_it(&entry.change));
+    refusal
+        .map(|refusal| (Position::Refused(refusal), refusal.change.clone()))
+        .or(next.filter(is_it).map(|change| (Position::Next, change)))
+        .or(entry.map(|(at, entry)| (Position::Entry(at), entry.change.clone())))
+}
+
+/// Whether the commit is stable in this set.
+fn verdict(status: &ConfigMapSetStatus, position: Position) -> (State, String) {
+    let message = |kind: ConditionType| status.condition(kind).map(|it| it.message.clone()).unwrap_or_default();
+    let at = match position {
+        Position::Refused(refusal) => return (State::Failed, format!("refused: {}", refusal.message)),
+        Position::Next => return (State::Later, "it waits for the rollout under way".into()),
+        Position::Entry(at) => at,
+    };
+    let Some(entry) = status.history.get(at) else { return (State::Later, String::new()) };
+    match entry.outcome {
+        Outcome::Rejected => {
+            let cause = status.rejection(&entry.revision).map(|rejection| format!(": {}", rejection.cause));
+            (State::Failed, format!("rejected{}", cause.unwrap_or_default()))
+        }
+        Outcome::Stable if at == 0 && status.progress.failing_since.is_some() => {
+            (State::Failed, message(ConditionType::Stalled))
+        }
+        Outcome::Stable => (State::Done, String::new()),
+        _ if at == 0 => (State::Now, message(ConditionType::Ready)),
+        _ => match status.verdict_after(at) {
+            Some((later, true)) => (State::Done, format!("as part of {}", name_of(later))),
+            Some((later, false)) => {
+                (State::Failed, format!("overtaken, and then undone or rejected by {}", name_of(later)))
+            }
+            None => (State::Now, "overtaken by a later commit, which is on trial".into()),
+        },
+    }
+}
+
+fn name_of(entry: &HistoryEntry) -> String {
+    entry.change.name().unwrap_or_else(|| entry.revision.to_string())
+}
+
+/// The stages after `place` has the commit at `position`, if it has it at all.
+fn onward(
+    place: &Place,
+    position: Option<Position>,
+    commit: &CommitId,
+    all: &[Place],
+    stages: &mut Vec<Stage>,
+    depth: usize,
+) {
+    let Some((status, spec)) = place.set.status.as_ref().zip(place.set.spec.advance.as_ref()).filter(|_| depth > 0)
+    else {
+        return;
+    };
+    let is_stable = position.is_some_and(|position| verdict(status, position).0 == State::Done);
+    let since: &[HistoryEntry] = match position {
+        Some(Position::Entry(at)) if is_stable => status.history.get(..=at).unwrap_or_default(),
+        _ => &[],
+    };
+    let last = status.advance.as_ref().and_then(|advance| advance.last.as_ref());
+    let last =
+        last.filter(|last| since.iter().any(|it| it.revision == last.revision && it.times.seen_at <= Some(last.at)));
+    let advanced = match (last, status.condition(ConditionType::Advanced).filter(|_| is_stable)) {
+        (Some(last), _) => (State::Done, format!("it has commit {}", last.commit.short())),
+        (None, Some(why)) if why.reason().is_failed_push() => (State::Failed, why.message.clone()),
+        (None, Some(why)) => (State::Now, why.message.clone()),
+        (None, None) => (State::Later, String::new()),
+    };
+    stages.push(stage("advanced", format!("branch {}", spec.branch), advanced));
+
+    // Without the repository, a commit is known to have this one only if this set has named it since.
+    let has_it = |other: &CommitId| {
+        other == commit
+            || last.is_some_and(|last| last.commit == *other)
+            || since.iter().any(|entry| entry.change.matches(other.as_str()).is_some())
+    };
+    for follower in all.iter().filter(|other| other.follows(place)) {
+        let position = follower.set.status.as_ref().and_then(|its| Some((its, arrival(its, &has_it)?)));
+        let state = match (position, last) {
+            (Some((its, position)), _) => verdict(its, position),
+            (None, Some(_)) => (State::Now, "the commit has not arrived".into()),
+            (None, None) => (State::Later, String::new()),
+        };
+        stages.push(stage("stable", follower.name(), state));
+        onward(follower, position.map(|(_, position)| position), commit, all, stages, depth - 1);
+    }
+}
+
+/// The first of the set's changes that has the commit.
+fn arrival<'a>(status: &'a ConfigMapSetStatus, has_it: &dyn Fn(&CommitId) -> bool) -> Option<Position<'a>> {
+    let brings = |change: &Change| change.commit.iter().chain(&change.tip).any(has_it);
+    let entry = status.history.iter().rposition(|entry| brings(&entry.change)).map(Position::Entry);
+    let refusal = status.refusal().filter(|refusal| brings(&refusal.change)).map(Position::Refused);
+    let next =
+        status.progress.next.iter().filter_map(|next| next.commit.as_ref()).any(has_it).then_some(Position::Next);
+    // The commit may have changed none of this set's files.
+    let unchanged = status.commit.iter().any(has_it).then_some(Position::Entry(0));
+    entry.or(refusal).or(next).or(unchanged)
+}

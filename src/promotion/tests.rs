@@ -1,0 +1,68 @@
+use serde_json::{Value, json};
+
+use super::{Place, trace};
+use crate::api::ConfigMapSet;
+use crate::api::samples::{condition, refusal, revision, set_with, sha, time};
+
+const FIRST: (u32, u32, &str) = (1, 1, "Stable");
+
+/// `pushed` is a commit and its content.
+fn staging(history: &[(u32, u32, &str)], (commit, content): (u32, u32), reason: &str) -> ConfigMapSet {
+    let last =
+        json!({"branch": "stable/web", "commit": sha(commit), "revision": revision(content), "at": time(commit)});
+    let status = json!({"advance": {"last": last}, "conditions": [condition("Advanced", "False", reason)]});
+    set_with("staging", history, json!({"spec": {"advance": {"branch": "stable/web"}}, "status": status}))
+}
+
+fn production(history: &[(u32, u32, &str)], status: Value) -> ConfigMapSet {
+    set_with(
+        "production",
+        history,
+        json!({"spec": {"source": {"git": {"ref": {"branch": "stable/web"}}}}, "status": status}),
+    )
+}
+
+fn place<'a>(set: &'a ConfigMapSet, repository: &str) -> Place<'a> {
+    Place { context: None, set, repository: Some(repository.into()) }
+}
+
+fn states(commit: Option<u32>, staging: &ConfigMapSet, production: &ConfigMapSet) -> String {
+    let all = [place(staging, "config"), place(production, "config"), place(production, "another repository")];
+    let stages = trace(&all[0], commit.map(sha).as_deref(), &all).unwrap().stages;
+    Vec::from_iter(stages.iter().map(|stage| format!("{:?}", stage.state))).join(" ")
+}
+
+#[test]
+fn a_commit_goes_through_each_stage() {
+    let behind = production(&[FIRST], json!({}));
+    let at = |outcome, pushed, reason| staging(&[(2, 2, outcome), FIRST], pushed, reason);
+    assert_eq!(states(None, &at("Progressing", (1, 1), "NotStable"), &behind), "Done Now Later Later Later");
+    assert_eq!(states(None, &at("Rejected", (1, 1), "RolledBack"), &behind), "Done Failed Later Later Later");
+    assert_eq!(states(None, &at("Stable", (1, 1), "Waiting"), &behind), "Done Done Done Now Later");
+    assert_eq!(states(None, &at("Stable", (1, 1), "Diverged"), &behind), "Done Done Done Failed Later");
+    let advanced = at("Stable", (3, 2), "Advanced");
+    for (production, state) in [
+        (behind, "Now"),
+        (production(&[(2, 7, "Progressing"), FIRST], json!({})), "Now"),
+        (production(&[(2, 7, "Stable"), FIRST], json!({})), "Done"),
+        // Its own overlay has changed since.
+        (production(&[(3, 8, "Rejected"), FIRST], json!({})), "Failed"),
+        (production(&[FIRST], json!({"refused": [refusal(2)]})), "Failed"),
+        // Its overlay hides the change.
+        (production(&[FIRST], json!({"commit": sha(3)})), "Done"),
+    ] {
+        assert_eq!(states(None, &advanced, &production), format!("Done Done Done Done {state}"));
+    }
+}
+
+#[test]
+fn a_rejected_commit_has_not_reached_production_by_being_in_its_branchs_history() {
+    let history = [(3, 1, "Stable"), (2, 2, "Rejected"), FIRST];
+    let (healed, production) = (staging(&history, (3, 1), "Advanced"), production(&[FIRST], json!({"commit": sha(3)})));
+    assert_eq!(states(Some(2), &healed, &production), "Done Failed Later Later Later");
+    assert_eq!(states(Some(3), &healed, &production), "Done Done Done Done Done");
+    assert_eq!(
+        states(Some(3), &staging(&history, (1, 1), "Frozen"), &self::production(&[FIRST], json!({}))),
+        "Done Done Done Now Later"
+    );
+}

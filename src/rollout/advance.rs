@@ -1,0 +1,133 @@
+//! When a set's branch may advance, and the condition `Advanced`. The push itself is done elsewhere.
+
+use jiff::Timestamp;
+
+use super::clock::{after, whole_seconds};
+use super::conditions::condition;
+use super::context::PlanContext;
+use super::health::refusal;
+use super::model::{Notice, Push};
+use super::placement::{PlacedPod, Role};
+use super::state::{MAIN, pin_of};
+use super::summary::Finding;
+use super::text::named;
+use crate::api::{Advance, AdvanceStatus, ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RevisionName};
+
+/// Comes after the other conditions. Returns the event that the change calls for.
+pub fn update(context: &PlanContext, status: &mut ConfigMapSetStatus) -> Option<Notice> {
+    let before = status.advance.take().unwrap_or_default();
+    let (input, spec) = (context.input, context.input.set.spec.advance.as_ref()?);
+    let mut advance = follow_stable(context, status, before.clone());
+    let pushed = input.push.filter(|push| push.failure.is_none()).map(|push| push.advanced.clone());
+    advance.last = pushed.or(before.last.clone()).filter(|last| last.branch == spec.branch);
+
+    let hold = context.advance_hold(spec, status, &advance);
+    let last = advance.last.as_ref();
+    advance.due = hold.is_none() && last.map(|last| &last.commit) != advance.commit.as_ref();
+    let is_its = |push: &&Push| push.advanced.branch == spec.branch && advance.due;
+    let failure = input.push.filter(is_its).and_then(|push| push.failure.clone());
+    // A commit that changes none of the files is pushed too, and the condition stays true meanwhile.
+    let has_target = last.filter(|last| Some(&last.revision) == status.target_revision.as_ref()).filter(|last| {
+        advance.due || (Some(&last.commit) == advance.commit.as_ref() && !status.is_true(ConditionType::Stalled))
+    });
+    let finding = match (failure, has_target, hold) {
+        (Some((reason, message)), ..) => Finding::new(reason, message),
+        (None, Some(last), _) => {
+            Finding::new(Reason::Advanced, format!("branch {} has commit {}", last.branch, last.commit.short()))
+        }
+        (None, None, Some(hold)) => hold,
+        (None, None, None) => Finding::new(Reason::Pushing, format!("branch {} is being pushed", spec.branch)),
+    };
+
+    let known = input.set.status.as_ref().and_then(|status| status.condition(ConditionType::Advanced));
+    let is_advanced = finding.reason == Reason::Advanced;
+    let is_news = match is_advanced {
+        true => last.map(|it| &it.revision) != before.last.as_ref().map(|it| &it.revision),
+        false => finding.reason.is_failed_push() && known.is_none_or(|known| known.reason() != finding.reason),
+    };
+    status.conditions.push(condition(input, ConditionType::Advanced, is_advanced.into(), &finding));
+    status.advance = Some(advance);
+    is_news.then_some(Notice { warning: !is_advanced, reason: finding.reason, message: finding.message })
+}
+
+/// Keeps the newest commit that gives the stable revision, and the time from which that has done well.
+fn follow_stable(context: &PlanContext, status: &ConfigMapSetStatus, before: AdvanceStatus) -> AdvanceStatus {
+    let Some(stable) = &status.stable_revision else { return AdvanceStatus::default() };
+    let known = if before.revision.as_ref() == Some(stable) { before } else { AdvanceStatus::default() };
+    let brought = || status.entry_of(stable).and_then(|it| it.change.tip.clone().or(it.change.commit.clone()));
+    let commit = match status.target_revision == status.stable_revision {
+        true => status.commit.clone(),
+        false => known.commit.or_else(brought),
+    };
+    let crashes = context.main_pods().filter(|placed| context.is_crashing(placed) && placed.revision() == Some(stable));
+    let last_crash = crashes.filter_map(|placed| Some(placed.pod.crash.as_ref()?.at)).max();
+    let since = known.since.or_else(|| context.proved_at(stable, status));
+    let since = since.map(|since| last_crash.into_iter().fold(since, Ord::max));
+    AdvanceStatus { revision: Some(stable.clone()), commit, since, ..AdvanceStatus::default() }
+}
+
+impl PlanContext<'_> {
+    fn main_pods(&self) -> impl Iterator<Item = &PlacedPod<'_>> {
+        let is_main = |placed: &&PlacedPod| placed.desired_version.is_none_or(|desired| desired == MAIN);
+        self.placement.pods.iter().filter(|placed| placed.role == Role::Member).filter(is_main)
+    }
+
+    fn is_crashing(&self, placed: &PlacedPod) -> bool {
+        placed.pod.crash.as_ref().is_some_and(|crash| !self.health.has_outlasted(placed, crash))
+    }
+
+    /// The pods that fail, or may be failing unheard.
+    fn troubled_pods(&self) -> Option<String> {
+        let is_unready = |placed: &PlacedPod| placed.pod.ready_since.is_none() && !placed.pod.excused;
+        let is_troubled = |placed: &&PlacedPod| {
+            placed.pod.started
+                && (!placed.is_heard() || is_unready(placed) || self.is_crashing(placed) || refusal(placed).is_some())
+        };
+        named(self.main_pods().filter(is_troubled).map(PlacedPod::name))
+    }
+
+    /// A revision becomes stable with no pods too. Then the first that are Ready on it have to last for a trial period.
+    fn proved_at(&self, stable: &RevisionName, status: &ConfigMapSetStatus) -> Option<Timestamp> {
+        let entries = status.history.iter().filter(|entry| entry.revision == *stable);
+        let first_pod_at = entries.filter_map(|entry| entry.times.first_pod_at).min();
+        if let Some(stable_at) = status.progress.stable_at.filter(|at| first_pod_at.is_some_and(|first| first <= *at)) {
+            return Some(stable_at);
+        }
+        let runs_it = |placed: &PlacedPod| {
+            placed.is_loaded() && placed.revision() == Some(stable) && placed.pod.ready_since.is_some()
+        };
+        let has_run = self.counted().any(runs_it) && self.troubled_pods().is_none();
+        has_run.then(|| after(self.health.spec.rollout.trial_period, self.input.now))
+    }
+
+    /// Why nothing may be pushed now, or the stable revision is not the newest.
+    fn advance_hold(&self, spec: &Advance, status: &ConfigMapSetStatus, advance: &AdvanceStatus) -> Option<Finding> {
+        let held = |reason: Reason, why: &str| Some(Finding::new(reason, format!("branch {} {why}", spec.branch)));
+        if let Some(stalled) = status.condition(ConditionType::Stalled).filter(|stalled| stalled.is_true()) {
+            return held(stalled.reason(), "stays where it is while the set is stalled");
+        }
+        if let Some(hold) = self.state.hold.as_ref().filter(|hold| hold.reason != Reason::OutsideWindow) {
+            return held(hold.reason.clone(), &format!("stays where it is while {}", hold.message));
+        }
+        // A pin may name a commit that was never merged.
+        if pin_of(self.health.spec, MAIN).is_some() || status.progress.pin.is_some() {
+            return held(Reason::Pinned, "stays where it is while the set is pinned");
+        }
+        let is_pushed = advance.last.as_ref().map(|last| &last.commit) == advance.commit.as_ref();
+        let on_trial = self.state.on_trial(MAIN).is_some();
+        let Some(commit) = advance.commit.as_ref().filter(|_| !(is_pushed && on_trial)) else {
+            return held(Reason::NotStable, &format!("waits until {} is stable", self.state.versions[MAIN].describe()));
+        };
+        if let Some(names) = self.troubled_pods() {
+            return held(Reason::PodsNotReady, &format!("waits until {names} have recovered"));
+        }
+        let Some(since) = advance.since else {
+            return held(Reason::NotRun, &format!("waits until a pod has run commit {}", commit.short()));
+        };
+        let time = after(spec.after, since);
+        match self.health.clock.has_come(time) {
+            true => None,
+            false => held(Reason::Waiting, &format!("gets commit {} at {}", commit.short(), whole_seconds(time))),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! `cmset wait` and `cmset diff` for commits that change several sets, or none.
+
+use crate::support::objects::set;
+use crate::support::*;
+
+#[test]
+#[ignore = "needs a cluster"]
+fn all_waits_for_the_sets_that_a_push_changed_and_for_no_other() {
+    let tenant = Tenant::new();
+    let (foreign, no_clone) = (tenant.neighbour(), tempfile::tempdir().unwrap());
+    ["api/a.json", "held/a.json"].iter().for_each(|path| tenant.repo.write(path, "{}"));
+    tenant.start_web(1, json!({}));
+    tenant.apply_set(set("api", json!({"validate": [{"files": "*.json"}]})));
+    tenant.apply_set(set("held", json!({})));
+    tenant.cmset(&["pin", "held", &tenant.repo.git(&["rev-parse", "HEAD"])]).succeed();
+    foreign.repo.greet("of another repository");
+    tenant.apply(objects::with(
+        objects::repository(&foreign.repo.url(), json!({})),
+        json!({"metadata": {"name": "foreign"}}),
+    ));
+    tenant.apply_set(set("foreign", json!({"source": {"git": {"repository": "foreign", "path": "web"}}})));
+    let ends = |commit: &str, code: i32, expected: &[&str]| {
+        for folder in [tenant.repo.clone_dir(), no_clone.path().into()] {
+            let mut wait = tenant.in_clone(&["wait", "--all", "--commit", commit, "--timeout=90s", "-o", "json"]);
+            let output = wait.current_dir(&folder).output().unwrap();
+            let said: Value = serde_json::from_slice(&output.stdout).unwrap();
+            let sets = Vec::from_iter(
+                items(&said["sets"]).iter().map(|it| format!("{} {}", text(&it["set"]), text(&it["outcome"]))),
+            );
+            assert!(output.status.code() == Some(code) && sets == expected, "in {folder:?}: {said}");
+        }
+    };
+
+    tenant.repo.commit("web/greeting", "two");
+    tenant.repo.commit("api/a.json", "[]");
+    ends(&tenant.repo.push("README.md", "The last of three commits"), 0, &["api delivered", "web delivered"]);
+    tenant.repo.write("web/greeting", "three");
+    ends(&tenant.repo.push("api/a.json", "{"), 3, &["api refused", "web delivered"]);
+    ends(&tenant.repo.push("README.md", "Not at fault"), 0, &[]);
+    let (code, said) =
+        outcome(&mut tenant.in_clone(&["wait", "--all", "--commit", &tenant.repo.push("held/a.json", "[]")]));
+    assert!(code == 5 && said.contains("held is pinned"), "{code}: {said}");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_commit_that_changed_no_file_is_not_blamed_for_later_ones_and_any_commit_can_be_compared() {
+    let tenant = Tenant::new();
+    tenant
+        .start_web(2, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}, "validate": [{"files": "*.json"}]}));
+    let wait = |commit: &str| outcome(&mut tenant.in_clone(&["wait", "web", "--commit", commit, "--timeout=60s"]));
+    // The controller never sees it as the tip.
+    let innocent = tenant.repo.commit("README.md", "Words");
+    assert_eq!(wait(&tenant.repo.push("web/a.json", "{")).0, 3);
+    assert_eq!(wait(&innocent).0, 0);
+    tenant.repo.write("web/a.json", "{}");
+    assert_eq!(wait(&tenant.repo.greet("two")).0, 5);
+    assert_eq!(wait(&innocent).0, 0);
+    tenant.cmset(&["rollback", "web"]).succeed();
+    assert_eq!(wait(&innocent).0, 0);
+    let (code, said) = wait(&tenant.repo.push("README.md", "More words"));
+    assert!(code == 4 && said.contains("changes none of the files"), "{code}: {said}");
+
+    let diff = |sides: &[&str]| tenant.in_clone(&[&["diff", "web"], sides].concat()).succeed();
+    tenant.repo.commit("web/greeting", "not pushed");
+    assert_mentions(&diff(&["stable", "HEAD"]), &["-one", "+not pushed", "+{}"]);
+    assert_mentions(&diff(&[&innocent, "stable"]), &["0 files differ"]);
+    assert_mentions(&diff(&["HEAD~1", "target"]), &["0 files differ"]);
+}
