@@ -265,6 +265,27 @@ spec:
           spec:
             description: The files, the pods that get them, and how a change spreads.
             properties:
+              advance:
+                description: Fast-forwards a branch to each commit that has proved itself in the main version, for other sets to follow.
+                nullable: true
+                properties:
+                  after:
+                    default: 0s
+                    description: How long a revision must have been stable.
+                    maxLength: 48
+                    pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                    type: string
+                  branch:
+                    description: The branch to fast-forward, or to make. It must be among the repository's `writableBranches`.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a branch's short name, such as stable/web
+                      rule: self != 'HEAD' && !self.startsWith('refs/')
+                required:
+                - branch
+                type: object
               containers:
                 description: Where the files appear. Init containers may be named too, and a name may repeat.
                 items:
@@ -1396,12 +1417,56 @@ spec:
               rule: has(self.source.git) || !has(self.versions) || self.versions.all(v, !has(v.ref))
             - message: validate.schema is a path in the repository, so it needs source.git
               rule: has(self.source.git) || !has(self.validate) || self.validate.all(v, !has(v.schema))
+            - message: advance moves a branch, so it needs source.git
+              rule: has(self.source.git) || !has(self.advance)
           status:
             default:
               observedGeneration: -1
             description: What the source gives, and how far it has spread.
             nullable: true
             properties:
+              advance:
+                description: How far `advance` has come.
+                nullable: true
+                properties:
+                  commit:
+                    description: The newest commit that is known to give it.
+                    nullable: true
+                    type: string
+                  due:
+                    description: The commit may be pushed now, and the branch is not known to have it.
+                    type: boolean
+                  last:
+                    description: The last commit that the branch was given, or was found to have.
+                    nullable: true
+                    properties:
+                      at:
+                        description: When it was pushed, or found.
+                        type: string
+                      branch:
+                        description: The branch.
+                        type: string
+                      commit:
+                        description: The commit.
+                        type: string
+                      revision:
+                        description: The revision that it gives.
+                        type: string
+                    required:
+                    - at
+                    - branch
+                    - commit
+                    - revision
+                    type: object
+                  revision:
+                    description: The stable revision.
+                    nullable: true
+                    type: string
+                  since:
+                    description: The time from which `after` counts; absent until a pod has run the revision.
+                    nullable: true
+                    type: string
+                type: object
               analysis:
                 description: What each check of `rollout.analysis` says of each version's latest trial.
                 items:
@@ -1511,7 +1576,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: '`Ready`, `SourceReady`, `Reconciling` and `Stalled`.'
+                description: '`Ready`, `SourceReady`, `Reconciling` and `Stalled`; with `advance`, also `Advanced`.'
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -2203,6 +2268,346 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     helm.sh/resource-policy: keep
+  name: confignotifiers.cmset.dev
+spec:
+  group: cmset.dev
+  names:
+    categories:
+    - cmset
+    kind: ConfigNotifier
+    plural: confignotifiers
+    shortNames:
+    - cmnotifier
+    singular: confignotifier
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.type
+      name: Type
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.queued
+      name: Queued
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Posts commit statuses to a git host, or messages to a chat or a webhook, about the sets of its namespace.
+        properties:
+          spec:
+            description: Where to post, and about which sets.
+            properties:
+              context:
+                description: A status is named `<context>/<set>`, and a message names the context. By default `cmset/<namespace>`.
+                maxLength: 100
+                nullable: true
+                pattern: '^[A-Za-z0-9]([-A-Za-z0-9_./: ]*[A-Za-z0-9])?$'
+                type: string
+              events:
+                description: What gives a message; by default Refused, RolledBack, AwaitingPromotion and Stalled.
+                items:
+                  enum:
+                  - Started
+                  - AwaitingPromotion
+                  - RolledOut
+                  - Stable
+                  - Action
+                  - Refused
+                  - RolledBack
+                  - Stalled
+                  type: string
+                maxItems: 8
+                minItems: 1
+                type: array
+              repository:
+                description: The ConfigRepository whose sets are reported. For statuses, it also gives the default address and credentials.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              secretRef:
+                description: |-
+                  A Secret labelled `cmset.dev/credential: "true"`, with the keys `address` and `token`; `username` for a token
+                  that goes with one; and `ca.crt` for a private CA.
+                nullable: true
+                properties:
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - name
+                type: object
+              selector:
+                description: The sets to report, by their labels; by default all in the namespace.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Further requirements on labels.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for `In` and `NotIn`.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 32
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 16
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that a set must have, with these values.
+                    maxProperties: 16
+                    type: object
+                type: object
+              type:
+                description: github, gitlab, gitea, bitbucket and azure get commit statuses. slack, teams and webhook get messages.
+                enum:
+                - github
+                - gitlab
+                - gitea
+                - bitbucket
+                - azure
+                - slack
+                - teams
+                - webhook
+                type: string
+            required:
+            - type
+            type: object
+            x-kubernetes-validations:
+            - message: commit statuses need repository, the name of a ConfigRepository
+              rule: self.type in ['slack', 'teams', 'webhook'] || has(self.repository)
+            - message: messages need secretRef, a Secret with the key address
+              rule: '!(self.type in [''slack'', ''teams'', ''webhook'']) || has(self.secretRef)'
+            - message: events is for the types slack, teams and webhook
+              rule: self.type in ['slack', 'teams', 'webhook'] || !has(self.events)
+          status:
+            default:
+              observedGeneration: -1
+            description: How the last delivery went, and what another replica needs to carry on.
+            nullable: true
+            properties:
+              conditions:
+                description: '`Ready` says whether the last delivery worked.'
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              dropped:
+                default: 0
+                description: Those that were given up, since the queue was full or the host would never take them.
+                format: int64
+                type: integer
+              messages:
+                description: The messages that wait, oldest first; at most 50.
+                items:
+                  description: Also the body that a webhook gets.
+                  properties:
+                    author:
+                      description: The commit's author.
+                      type: string
+                    command:
+                      description: The command that comes next.
+                      type: string
+                    commit:
+                      description: The commit that changed its files.
+                      nullable: true
+                      type: string
+                    event:
+                      description: What happened.
+                      enum:
+                      - Started
+                      - AwaitingPromotion
+                      - RolledOut
+                      - Stable
+                      - Action
+                      - Refused
+                      - RolledBack
+                      - Stalled
+                      type: string
+                    id:
+                      description: The same each time that this message is sent.
+                      type: string
+                    message:
+                      description: Why.
+                      type: string
+                    namespace:
+                      description: The sets' namespace.
+                      type: string
+                    set:
+                      description: The set; absent if the message is about several.
+                      nullable: true
+                      type: string
+                    subject:
+                      description: The first line of its message.
+                      type: string
+                    time:
+                      description: When.
+                      type: string
+                    title:
+                      description: What happened, in one line with no text of the commit or the app.
+                      type: string
+                  required:
+                  - command
+                  - event
+                  - id
+                  - namespace
+                  - time
+                  - title
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes; -1 until the controller has seen one.
+                format: int64
+                type: integer
+              queued:
+                default: 0
+                description: The statuses or messages that wait for delivery.
+                format: int32
+                type: integer
+              reported:
+                description: The last 400 events that gave a message, so that none is repeated.
+                items:
+                  properties:
+                    id:
+                      description: The event's fingerprint.
+                      type: string
+                    time:
+                      description: When it happened.
+                      type: string
+                  required:
+                  - id
+                  - time
+                  type: object
+                type: array
+              since:
+                description: What happened before this time is not reported.
+                nullable: true
+                type: string
+              statuses:
+                description: The last 400 commit statuses, delivered or not, oldest first.
+                items:
+                  properties:
+                    branch:
+                      description: The branch that brought the commit.
+                      nullable: true
+                      type: string
+                    commit:
+                      description: The commit.
+                      type: string
+                    description:
+                      description: The text beside it.
+                      type: string
+                    queued:
+                      description: It has yet to be delivered.
+                      type: boolean
+                    set:
+                      description: The set, with `/` and the version if it is not the main one; absent for a summary.
+                      nullable: true
+                      type: string
+                    sets:
+                      description: For a summary, the number of sets.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    state:
+                      description: Overtaken means that the set went on to another commit, with no verdict on this one.
+                      enum:
+                      - Pending
+                      - Success
+                      - Failure
+                      - Overtaken
+                      type: string
+                    time:
+                      description: When the state began, as far as the set tells.
+                      type: string
+                  required:
+                  - commit
+                  - description
+                  - state
+                  - time
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: ConfigNotifier
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: configrepositories.cmset.dev
 spec:
   group: cmset.dev
@@ -2327,6 +2732,14 @@ spec:
                 required:
                 - secretRef
                 type: object
+              writableBranches:
+                description: The branches that a set's `advance` may move; by default none. `*` stands for any text but `/`, and `**` for any.
+                items:
+                  maxLength: 256
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
             required:
             - url
             type: object
@@ -3078,11 +3491,11 @@ metadata:
 rules:
   # Reads what users ask for.
   - apiGroups: [cmset.dev]
-    resources: [configmapsets, configrepositories, reloaderclasses]
+    resources: [configmapsets, configrepositories, confignotifiers, reloaderclasses]
     verbs: [get, list, watch]
   # Reports on them. A rollout's decisions are kept in its set's status.
   - apiGroups: [cmset.dev]
-    resources: [configmapsets/status, configrepositories/status, reloaderclasses/status]
+    resources: [configmapsets/status, configrepositories/status, confignotifiers/status, reloaderclasses/status]
     verbs: [update]
   # A replica passes a push hook on to the others by setting the sync annotation.
   - apiGroups: [cmset.dev]
@@ -3166,10 +3579,10 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [cmset.dev]
-    resources: [configmapsets, configrepositories, configrevisions, confighistories]
+    resources: [configmapsets, configrepositories, confignotifiers, configrevisions, confighistories]
     verbs: [get, list, watch]
 ---
-# Whoever may edit its pods and Secrets may also write sets and repositories. Revisions and histories stay the controller's.
+# Whoever may edit its pods and Secrets may also write sets, repositories and notifiers. Revisions and histories stay the controller's.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -3179,7 +3592,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [cmset.dev]
-    resources: [configmapsets, configrepositories]
+    resources: [configmapsets, configrepositories, confignotifiers]
     verbs: [create, update, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

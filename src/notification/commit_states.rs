@@ -13,6 +13,9 @@ use crate::rollout::clip;
 /// No host shows more.
 const MAX_DESCRIPTION: usize = 255;
 
+/// A trial needs a pod.
+pub const NO_PODS: &str = "Waiting for a pod to run it";
+
 pub struct Observed {
     pub status: CommitStatus,
     /// Whether the set is still at this commit. If not, it knows less of it than it once did.
@@ -96,14 +99,12 @@ fn of_target(
         _ if let Some(stalled) = stalled.filter(|it| is_own_stall(it.reason())) => {
             return (Failure, format!("{}: {}", stalled.reason, stalled.message));
         }
-        (Outcome::Stable, _) if !is_spreading && status.replicas == 0 => {
-            return (Success, "Stable, with no pods".into());
-        }
         (Outcome::Stable, _) if !is_spreading => return stable(),
         (_, Some(Reason::AwaitingPromotion)) if is_manual => "Waiting for cmset promote".into(),
         (_, Some(reason)) if reason.is_paused() || stalled.is_some_and(|it| it.reason() == Reason::InvalidRollout) => {
             format!("Held: {reason}")
         }
+        (_, Some(Reason::NoPodsSelected | Reason::NoPodsInjected)) => NO_PODS.into(),
         _ => "Rolling out".into(),
     };
     (Pending, why)

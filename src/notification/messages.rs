@@ -22,7 +22,8 @@ const BETWEEN_SUMMARIES: SignedDuration = SignedDuration::from_secs(60);
 
 pub fn queue_messages(
     notifier: &ConfigNotifier,
-    (sets, actions): (&[Arc<ConfigMapSet>], &dyn Fn(&ConfigMapSet) -> Vec<RecordedAction>),
+    sets: &[Arc<ConfigMapSet>],
+    actions: impl Fn(&ConfigMapSet) -> Vec<RecordedAction>,
     own: &mut ConfigNotifierStatus,
     counts: &mut Counts,
     now: Timestamp,

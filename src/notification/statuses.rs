@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::commit_states::{self, Observed};
+use super::commit_states::{self, NO_PODS, Observed};
 use super::counts::{Counts, MAX_SETS, some_of};
 use crate::api::CommitState::{self, Failure, Overtaken, Pending, Success};
 use crate::api::{CommitId, CommitStatus, ConfigMapSet, ConfigNotifierStatus, NotifierType};
@@ -74,7 +74,11 @@ fn summary(of_commit: &[Observed]) -> Option<Observed> {
     let newest = &of_commit.iter().max_by_key(|it| it.status.time)?.status;
     let with = |state: CommitState| of_commit.iter().map(|it| &it.status).filter(move |it| it.state == state);
     let all = of_commit.len();
-    let (state, description) = match [Failure, Pending, Overtaken].map(|state| with(state).count()) {
+    // A set that is scaled to zero would keep it pending for ever.
+    let idle = with(Pending).filter(|it| it.description == NO_PODS).count();
+    let (state, description) = match [with(Failure).count(), with(Pending).count() - idle, with(Overtaken).count()] {
+        _ if idle == all => (Pending, NO_PODS.into()),
+        [0, 0, 0] if idle > 0 => (Success, format!("Stable in {} of {all} sets; the others have no pods", all - idle)),
         [0, 0, 0] => (Success, format!("Stable in {all} sets")),
         [0, 0, overtaken] => (Overtaken, format!("Overtaken in {overtaken} of {all} sets, and failed in none")),
         [0, ..] => (Pending, format!("Rolling out in more than {MAX_SETS} sets")),

@@ -86,11 +86,9 @@ impl PlanContext<'_> {
         named(self.main_pods().filter(is_troubled).map(PlacedPod::name))
     }
 
-    /// A revision becomes stable with no pods too. Then the first that are Ready on it have to last for a trial period.
+    /// A revision that was gone back to, or restored, is stable with no trial. Its pods have to last for a trial period.
     fn proved_at(&self, stable: &RevisionName, status: &ConfigMapSetStatus) -> Option<Timestamp> {
-        let entries = status.history.iter().filter(|entry| entry.revision == *stable);
-        let first_pod_at = entries.filter_map(|entry| entry.times.first_pod_at).min();
-        if let Some(stable_at) = status.progress.stable_at.filter(|at| first_pod_at.is_some_and(|first| first <= *at)) {
+        if let Some(stable_at) = status.progress.stable_at {
             return Some(stable_at);
         }
         let runs_it = |placed: &PlacedPod| {
@@ -116,7 +114,11 @@ impl PlanContext<'_> {
         let is_pushed = advance.last.as_ref().map(|last| &last.commit) == advance.commit.as_ref();
         let on_trial = self.state.on_trial(MAIN).is_some();
         let Some(commit) = advance.commit.as_ref().filter(|_| !(is_pushed && on_trial)) else {
-            return held(Reason::NotStable, &format!("waits until {} is stable", self.state.versions[MAIN].describe()));
+            let target = self.state.versions[MAIN].describe();
+            return match self.counted().next() {
+                None if on_trial => held(Reason::NotRun, &format!("waits until a pod has run {target}")),
+                _ => held(Reason::NotStable, &format!("waits until {target} is stable")),
+            };
         };
         if let Some(names) = self.troubled_pods() {
             return held(Reason::PodsNotReady, &format!("waits until {names} have recovered"));

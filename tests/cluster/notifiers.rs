@@ -157,7 +157,7 @@ fn a_notifier_that_cannot_work_says_why_before_any_commit() {
 
 mod slow {
     use super::*;
-    use crate::faults::kill_owner;
+    use crate::faults::causes::kill_owner;
     use crate::support::objects::set;
 
     #[test]
@@ -213,13 +213,15 @@ mod slow {
         tenant.apply_repository(json!({}));
         let source = json!({"source": {"git": {"path": "web"}}, "validate": [{"files": "*.json"}]});
         (0..1000).for_each(|at| drop(tenant.apply(set(&format!("s{at}"), source.clone()))));
-        let wait = |commit: &str| outcome(&mut tenant.in_clone(&["wait", "--all", "--stable", "--commit", commit])).0;
+        let wait = |commit: &str| outcome(&mut tenant.in_clone(&["wait", "--all", "--commit", commit])).0;
         assert_eq!(wait(&first), 0);
+        tenant.apply(objects::deployment("s0", 1, json!({})));
+        tenant.stable("s0", &first);
         ["github", "slack"].iter().for_each(|host| hosts.add_notifier(&tenant, host, json!({})));
 
         let good = tenant.repo.greet("two");
         assert_eq!(wait(&good), 0);
-        hosts.message("github", &["Stable in 1000 sets"]);
+        hosts.message("github", &["Stable in 1 of 1000 sets; the others have no pods"]);
         let bad = tenant.repo.push("web/a.json", "{");
         assert_eq!(wait(&bad), 3);
         hosts.message("github", &["Failed in 1000 of 1000 sets"]);

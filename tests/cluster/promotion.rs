@@ -18,6 +18,11 @@ fn protect_main(gitea: &Gitea, tenants: &[&Tenant]) {
     tenants.iter().for_each(|tenant| drop(tenant.apply(credential("git", login.clone()))));
 }
 
+fn token(gitea: &Gitea, scope: &str) -> String {
+    let made = gitea.post(&format!("users/{USER}/tokens"), json!({"name": random_word(), "scopes": [scope]}));
+    text(&serde_json::from_str::<Value>(&made.unwrap()).unwrap()["sha1"])
+}
+
 /// Empty if there is no such branch.
 fn tip(tenant: &Tenant, branch: &str) -> String {
     tenant.repo.git(&["ls-remote", "origin", &format!("refs/heads/{branch}")]).chars().take(40).collect()
@@ -42,8 +47,7 @@ fn statuses(gitea: &Gitea, tenant: &Tenant, commit: &str) -> Vec<Value> {
 /// Runs the last two steps of the example's workflow on a branch, and gives the pull request's comments.
 fn run_workflow(gitea: &Gitea, tenant: &Tenant, branch: &str, number: &str) -> Vec<String> {
     let workflow: Value = serde_yaml::from_str(&tenant.example_file("promotion/gitea.yaml")).unwrap();
-    let token = gitea.post(&format!("users/{USER}/tokens"), json!({"name": random_word(), "scopes": ["write:issue"]}));
-    let token = text(&serde_json::from_str::<Value>(&token.unwrap()).unwrap()["sha1"]);
+    let token = token(gitea, "write:issue");
     let programs = std::path::Path::new(env!("CARGO_BIN_EXE_cmset")).parent().unwrap().display();
     tenant.repo.git(&["switch", "--detach", branch]);
     for step in &items(&workflow["jobs"]["plan"]["steps"])[2..] {
@@ -180,7 +184,10 @@ fn a_branch_is_never_forced_and_two_sets_that_advance_it_do_no_harm() {
     let (other, gitea) = (one.neighbour(), Gitea::start());
     gitea.host("config", &one, ".");
     let first = one.repo.greet("one");
-    one.apply(credential("git", json!({"username": USER, "password": gitea.password, "ca.crt": gitea.ca})));
+    let log_in = |scope: &str| {
+        one.apply(credential("git", json!({"username": USER, "password": token(&gitea, scope), "ca.crt": gitea.ca})))
+    };
+    log_in("read:repository");
     gitea.post("user/keys", json!({"title": "cmset", "key": gitea.read("deploy.pub")})).unwrap();
     let known_hosts = format!("[{NODE_IP}]:{} {}", gitea.ssh_port, gitea.read("host.pub"));
     other.apply(credential("git", json!({"identity": gitea.read("deploy"), "known_hosts": known_hosts})));
@@ -195,7 +202,10 @@ fn a_branch_is_never_forced_and_two_sets_that_advance_it_do_no_harm() {
         assert_mentions(&tenant.advanced("web", "NotWritable"), &["add stable/web to writableBranches"]);
         tenant.objects("ConfigRepository").patch("config", json!({"spec": {"writableBranches": ["stable/*"]}}));
     }
-    [&one, &other].iter().for_each(|it| assert_mentions(&it.advanced("web", "PushRefused"), &["protected branch"]));
+    assert_mentions(&one.advanced("web", "PushRefused"), &["let the repository's credentials write", "403"]);
+    assert_mentions(&other.advanced("web", "PushRefused"), &["protected branch"]);
+    one.condition_is("web", "SourceReady", "True");
+    log_in("write:repository");
     assert_mentions(&one.cmset(&["status"]).succeed(), &["has failed in branch stable/web"]);
     gitea.delete(&format!("{REPOSITORY}/branch_protections/stable%2F*"));
     [&one, &other].iter().for_each(|it| assert_mentions(&it.advanced("web", "Advanced"), &[&first[..7]]));

@@ -50,7 +50,7 @@ leaseReaders: ["system:authenticated"]
 
 # The only hosts that a ConfigRepository may name or be redirected to. Any host if empty.
 allowedGitHosts: []
-# The same for the Prometheus that a check names.
+# The same for the Prometheus that a check names, and for where notifiers post.
 allowedHttpHosts: []
 # More arguments for `cmset controller`, such as its limits.
 extraArgs: []

@@ -76,7 +76,10 @@ impl Manifests {
             before.extend(from_disk(path)?);
         }
         // The change may be the one that mends a manifest.
-        let before = declared(before, &mut |error| Ok(manifests.notes.push(format!("before this change: {error:#}"))))?;
+        let before = declared(before, &mut |error| {
+            manifests.notes.push(format!("before this change: {error:#}"));
+            Ok(())
+        })?;
         let sides = [before, declared(after, &mut Err)?];
         let is_repeated = |id: &SetId| {
             sides.iter().any(|side| {

@@ -1,6 +1,7 @@
 //! Which sets the awaited commit changes.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use kube::ResourceExt;
 
@@ -22,8 +23,8 @@ impl Changed {
     ) -> (Vec<&'s ConfigMapSet>, Option<String>) {
         let has_clone = lineage.is_in_clone().await;
         for set in sets.iter().filter(|_| has_clone) {
-            if !self.by_clone.contains_key(&set.uid()) {
-                self.by_clone.insert(set.uid(), lineage.changes(set).await);
+            if let Entry::Vacant(entry) = self.by_clone.entry(set.uid()) {
+                entry.insert(lineage.changes(set).await);
             }
         }
         let sha = lineage.sha;

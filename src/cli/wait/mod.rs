@@ -7,6 +7,7 @@ mod progress;
 mod set;
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use kube::{Api, ResourceExt};
@@ -126,13 +127,13 @@ async fn follow(args: &Args, cluster: &Cluster, mut sets: Vec<ConfigMapSet>, end
         let mut first = None;
         for set in awaited {
             let key = (set.namespace().unwrap_or_default(), set.name_any());
-            if !ends.contains_key(&key) {
+            if let Entry::Vacant(entry) = ends.entry(key) {
                 let end = set::look(set, &mut lineage, goal).await.unwrap_or_else(|waiting| {
                     let end = (End::TimedOut, waiting.message.clone());
                     first.get_or_insert((set.name_any(), waiting));
                     end
                 });
-                ends.insert(key, end);
+                entry.insert(end);
             }
         }
         match (first, unknown) {

@@ -26,7 +26,10 @@ impl Connection<'_> {
                 break (said, report);
             }
         };
-        let is_refusal = said.head.retry_after.is_none() && said.head.status < 500 && !said.shows(Symptom::Unreachable);
+        let is_refusal = said.head.retry_after.is_none()
+            && ([401, 403, 404].contains(&said.head.status)
+                || said.shows(Symptom::AccessDenied)
+                || (said.head.status == 0 && !said.shows(Symptom::Unreachable)));
         if report.is_empty() && !is_refusal {
             return Err(self.explain(&said));
         }

@@ -26,7 +26,7 @@ impl Chat {
         let pin = json!({"action": "pin", "subject": "4f2a9c1", "time": time(3), "user": "ops", "reason": "audit"});
         let actions = |_: &ConfigMapSet| vec![serde_json::from_value(pin.clone()).unwrap()];
         (0..2).for_each(|_| {
-            queue_messages(&self.0, (&sets, &actions), &mut self.1, &mut counts, time(now).parse().unwrap())
+            queue_messages(&self.0, &sets, actions, &mut self.1, &mut counts, time(now).parse().unwrap())
         });
     }
 

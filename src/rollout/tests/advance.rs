@@ -133,6 +133,14 @@ fn a_revision_that_no_pod_has_run_waits_for_one_and_for_a_trial_period() {
     never_due(&mut world, 60, "NotRun");
     world.scale(1);
     assert!(world.until(|world| due(world) == Some(2)) >= 10);
+
+    // Going back needs no trial.
+    push(&mut world, None);
+    world.scale(0);
+    world.push(1);
+    never_due(&mut world, 60, "NotRun");
+    world.scale(1);
+    assert!(world.until(|world| due(world) == Some(1)) >= 10);
 }
 
 #[test]

@@ -92,7 +92,7 @@ impl NotifierReconciler {
             queue_statuses(notifier.spec.kind, &sets, status, counts);
         } else {
             status.statuses.clear();
-            queue_messages(notifier, (&sets, &|set| self.actions.signed(set)), status, counts, now);
+            queue_messages(notifier, &sets, |set| self.actions.signed(set), status, counts, now);
         }
     }
 

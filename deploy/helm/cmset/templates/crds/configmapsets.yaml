@@ -55,6 +55,27 @@ spec:
           spec:
             description: The files, the pods that get them, and how a change spreads.
             properties:
+              advance:
+                description: Fast-forwards a branch to each commit that has proved itself in the main version, for other sets to follow.
+                nullable: true
+                properties:
+                  after:
+                    default: 0s
+                    description: How long a revision must have been stable.
+                    maxLength: 48
+                    pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                    type: string
+                  branch:
+                    description: The branch to fast-forward, or to make. It must be among the repository's `writableBranches`.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a branch's short name, such as stable/web
+                      rule: self != 'HEAD' && !self.startsWith('refs/')
+                required:
+                - branch
+                type: object
               containers:
                 description: Where the files appear. Init containers may be named too, and a name may repeat.
                 items:
@@ -1186,12 +1207,56 @@ spec:
               rule: has(self.source.git) || !has(self.versions) || self.versions.all(v, !has(v.ref))
             - message: validate.schema is a path in the repository, so it needs source.git
               rule: has(self.source.git) || !has(self.validate) || self.validate.all(v, !has(v.schema))
+            - message: advance moves a branch, so it needs source.git
+              rule: has(self.source.git) || !has(self.advance)
           status:
             default:
               observedGeneration: -1
             description: What the source gives, and how far it has spread.
             nullable: true
             properties:
+              advance:
+                description: How far `advance` has come.
+                nullable: true
+                properties:
+                  commit:
+                    description: The newest commit that is known to give it.
+                    nullable: true
+                    type: string
+                  due:
+                    description: The commit may be pushed now, and the branch is not known to have it.
+                    type: boolean
+                  last:
+                    description: The last commit that the branch was given, or was found to have.
+                    nullable: true
+                    properties:
+                      at:
+                        description: When it was pushed, or found.
+                        type: string
+                      branch:
+                        description: The branch.
+                        type: string
+                      commit:
+                        description: The commit.
+                        type: string
+                      revision:
+                        description: The revision that it gives.
+                        type: string
+                    required:
+                    - at
+                    - branch
+                    - commit
+                    - revision
+                    type: object
+                  revision:
+                    description: The stable revision.
+                    nullable: true
+                    type: string
+                  since:
+                    description: The time from which `after` counts; absent until a pod has run the revision.
+                    nullable: true
+                    type: string
+                type: object
               analysis:
                 description: What each check of `rollout.analysis` says of each version's latest trial.
                 items:
@@ -1301,7 +1366,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: '`Ready`, `SourceReady`, `Reconciling` and `Stalled`.'
+                description: '`Ready`, `SourceReady`, `Reconciling` and `Stalled`; with `advance`, also `Advanced`.'
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -128,6 +128,14 @@ spec:
                 required:
                 - secretRef
                 type: object
+              writableBranches:
+                description: The branches that a set's `advance` may move; by default none. `*` stands for any text but `/`, and `**` for any.
+                items:
+                  maxLength: 256
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
             required:
             - url
             type: object
