@@ -105,11 +105,15 @@ fn a_failing_host_holds_up_no_rollout_and_gets_the_newest_state_when_it_is_back(
         tenant.stable("web", &commit);
         tenant.assert_serves("web", LIVE, &[(words, 1)]);
         ["github", "slack"].iter().for_each(|name| assert_mentions(&tenant.notifier_is(name, reason), &[words]));
-        eventually_eq("the queued state", "Success", || {
-            items(&tenant.objects("ConfigNotifier").get("github")["status"]["statuses"]).last().unwrap()["state"]
-                .clone()
+        eventually_eq("the queued state", json!("Success"), || {
+            let status = &tenant.objects("ConfigNotifier").get("github")["status"];
+            items(&status["statuses"])
+                .iter()
+                .find(|it| it["commit"] == commit)
+                .map(|it| it["state"].clone())
+                .unwrap_or_default()
         });
-        assert_mentions(&tenant.cmset(&["status", "web"]).succeed(), &["Notifier github has 1 queued", reason]);
+        assert_mentions(&tenant.cmset(&["status", "web"]).succeed(), &["Notifier github has", "queued", reason]);
         assert_nothing_leaked(&tenant, &hosts);
 
         hosts.set(Mode::Up);

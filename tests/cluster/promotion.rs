@@ -123,7 +123,7 @@ fn a_good_pull_request_reaches_production_and_a_bad_one_is_taken_back_and_healed
     let html = gitea
         .post("markdown", json!({"Text": format!("{plan}\n@team"), "Mode": "comment", "Context": "team/config"}))
         .unwrap();
-    assert!(html.matches("href=\"/team\"").count() == 1 && !html.contains("<b>"), "{html}");
+    assert!(html.matches(">@team</a>").count() == 1 && !html.contains("<b>"), "{html}");
     let good = gitea.merge(&number, &staging);
     assert_eq!(status_is(&gitea, &staging, &good, "success").0, ["pending", "success"]);
     production
