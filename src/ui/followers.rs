@@ -13,21 +13,30 @@ use crate::promotion::{Place, Promotion, trace};
 pub struct Followers {
     sets: Optional<ConfigMapSet>,
     urls: Optional<String>,
+    /// The namespace to make do with, if the user may not watch them all.
+    fallback: Option<String>,
 }
 
 impl Followers {
     /// Nothing is asked of the cluster before the first `advance`.
-    pub fn new(cluster: &Cluster) -> Self {
-        let namespace = cluster.namespace.as_deref();
+    pub fn new(cluster: &Cluster, own_namespace: &str) -> Self {
+        Self { fallback: Some(own_namespace.to_owned()), ..Self::within(cluster, None) }
+    }
+
+    fn within(cluster: &Cluster, namespace: Option<&str>) -> Self {
         let set = |set: DeserializeGuard<ConfigMapSet>| set.0.ok();
         let url = |repository: DeserializeGuard<ConfigRepository>| repository_of(&repository.0.ok()?.spec.url);
         Self {
             sets: Watch::new(cluster.api(namespace), Config::default(), by_namespace_and_name, set).into(),
             urls: Watch::new(cluster.api(namespace), Config::default(), by_namespace_and_name, url).into(),
+            fallback: None,
         }
     }
 
     pub async fn advance(&mut self, cluster: &Cluster) -> Result<(), String> {
+        if let Some(namespace) = self.fallback.take_if(|_| self.sets.refused.is_some()) {
+            *self = Self::within(cluster, Some(&namespace));
+        }
         tokio::select! {
             outcome = self.sets.advance(cluster) => outcome,
             outcome = self.urls.advance(cluster) => outcome,

@@ -158,7 +158,7 @@ async fn follow_set(
     let mut zones = Optional::from(pod::watch_zones(cluster, &at_start));
     let read = |notifier: DeserializeGuard<ConfigNotifier>| notifier.0.ok();
     let mut notifiers = Optional::from(Watch::new(cluster.api(Some(namespace)), Config::default(), by_name, read));
-    let (mut followers, mut advances) = (Followers::new(cluster), false);
+    let (mut followers, mut advances) = (Followers::new(cluster, namespace), false);
     let (mut beats, mut told_pods, mut told_zones, mut told) = (beats(), Items::new(), Items::new(), Value::Null);
     loop {
         let is_beat = tokio::select! {

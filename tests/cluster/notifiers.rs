@@ -1,5 +1,7 @@
 //! Commit statuses and messages, against stand-ins for the hosts. `promotion` has the real Gitea.
 
+use std::process::Command;
+
 use crate::support::hosts::{CHATS, GIT_HOSTS, Hosts, Mode, PATH_SECRET, TOKEN};
 use crate::support::objects::{LIVE, credential, object};
 use crate::support::*;
@@ -24,9 +26,8 @@ fn ends_as(hosts: &Hosts, host: &str, commit: &str, state: &str) {
 #[track_caller]
 fn assert_nothing_leaked(tenant: &Tenant, hosts: &Hosts) {
     let said = tenant.everything_said();
-    for secret in [TOKEN, PATH_SECRET, &hosts.authority] {
-        assert!(!said.contains(secret), "{:?}", said.lines().find(|line| line.contains(secret)));
-    }
+    let leaks = |line: &&str| [TOKEN, PATH_SECRET, &hosts.authority].iter().any(|secret| line.contains(secret));
+    assert_eq!(said.lines().filter(leaks).find(|line| !hosts.old_mentions.iter().any(|old| old == line)), None);
 }
 
 #[test]
@@ -114,6 +115,7 @@ fn a_failing_host_holds_up_no_rollout_and_gets_the_newest_state_when_it_is_back(
                 .unwrap_or_default()
         });
         assert_mentions(&tenant.cmset(&["status", "web"]).succeed(), &["Notifier github has", "queued", reason]);
+        assert_mentions(&outcome(&mut tenant.cmset(&["doctor", "web"])).1, &[&format!("github: {reason}")]);
         assert_nothing_leaked(&tenant, &hosts);
 
         hosts.set(Mode::Up);
@@ -157,6 +159,29 @@ fn a_notifier_that_cannot_work_says_why_before_any_commit() {
     tenant.apply(credential("chat", json!({"address": format!("http://{NODE_IP}:2/team/config")})));
     apply(json!({"type": "gitea", "repository": "config", "secretRef": {"name": "chat"}})).unwrap();
     says("has no token for this address");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_repositorys_github_app_posts_the_statuses() {
+    let (tenant, hosts) = (Tenant::new(), Hosts::start());
+    tenant.start_web(1, json!({}));
+    let (git_url, ca) = tenant.repo.over_https();
+    hosts.log.lock().git_url = git_url;
+    let (site, key) = (format!("http://{}", hosts.authority), Command::new("openssl").arg("genrsa").succeed());
+    tenant.apply(credential(
+        "git",
+        json!({
+            "githubAppID": "42", "githubAppInstallationID": "7", "githubAppPrivateKey": key,
+            "githubAppBaseURL": format!("{site}/api/v3"), "ca.crt": ca,
+        }),
+    ));
+    tenant.apply_repository(json!({"url": format!("{site}/team/config.git"), "secretRef": {"name": "git"}}));
+    tenant.apply(object("ConfigNotifier", "it", json!({"spec": {"type": "github", "repository": "config"}})));
+    tenant.notifier_is("it", "Configured");
+    ends_as(&hosts, "github", &tenant.repo.greet("two"), "success");
+    hosts.assert_no_rule_was_broken();
+    assert!(!tenant.everything_said().contains(TOKEN));
 }
 
 mod slow {

@@ -68,6 +68,35 @@ fn run_workflow(gitea: &Gitea, tenant: &Tenant, branch: &str, number: &str) -> V
     items(&gitea.get(&format!("{REPOSITORY}/issues/{number}/comments"))).iter().map(|it| text(&it["body"])).collect()
 }
 
+/// Each context's user sees one namespace, as if they were two clusters.
+fn each_environment_alone_shows_its_half(staging: &Tenant, production: &Tenant, commit: &str) {
+    let files = [("staging", staging), ("production", production)].map(|(name, tenant)| {
+        user::grant(tenant, "cmset-view", "cms");
+        let file = user::kubeconfig(tenant);
+        let mut config: Value = serde_json::from_reader(file.reopen().unwrap()).unwrap();
+        for at in ["/users/0/name", "/contexts/0/name", "/contexts/0/context/user", "/current-context"] {
+            *config.pointer_mut(at).unwrap() = name.into();
+        }
+        std::fs::write(&file, config.to_string()).unwrap();
+        file
+    });
+    let cmset = |args: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cmset"));
+        command.args(args).env("KUBECONFIG", std::env::join_paths(files.iter().map(|file| file.path())).unwrap());
+        command
+    };
+    assert_mentions(&cmset(&["status", "web"]).succeed(), &["it has commit", "--context adds a cluster"]);
+    let both = json_of(&mut cmset(&["status", "--commit", commit, "--context=staging", "--context=production"]));
+    let [promotion] = items(&both["promotions"]) else { panic!("not one promotion: {both}") };
+    let last = items(&promotion["stages"]).last().unwrap();
+    assert_eq!(
+        (text(&last["place"]), text(&last["state"])),
+        (format!("production: {}/web", production.namespace), "done".into())
+    );
+    let (_dashboard, browser) = Dashboard::opened(&mut cmset(&["ui", "web", "--port=0"]));
+    browser.mentions(".promotion", &["branch stable/web", "No set that you may list"]);
+}
+
 #[test]
 #[ignore = "needs a cluster"]
 fn a_good_pull_request_reaches_production_and_a_bad_one_is_taken_back_and_healed() {
@@ -142,6 +171,7 @@ fn a_good_pull_request_reaches_production_and_a_bad_one_is_taken_back_and_healed
         .join(", ")
     };
     assert_eq!(stages(&["status", "web"]), "merged done, on trial done, stable done, advanced done, stable done");
+    each_environment_alone_shows_its_half(&staging, &production, &good);
     let (_dashboard, browser) = Dashboard::of_web(&staging);
     browser.mentions(".promotion", &[&good[..7], "branch stable/web", &format!("{}/web", production.namespace)]);
     browser.shows(".promotion [data-state=done] strong", &["merged", "on trial", "stable", "advanced", "stable"]);
@@ -227,6 +257,8 @@ fn a_branch_is_never_forced_and_two_sets_that_advance_it_do_no_harm() {
     let hotfix = one.repo.push_branch("stable/web", "hotfix", "by hand");
     one.stable("web", &one.repo.greet("four"));
     assert_mentions(&one.advanced("web", "Diverged"), &[&hotfix[..7], "merge it"]);
+    let (code, findings) = outcome(&mut one.cmset(&["doctor", "web"]));
+    assert!(code == 1 && findings.contains("Diverged"), "{findings}");
     assert_eq!(tip(&one, "stable/web"), hotfix);
     one.repo.git(&["merge", "--no-edit", "stable/web"]);
     let merged = one.repo.push_head();

@@ -34,7 +34,11 @@ impl Dashboard {
     }
 
     pub fn of_web(tenant: &Tenant) -> (Self, Browser) {
-        let dashboard = Self::start(&mut tenant.cmset(&["ui", "web", "--port=0"]));
+        Self::opened(&mut tenant.cmset(&["ui", "web", "--port=0"]))
+    }
+
+    pub fn opened(command: &mut Command) -> (Self, Browser) {
+        let dashboard = Self::start(command);
         let browser = Browser::open(&dashboard.url);
         (dashboard, browser)
     }

@@ -64,7 +64,7 @@ async fn examine(cluster: &Cluster, set: Option<&str>) -> Vec<Finding> {
     if let Some(set) = set {
         findings.extend(set::check(cluster, set).await.into_iter().map(|finding| match finding.check {
             // These repeat what the controller wrote, and it may be gone.
-            check @ ("repository" | "set") if is_silent && finding.result == Verdict::Ok => {
+            check @ ("repository" | "set" | "advance" | "notifier") if is_silent && finding.result == Verdict::Ok => {
                 Finding::skipped(check, "its status is good, but may be old, as the controller does not answer")
             }
             _ => finding,

@@ -6,9 +6,10 @@ use kube::{Api, ResourceExt};
 
 use super::finding::{Finding, call_api};
 use super::{secrets, workloads};
-use crate::api::{ConditionExt, ConditionType, ConfigMapSet, ConfigRepository, Reason};
+use crate::api::{ConditionExt, ConditionType, ConfigMapSet, ConfigNotifier, ConfigRepository, Reason};
 use crate::cli::cluster::Cluster;
 use crate::inject::{PodSummary, RELOADER};
+use crate::notification::NotifierSummary;
 use crate::protocol::StartFailure;
 use crate::rollout::advise;
 
@@ -29,6 +30,8 @@ pub async fn check(cluster: &Cluster, name: &str) -> Vec<Finding> {
         findings.extend(secrets::check(cluster, secret, &purpose).await);
     }
     findings.push(state(&set));
+    findings.extend(advance(&set));
+    findings.extend(notifiers(cluster, &set).await);
     findings.extend(workloads::check(cluster, &set).await);
     findings.push(pods(cluster, &set).await);
     findings
@@ -88,6 +91,29 @@ fn state(set: &ConfigMapSet) -> Finding {
         _ if ready.is_true() => Finding::ok(CHECK, words(&ready.reason, &ready.message)),
         _ => Finding::warning(CHECK, words(&ready.reason, &ready.message), next),
     }
+}
+
+fn advance(set: &ConfigMapSet) -> Option<Finding> {
+    const CHECK: &str = "advance";
+    let advanced = set.status.as_ref()?.condition(ConditionType::Advanced)?;
+    let words = format!("{}: {}", advanced.reason, advanced.message);
+    Some(match advanced.reason().is_failed_push() {
+        true => Finding::explained(CHECK, &words, "see that the controller may push to the host"),
+        false => Finding::ok(CHECK, words),
+    })
+}
+
+/// None is in a rollout's way, so one that fails is a warning. Those that the user may not list are left out.
+async fn notifiers(cluster: &Cluster, set: &ConfigMapSet) -> Vec<Finding> {
+    const CHECK: &str = "notifier";
+    let api: Api<ConfigNotifier> = Api::namespaced(cluster.client.clone(), &cluster.namespace);
+    let all = cluster.list(&api, "", Some).await.unwrap_or_default();
+    let judge = |it: NotifierSummary| {
+        let words = format!("{}: {}: {}", it.name, it.reason, it.message);
+        let cure = format!("see: kubectl -n {} describe cmnotifier {}", cluster.namespace, it.name);
+        if it.ready { Finding::ok(CHECK, words) } else { Finding::warning(CHECK, words, cure) }
+    };
+    NotifierSummary::all_for(set, &all).into_iter().map(judge).collect()
 }
 
 /// What a dry run cannot show: a reloader that does not start, or does not get its files.

@@ -21,10 +21,12 @@ function stageRow({ name, place, state, message }) {
 
 export function promotionCard() {
   const [commit, list] = [el("span.muted.clipped"), el("ol")];
-  const node = el("section.card.promotion", { hidden: "" }, el("header", el("h2", "Promotion"), commit), list);
+  const alone = el("p.muted", "No set that you may list in this cluster follows that branch.");
+  const node = el("section.card.promotion", { hidden: "" }, el("header", el("h2", "Promotion"), commit), list, alone);
   function draw({ promotion }) {
     node.hidden = !promotion;
     if (!promotion) return;
+    alone.hidden = promotion.stages.at(-1).name !== "advanced";
     redraw(commit, promotion.commit, () => [el("code", promotion.commit.slice(0, 7)), " ", promotion.subject]);
     redraw(list, promotion.stages, () => promotion.stages.map(stageRow));
   }

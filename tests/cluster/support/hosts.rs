@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use base64::prelude::*;
 use hmac::{Hmac, KeyInit, Mac};
 use parking_lot::Mutex;
@@ -48,6 +48,8 @@ pub struct Log {
     pub accepted: Vec<Accepted>,
     /// The requests that broke a rule.
     pub faults: Vec<String>,
+    /// Where fetches of `team/config.git` are sent on to.
+    pub git_url: String,
     /// By host, until when it has asked to be left alone.
     pauses: Vec<(&'static str, Instant)>,
 }
@@ -55,6 +57,8 @@ pub struct Log {
 pub struct Hosts {
     pub log: Arc<Mutex<Log>>,
     pub authority: String,
+    /// The controller's lines about a git server that had this port in an earlier run on the same cluster.
+    pub old_mentions: Vec<String>,
     runtime: Option<Runtime>,
 }
 
@@ -63,9 +67,19 @@ impl Hosts {
         let (log, authority) = (Arc::<Mutex<Log>>::default(), format!("{NODE_IP}:{}", unused_port()));
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind(&authority)).unwrap();
-        let routes = axum::Router::new().fallback(axum::routing::post(answer)).with_state(log.clone());
+        let routes = axum::Router::new().fallback(axum::routing::post(answer).get(to_git));
+        let issue = async || json!({"token": TOKEN, "expires_at": "2100-01-01T00:00:00Z"}).to_string();
+        let routes = routes
+            .route("/api/v3/app/installations/7/access_tokens", axum::routing::post(issue))
+            .with_state(log.clone());
         runtime.spawn(axum::serve(listener, routes).into_future());
-        Self { log, authority, runtime: Some(runtime) }
+        let old_mentions = super::controller::log()
+            .unwrap_or_default()
+            .lines()
+            .filter(|it| it.contains(&authority))
+            .map(Into::into)
+            .collect();
+        Self { log, authority, old_mentions, runtime: Some(runtime) }
     }
 
     pub fn set(&self, mode: Mode) {
@@ -136,6 +150,10 @@ fn route(uri: &Uri) -> Option<(&'static str, String)> {
     };
     let chat = CHATS.into_iter().find(|chat| target == format!("/{chat}/{PATH_SECRET}"));
     statuses.into_iter().find_map(commit).or(chat.map(|chat| (chat, String::new())))
+}
+
+async fn to_git(State(log): State<Arc<Mutex<Log>>>, uri: Uri) -> Redirect {
+    Redirect::temporary(&uri.to_string().replace("/team/config.git", &log.lock().git_url))
 }
 
 async fn answer(State(log): State<Arc<Mutex<Log>>>, uri: Uri, headers: HeaderMap, bytes: String) -> Response {
