@@ -71,7 +71,7 @@ fn run_workflow(gitea: &Gitea, tenant: &Tenant, branch: &str, number: &str) -> V
 /// Each context's user sees one namespace, as if they were two clusters.
 fn each_environment_alone_shows_its_half(staging: &Tenant, production: &Tenant, commit: &str) {
     let files = [("staging", staging), ("production", production)].map(|(name, tenant)| {
-        user::grant(tenant, "cmset-view", "cms");
+        user::grant(tenant, "view", "cms");
         let file = user::kubeconfig(tenant);
         let mut config: Value = serde_json::from_reader(file.reopen().unwrap()).unwrap();
         for at in ["/users/0/name", "/contexts/0/name", "/contexts/0/context/user", "/current-context"] {
