@@ -24,4 +24,7 @@ jobs:
           NUMBER: ${{ github.event.pull_request.number }}
         run: |
           [ -s plan.md ] || exit 0
-          gh pr comment "$NUMBER" --body-file plan.md --edit-last --create-if-none
+          issues=repos/$GITHUB_REPOSITORY/issues
+          earlier=$(gh api "$issues/$NUMBER/comments?per_page=100" --jq 'map(select(.body | startswith("<!-- cmset plan -->")))[0].id // empty')
+          if [ -n "$earlier" ]; then set -- --method PATCH "$issues/comments/$earlier"; else set -- "$issues/$NUMBER/comments"; fi
+          gh api --silent --field body=@plan.md "$@"

@@ -32,6 +32,9 @@ pub struct AdvanceStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub since: Option<Timestamp>,
+    /// A pod has crashed on the revision, and pods have not run it well since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub crashed: bool,
     /// The commit may be pushed now, and the branch is not known to have it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub due: bool,

@@ -115,6 +115,9 @@ pub struct Refusal {
     /// The first commit in a row that was refused for this fault; absent if no commit caused the fault.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_commit: Option<CommitId>,
+    /// The commit that the ref was at when this one was refused, where that is a later one. `tip` moves on from there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_tip: Option<CommitId>,
     /// The reason, as in `SourceReady`.
     pub reason: String,
     /// What is wrong.

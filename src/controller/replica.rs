@@ -231,6 +231,7 @@ impl Replica {
             settings: self.settings.clone(),
             client: self.client.clone(),
             index: self.index.clone(),
+            owners: self.owners.clone(),
             sidecars: self.sidecars.clone(),
             certificates: self.certificates.clone(),
             contents: self.contents.clone(),

@@ -1,5 +1,7 @@
 //! Fast-forwards branches to commits that their server has already.
 
+use std::collections::HashMap;
+
 use git2::{Oid, Repository};
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +14,8 @@ use super::{Fault, Remote, fetch};
 use crate::api::SourceReason::FetchFailed;
 use crate::api::{CommitId, GitRef};
 use crate::revision::Limits;
+
+const MAX_FETCHES: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Move {
@@ -77,18 +81,36 @@ pub fn advance(
     wanted.sort();
     wanted.dedup();
     let is_clear = |repository: &Repository, refs: &Refs| moves.iter().all(|it| it.judge(repository, refs).is_ok());
-    tokens.with(remote, &server, &cache.home(), |connection| {
-        let (mut connection, refs) = fetch::with_history(cache, (&server, connection), &wanted, limits, is_clear)?;
-        let (copy, repository) = (cache.current(), cache.current().open()?);
-        let judged: Vec<_> = moves.iter().map(|it| it.judge(&repository, &refs).unwrap_or_else(Some)).collect();
-        let due = moves.iter().zip(&judged).filter(|(_, judged)| judged.is_none());
-        let refspecs: Vec<String> = due.map(|(it, _)| format!("{}:{}", it.commit, it.name())).collect();
-        let mut pushed = if refspecs.is_empty() { Vec::new() } else { connection.push(&copy, &refspecs)? }.into_iter();
-        let mut next = || match pushed.next() {
-            Some(Pushed::Accepted) => Moved::Done,
-            Some(Pushed::Refused(words)) => Moved::Refused(words),
-            Some(Pushed::Outdated) | None => Moved::Failed("another push came between".into()),
-        };
-        Ok(judged.into_iter().map(|judged| judged.unwrap_or_else(&mut next)).collect())
+    tokens.with(remote, &server, &cache.home(), |mut connection| {
+        // Hosts have many words for a push that lost a race. It did if its branch is elsewhere when fetched again.
+        let (mut failures, mut moved) = (HashMap::<(String, Option<Oid>), Moved>::new(), Vec::new());
+        for _ in 0..MAX_FETCHES {
+            let refs;
+            (connection, refs) = fetch::with_history(cache, (&server, connection), &wanted, limits, is_clear)?;
+            let (copy, repository) = (cache.current(), cache.current().open()?);
+            let place = |it: &Move| (it.name(), refs.get(&it.name()).map(|tip| tip.id));
+            let judge =
+                |it: &Move| it.judge(&repository, &refs).unwrap_or_else(Some).or(failures.get(&place(it)).cloned());
+            let judged: Vec<_> = moves.iter().map(judge).collect();
+            let due: Vec<_> = moves.iter().zip(&judged).filter(|(_, judged)| judged.is_none()).map(|it| it.0).collect();
+            let refspecs: Vec<String> = due.iter().map(|it| format!("{}:{}", it.commit, it.name())).collect();
+            let pushed = if due.is_empty() { Vec::new() } else { connection.push(&copy, &refspecs)? };
+            let known = failures.len();
+            failures.extend(due.into_iter().zip(pushed).filter_map(|(it, pushed)| Some((place(it), failure(pushed)?))));
+            let end = |(it, judged): (&Move, Option<Moved>)| judged.or(failures.get(&place(it)).cloned());
+            moved = moves.iter().zip(judged).map(|it| end(it).unwrap_or(Moved::Done)).collect();
+            if failures.len() == known {
+                break;
+            }
+        }
+        Ok(moved)
     })
+}
+
+fn failure(pushed: Pushed) -> Option<Moved> {
+    match pushed {
+        Pushed::Accepted => None,
+        Pushed::Refused(words) => Some(Moved::Refused(words)),
+        Pushed::Outdated => Some(Moved::Failed("another push came between".into())),
+    }
 }

@@ -123,8 +123,8 @@ impl Credentials {
         [&self.password, &self.bearer_token, &self.identity].iter().any(|it| it.is_some()) || self.github_app.is_some()
     }
 
-    pub fn is_github_app(&self) -> bool {
-        self.github_app.is_some()
+    pub fn github_app_id(&self) -> Option<&str> {
+        self.github_app.as_ref().map(|app| app.id.as_str())
     }
 
     pub fn bearer_token(&self) -> Option<&str> {

@@ -1,6 +1,7 @@
 //! What one set's status says of each commit that changed its files.
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 
 use crate::api::CommitState::{self, Failure, Overtaken, Pending, Success};
@@ -15,10 +16,11 @@ const MAX_DESCRIPTION: usize = 255;
 
 /// A trial needs a pod.
 pub const NO_PODS: &str = "Waiting for a pod to run it";
+pub const NEVER_RUN: &str = "Overtaken before a pod ran it";
 
 pub struct Observed {
     pub status: CommitStatus,
-    /// Whether the set is still at this commit. If not, it knows less of it than it once did.
+    /// Whether the set's conditions are about this commit. If not, it knows less of it than it once did.
     pub is_current: bool,
 }
 
@@ -48,7 +50,8 @@ pub fn of_set(set: &ConfigMapSet, kind: NotifierType) -> Vec<Observed> {
         }
         if let Some(next) = &version.progress.next {
             let why = "Waiting for the rollout of an earlier commit".into();
-            add(next.commit.as_ref(), version.progress.started_at, (Pending, why), true);
+            let time = version.progress.started_at.or(version.change.as_ref().and_then(|it| it.times.seen_at));
+            add(next.commit.as_ref(), time, (Pending, why), true);
         }
         if let Some(entry) = &version.change {
             let (progress, rejection) = (&version.progress, status.rejection(&entry.revision));
@@ -58,7 +61,7 @@ pub fn of_set(set: &ConfigMapSet, kind: NotifierType) -> Vec<Observed> {
                 entry.change.commit.as_ref(),
                 times.into_iter().max().flatten(),
                 of_target(set, status, &version, entry),
-                true,
+                !stall_of(status).is_some_and(|it| matches!(it.reason(), Reason::Source(_) | Reason::PodsRefused)),
             );
         }
         for (at, entry) in status.history.iter().enumerate().skip(1).filter(|_| own.is_none()) {
@@ -66,6 +69,15 @@ pub fn of_set(set: &ConfigMapSet, kind: NotifierType) -> Vec<Observed> {
         }
     }
     all
+}
+
+fn stall_of(status: &ConfigMapSetStatus) -> Option<&Condition> {
+    status.condition(ConditionType::Stalled).filter(|stalled| stalled.is_true())
+}
+
+fn has_no_pods(status: &ConfigMapSetStatus) -> bool {
+    let ready = status.condition(ConditionType::Ready).map(ConditionExt::reason);
+    matches!(ready, Some(Reason::NoPodsSelected | Reason::NoPodsInjected))
 }
 
 fn rejected(status: &ConfigMapSetStatus, entry: &HistoryEntry) -> (CommitState, String) {
@@ -85,7 +97,7 @@ fn of_target(
     entry: &HistoryEntry,
 ) -> (CommitState, String) {
     let ready = status.condition(ConditionType::Ready).map(ConditionExt::reason);
-    let stalled = status.condition(ConditionType::Stalled).filter(|stalled| stalled.is_true());
+    let stalled = stall_of(status);
     let is_own_stall = |reason: Reason| match reason {
         Reason::FailingAfterChange => version.progress.failing_since.is_some(),
         Reason::ProgressDeadlineExceeded | Reason::AnalysisInconclusive => entry.outcome == Outcome::Progressing,
@@ -99,12 +111,15 @@ fn of_target(
         _ if let Some(stalled) = stalled.filter(|it| is_own_stall(it.reason())) => {
             return (Failure, format!("{}: {}", stalled.reason, stalled.message));
         }
+        _ if version.progress.failing_since.is_some() => {
+            return (Failure, format!("{}: pods have crashed on it since its trial", Reason::FailingAfterChange));
+        }
         (Outcome::Stable, _) if !is_spreading => return stable(),
         (_, Some(Reason::AwaitingPromotion)) if is_manual => "Waiting for cmset promote".into(),
         (_, Some(reason)) if reason.is_paused() || stalled.is_some_and(|it| it.reason() == Reason::InvalidRollout) => {
             format!("Held: {reason}")
         }
-        (_, Some(Reason::NoPodsSelected | Reason::NoPodsInjected)) => NO_PODS.into(),
+        _ if has_no_pods(status) => NO_PODS.into(),
         _ => "Rolling out".into(),
     };
     (Pending, why)
@@ -123,6 +138,7 @@ fn of_earlier(status: &ConfigMapSetStatus, at: usize, kind: NotifierType) -> (Co
             (Pending, "Rolling out".into())
         }
         (_, Some((later, true))) => (Success, format!("Stable, as part of {}", name(later))),
+        _ if entry.times.first_pod_at.is_none() && has_no_pods(status) => (Overtaken, NEVER_RUN.into()),
         // GitHub has no neutral state, so the commit waits for the verdict on the one that has its change.
         (_, None) if kind == NotifierType::Github => (Pending, "Rolling out".into()),
         _ => (Overtaken, format!("Overtaken by {} before its trial ended", name(next))),

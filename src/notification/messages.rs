@@ -38,7 +38,11 @@ pub fn queue_messages(
             groups.entry(fingerprint(&(event.kind, &event.change.commit, &event.what))).or_default().push(event);
         }
     }
-    own.messages.retain(|it| !is_passing(it.event) || it.set.is_none() || current.contains(&it.id));
+    // Nobody has had it, so it is queued again if its cause comes back.
+    for over in own.messages.extract_if(.., |it| is_passing(it.event) && it.set.is_some() && !current.contains(&it.id))
+    {
+        own.reported.retain(|it| it.id != over.id);
+    }
 
     let reported: HashMap<String, Timestamp> = own.reported.iter().map(|it| (it.id.clone(), it.time)).collect();
     let mut new = Vec::new();

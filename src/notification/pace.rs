@@ -26,8 +26,10 @@ fn limits(kind: NotifierType) -> (Duration, Option<usize>) {
 
 impl Pace {
     /// Counts a post, or says how long it has to wait. The last third of an hour's posts is kept for final states.
-    pub fn take(&mut self, kind: NotifierType, is_final: bool, now: Instant) -> Result<(), Duration> {
-        let (gap, hourly) = limits(kind);
+    /// Each of the `replicas` that may post with this token gets an equal share.
+    pub fn take(&mut self, kind: NotifierType, replicas: usize, is_final: bool, now: Instant) -> Result<(), Duration> {
+        let ((gap, hourly), replicas) = (limits(kind), replicas.max(1));
+        let (gap, hourly) = (gap * u32::try_from(replicas).unwrap_or(1), hourly.map(|all| (all / replicas).max(2)));
         self.posts.retain(|post| now.duration_since(*post) < HOUR);
         let allowed = hourly.map(|all| if is_final { all } else { all * 2 / 3 });
         let in_the_way = allowed.and_then(|allowed| self.posts.get(self.posts.len().checked_sub(allowed)?));

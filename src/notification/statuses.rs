@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::commit_states::{self, NO_PODS, Observed};
+use super::commit_states::{self, NEVER_RUN, NO_PODS, Observed};
 use super::counts::{Counts, MAX_SETS, some_of};
 use crate::api::CommitState::{self, Failure, Overtaken, Pending, Success};
-use crate::api::{CommitId, CommitStatus, ConfigMapSet, ConfigNotifierStatus, NotifierType};
+use crate::api::{CommitId, CommitStatus, ConditionType, ConfigMapSet, ConfigNotifierStatus, NotifierType};
 
 pub const MAX_STATUSES: usize = 400;
+const FAILED_SO_FAR: &str = "Failed in some sets, and still rolling out in others";
 
 pub fn queue_statuses(
     kind: NotifierType,
@@ -29,7 +30,14 @@ pub fn queue_statuses(
         let of_commit = by_commit.get(&known.commit).map_or(&[][..], Vec::as_slice);
         let summary = summary(of_commit).filter(|_| known.set.is_none());
         summarised.extend(known.set.is_none().then(|| known.commit.clone()));
-        update(known, summary.as_ref().or(of_commit.iter().find(|it| it.status.set == known.set)));
+        match summary.as_ref().or(of_commit.iter().find(|it| it.status.set == known.set)) {
+            Some(observed) => update(known, observed),
+            None if known.state == Pending && !sets.iter().any(|set| may_find_again(set, known)) => {
+                (known.state, known.description, known.queued) =
+                    (Overtaken, "Overtaken before its trial ended".into(), true);
+            }
+            None => {}
+        }
     }
     let mut added = Vec::new();
     for (commit, of_commit) in by_commit.iter().filter(|(commit, _)| !summarised.contains(commit)) {
@@ -51,16 +59,22 @@ pub fn queue_statuses(
     trim(own);
 }
 
-fn update(known: &mut CommitStatus, observed: Option<&Observed>) {
-    let Some(Observed { status: new, is_current }) = observed else {
-        if known.state == Pending {
-            (known.state, known.description, known.queued) =
-                (Overtaken, "Overtaken before its trial ended".into(), true);
-        }
-        return;
+/// While its repository gives no answer, a set does not name the commit that waits for its rollout.
+fn may_find_again(set: &ConfigMapSet, known: &CommitStatus) -> bool {
+    known.set.as_ref().is_none_or(|name| name.split('/').next() == set.metadata.name.as_deref())
+        && set.status.as_ref().is_some_and(|it| it.is_false(ConditionType::SourceReady) && it.refused.is_empty())
+}
+
+fn update(known: &mut CommitStatus, Observed { status: new, is_current }: &Observed) {
+    let knows_less = match known.state {
+        Pending => false,
+        // A set forgets old commits, and that pods failed on one after its trial.
+        _ if new.sets < known.sets => true,
+        Failure => !is_current && !(known.description == FAILED_SO_FAR && new.state == Failure),
+        // A summary has not waited for the sets that had no pods, and only their failure changes it.
+        Success => known.set.is_none() && new.sets == known.sets && new.state != Failure,
+        Overtaken => false,
     };
-    // A set forgets old commits, and that pods failed on one after its trial.
-    let knows_less = (known.state != Pending && new.sets < known.sets) || (known.state == Failure && !is_current);
     let has_news = new.state != known.state
         || (new.description != known.description && (new.state == Pending || new.set.is_none()));
     if has_news && !knows_less {
@@ -75,9 +89,11 @@ fn summary(of_commit: &[Observed]) -> Option<Observed> {
     let with = |state: CommitState| of_commit.iter().map(|it| &it.status).filter(move |it| it.state == state);
     let all = of_commit.len();
     // A set that is scaled to zero would keep it pending for ever.
-    let idle = with(Pending).filter(|it| it.description == NO_PODS).count();
-    let (state, description) = match [with(Failure).count(), with(Pending).count() - idle, with(Overtaken).count()] {
-        _ if idle == all => (Pending, NO_PODS.into()),
+    let is_idle = |status: &CommitStatus| [NO_PODS, NEVER_RUN].contains(&status.description.as_str());
+    let idle = of_commit.iter().filter(|it| is_idle(&it.status)).count();
+    let (state, description) = match [Failure, Pending, Overtaken].map(|it| with(it).filter(|it| !is_idle(it)).count())
+    {
+        _ if idle == all => with(Pending).next().map_or((Overtaken, NEVER_RUN.into()), |_| (Pending, NO_PODS.into())),
         [0, 0, 0] if idle > 0 => (Success, format!("Stable in {} of {all} sets; the others have no pods", all - idle)),
         [0, 0, 0] => (Success, format!("Stable in {all} sets")),
         [0, 0, overtaken] => (Overtaken, format!("Overtaken in {overtaken} of {all} sets, and failed in none")),
@@ -87,7 +103,7 @@ fn summary(of_commit: &[Observed]) -> Option<Observed> {
             let cause = with(Failure).next().map_or("", |it| &it.description);
             (Failure, format!("Failed in {failed} of {all} sets ({names}). {cause}"))
         }
-        _ => (Failure, "Failed in some sets, and still rolling out in others".into()),
+        _ => (Failure, FAILED_SO_FAR.into()),
     };
     let (sets, branch) = (i32::try_from(all).ok(), of_commit.first()?.status.branch.clone());
     let status = CommitStatus { set: None, sets, branch, state, description, ..newest.clone() };

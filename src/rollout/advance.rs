@@ -11,17 +11,29 @@ use super::placement::{PlacedPod, Role};
 use super::state::{MAIN, pin_of};
 use super::summary::Finding;
 use super::text::named;
-use crate::api::{Advance, AdvanceStatus, ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RevisionName};
+use crate::api::{
+    Advance, AdvanceStatus, Advanced, ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RevisionName,
+};
 
 /// Comes after the other conditions. Returns the event that the change calls for.
 pub fn update(context: &PlanContext, status: &mut ConfigMapSetStatus) -> Option<Notice> {
     let before = status.advance.take().unwrap_or_default();
     let (input, spec) = (context.input, context.input.set.spec.advance.as_ref()?);
     let mut advance = follow_stable(context, status, before.clone());
-    let pushed = input.push.filter(|push| push.failure.is_none()).map(|push| push.advanced.clone());
+    let is_new = |pushed: &Advanced| {
+        before.last.as_ref().is_none_or(|last| (&last.branch, &last.commit) != (&pushed.branch, &pushed.commit))
+    };
+    let pushed = input.push.filter(|push| push.failure.is_none()).map(|push| push.advanced.clone()).filter(is_new);
     advance.last = pushed.or(before.last.clone()).filter(|last| last.branch == spec.branch);
 
     let hold = context.advance_hold(spec, status, &advance);
+    // A change of the spec has given the branch's commit another revision, which is now proved too.
+    if let Some((last, revision)) = advance.last.as_mut().zip(advance.revision.clone()).filter(|_| hold.is_none())
+        && Some(&last.commit) == advance.commit.as_ref()
+        && last.revision != revision
+    {
+        (last.revision, last.at) = (revision, input.now);
+    }
     let last = advance.last.as_ref();
     advance.due = hold.is_none() && last.map(|last| &last.commit) != advance.commit.as_ref();
     let is_its = |push: &&Push| push.advanced.branch == spec.branch && advance.due;
@@ -59,11 +71,17 @@ fn follow_stable(context: &PlanContext, status: &ConfigMapSetStatus, before: Adv
         true => status.commit.clone(),
         false => known.commit.or_else(brought),
     };
-    let crashes = context.main_pods().filter(|placed| context.is_crashing(placed) && placed.revision() == Some(stable));
-    let last_crash = crashes.filter_map(|placed| Some(placed.pod.crash.as_ref()?.at)).max();
-    let since = known.since.or_else(|| context.proved_at(stable, status));
-    let since = since.map(|since| last_crash.into_iter().fold(since, Ord::max));
-    AdvanceStatus { revision: Some(stable.clone()), commit, since, ..AdvanceStatus::default() }
+    let is_crashing = |placed: &PlacedPod| context.is_crashing(placed) && placed.revision() == Some(stable);
+    let crashes = context.main_pods().any(is_crashing);
+    let since = match (crashes, known.crashed) {
+        (true, _) => None,
+        // Pods that recover on a later revision say nothing for this one.
+        (_, true) => context.after_a_trial_period(stable).filter(|_| status.target_revision == status.stable_revision),
+        // A revision that was gone back to, or restored, is stable with no trial.
+        _ => known.since.or(status.progress.stable_at).or_else(|| context.after_a_trial_period(stable)),
+    };
+    let crashed = (crashes || known.crashed) && since.is_none();
+    AdvanceStatus { revision: Some(stable.clone()), commit, since, crashed, ..AdvanceStatus::default() }
 }
 
 impl PlanContext<'_> {
@@ -86,11 +104,8 @@ impl PlanContext<'_> {
         named(self.main_pods().filter(is_troubled).map(PlacedPod::name))
     }
 
-    /// A revision that was gone back to, or restored, is stable with no trial. Its pods have to last for a trial period.
-    fn proved_at(&self, stable: &RevisionName, status: &ConfigMapSetStatus) -> Option<Timestamp> {
-        if let Some(stable_at) = status.progress.stable_at {
-            return Some(stable_at);
-        }
+    /// From now, if pods run the revision well.
+    fn after_a_trial_period(&self, stable: &RevisionName) -> Option<Timestamp> {
         let runs_it = |placed: &PlacedPod| {
             placed.is_loaded() && placed.revision() == Some(stable) && placed.pod.ready_since.is_some()
         };
@@ -113,7 +128,7 @@ impl PlanContext<'_> {
         }
         let is_pushed = advance.last.as_ref().map(|last| &last.commit) == advance.commit.as_ref();
         let on_trial = self.state.on_trial(MAIN).is_some();
-        let Some(commit) = advance.commit.as_ref().filter(|_| !(is_pushed && on_trial)) else {
+        let Some(commit) = advance.commit.as_ref().filter(|_| !(on_trial && (is_pushed || advance.crashed))) else {
             let target = self.state.versions[MAIN].describe();
             return match self.counted().next() {
                 None if on_trial => held(Reason::NotRun, &format!("waits until a pod has run {target}")),

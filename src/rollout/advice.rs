@@ -153,6 +153,9 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
             format!("kubectl get pods {place} -o wide -l {}", shell_word(&set.spec.selector.to_string())),
         ),
         _ if let Some(resume) = resume => resume,
+        _ if status.condition(ConditionType::Advanced).is_some_and(|it| it.reason().is_failed_push()) => {
+            Advice::new("to see what keeps its branch from advancing", cmset("doctor"))
+        }
         Some(Reason::RolledOut | Reason::OnTrial)
             if status.history.len() > 1 && status.is_true(ConditionType::SourceReady) =>
         {

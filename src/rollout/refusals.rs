@@ -28,15 +28,15 @@ pub fn commits(input: &Input, status: &ConfigMapSetStatus) -> Vec<Refusal> {
             |before: &&Refusal| fault(&before.message, &before.change) == fault(&message, &culprit.change);
         let earlier = before.filter(is_same_fault).filter(|_| culprit.change.earlier_commits > 0);
         let first = earlier.and_then(|before| before.first_commit.as_ref()).or(culprit.change.commit.as_ref());
+        let same = before.filter(|before| before.change.commit == culprit.change.commit);
         Some(Refusal {
             version: version.cloned(),
             change: culprit.change.clone(),
             first_commit: first.filter(|_| culprit.is_new).cloned(),
+            first_tip: same.map_or(culprit.change.tip.clone(), |it| it.first_tip.clone()).filter(|_| culprit.is_new),
             reason: error.reason.to_string(),
             message,
-            since: before
-                .filter(|before| before.change.commit == culprit.change.commit)
-                .map_or(input.now, |it| it.since),
+            since: same.map_or(input.now, |it| it.since),
         })
     };
     let versions = input.set.spec.versions.iter().map(|it| of(Some(&it.name), input.sources.versions.get(&it.name)));

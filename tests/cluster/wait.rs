@@ -13,6 +13,7 @@ fn all_waits_for_the_sets_that_a_push_changed_and_for_no_other() {
     tenant.apply_set(set("api", json!({"validate": [{"files": "*.json"}]})));
     tenant.apply_set(set("held", json!({})));
     tenant.cmset(&["pin", "held", &tenant.repo.git(&["rev-parse", "HEAD"])]).succeed();
+    tenant.repo.git(&["push", "origin", "HEAD:refs/heads/release", "HEAD:refs/tags/v1"]);
     foreign.repo.greet("of another repository");
     tenant.apply(objects::with(
         objects::repository(&foreign.repo.url(), json!({})),
@@ -36,7 +37,20 @@ fn all_waits_for_the_sets_that_a_push_changed_and_for_no_other() {
     ends(&tenant.repo.push("README.md", "The last of three commits"), 0, &["api delivered", "web delivered"]);
     tenant.repo.write("web/greeting", "three");
     ends(&tenant.repo.push("api/a.json", "{"), 3, &["api refused", "web delivered"]);
+    // These have older files, and get no commit of main.
+    for (name, reference) in [("release", json!({"branch": "release"})), ("tagged", json!({"tag": "v1"}))] {
+        tenant.apply_set(set(name, json!({"source": {"git": {"path": "web", "ref": reference}}})));
+        tenant.condition_is(name, "SourceReady", "True");
+    }
     ends(&tenant.repo.push("README.md", "Not at fault"), 0, &[]);
+
+    // The controller has refused the push before the wait begins.
+    let fault = tenant.repo.commit("api/a.json", "[");
+    let tip = tenant.repo.push("README.md", "After another fault");
+    eventually_eq("the refusal", fault.as_str(), || tenant.status("api")["refused"][0]["commit"].clone());
+    ends(&tip, 3, &["api refused"]);
+    tenant.repo.commit("api/a.json", "[1]");
+    ends(&tenant.repo.push("README.md", "After the fix"), 0, &["api delivered"]);
     let (code, said) =
         outcome(&mut tenant.in_clone(&["wait", "--all", "--commit", &tenant.repo.push("held/a.json", "[]")]));
     assert!(code == 5 && said.contains("held is pinned"), "{code}: {said}");

@@ -75,3 +75,19 @@ fn a_branch_that_has_moved_elsewhere_or_is_protected_stays_and_says_why() {
     fails("guarded", &commit, &["Refused", "access denied"]);
     assert_eq!(sandbox.git(&["branch", "--format=%(refname:short)"]), "main\nstable/web");
 }
+
+#[test]
+fn the_loser_of_a_race_with_another_cluster_is_not_refused() {
+    let sandbox = writable();
+    let commits = ["1", "2", "3"].map(|text| sandbox.commit(&[("b", text)]));
+    let mut worker = Worker::start(&sandbox);
+    for (branch, theirs, end) in [("same", 1, 1), ("ahead", 2, 2), ("behind", 0, 1)] {
+        // Their push lands after the server has told this one where the branch is.
+        let hook = format!("#!/bin/sh\nenv -u GIT_QUARANTINE_PATH git branch {branch} {} || true", commits[theirs]);
+        sandbox.write("repo/.git/hooks/pre-receive", hook);
+        std::fs::set_permissions(sandbox.path("repo/.git/hooks/pre-receive"), PermissionsExt::from_mode(0o755))
+            .unwrap();
+        assert_eq!(advance(&sandbox, &mut worker, &[(branch, &commits[1])]), json!(["Done"]));
+        assert_eq!(sandbox.git(&["rev-parse", branch]), commits[end]);
+    }
+}

@@ -123,8 +123,24 @@ fn it_judges_the_merge_and_shows_none_of_what_others_have_merged_meanwhile() {
 
     on_main(&[("web/a.json", "{\"a\": 2}")]);
     plan(&sandbox, &["-f", "deploy"]).failure(&["conflicts with main"]);
+    // Or the pull request would keep its earlier plan.
+    let Outcome { succeeded, stdout, .. } = plan(&sandbox, &["-f", "deploy", "-o", "markdown"]);
+    assert!(!succeeded && stdout.starts_with("<!-- cmset plan -->") && stdout.contains("conflicts with"), "{stdout}");
     run(sandbox.command(CMSET).args(["plan", "-f", "deploy", "--base=mian"]))
         .failure(&["\"mian\" is not a commit", "--base"]);
+}
+
+#[test]
+fn a_set_that_the_change_moves_to_the_default_branch_gets_the_change_too() {
+    let sandbox = Sandbox::new();
+    let on =
+        |branch: &str| set("web", &format!("path: web, ref: {{branch: {branch}}}"), "validate: [{files: '*.json'}]");
+    sandbox.commit(&[("deploy/sets.yaml", &on("old")), ("web/a.json", "{}")]);
+    sandbox.git(&["clone", "--quiet", &sandbox.url, "../own"]);
+    sandbox.write("own/deploy/sets.yaml", on("main"));
+    sandbox.write("own/web/a.json", "{");
+    let outcome = run(sandbox.command(CMSET).current_dir(sandbox.path("own")).args(["plan", "-f", "deploy"]));
+    assert!(outcome.stderr.contains("refused in web"), "{}", outcome.stdout);
 }
 
 #[test]

@@ -42,6 +42,12 @@ pub fn render(plan: &Plan) -> String {
     page
 }
 
+/// Takes the place of a pull request's earlier plan.
+pub fn failure(error: &anyhow::Error) -> String {
+    let why = block("text", format!("{error:#}").lines().map(|line| format!("error: {line}")), MAX_NOTES_BYTES);
+    format!("{MARKER}\n### cmset plan\n\nThis change could not be planned.\n\n{why}")
+}
+
 fn section(set: &SetPlan, room: usize) -> String {
     let mut section = format!("#### {}\n\n", span(&set.label));
     let errors = set.errors.iter().map(|error| format!("error: {error}"));

@@ -69,7 +69,7 @@ enum Format {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let plan = block_on(async {
+    let planned = block_on(async {
         Checkout::find()?;
         let base = find_base(&args.base, args.commit.as_deref().unwrap_or("HEAD")).await?;
         // It is opened anew, as history may have been fetched.
@@ -81,8 +81,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let trees = [checkout.tree(Some(&base))?, merged];
         let manifests = Manifests::read(&checkout, &trees, &args.filename, &args.base_filename).await?;
         let validation = Validation::new(read_identities(&args.identity)?, args.limits)?;
-        let branch = args.base.trim_start_matches("refs/").trim_start_matches("remotes/").trim_start_matches("heads/");
-        let branch = branch.trim_start_matches("origin/");
+        let name =
+            git(&["rev-parse", "--verify", "--quiet", "--abbrev-ref", "--end-of-options", &args.base]).text().await;
+        let branch = name.as_deref().unwrap_or(&args.base).trim_start_matches("origin/");
         let planner =
             Planner { checkout: &checkout, trees, branch, validation, linked: args.linked, limits: args.limits };
         let mut plan = planner.plan(base, manifests).await?;
@@ -95,7 +96,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             .await;
         }
         Ok(plan)
-    })?;
+    });
+    if let (Err(error), Some(Format::Markdown)) = (&planned, args.output) {
+        terminal::print(&markdown::failure(error))?;
+    }
+    let plan = planned?;
     terminal::print(&match args.output {
         Some(Format::Json) => terminal::json(&plan)?,
         Some(Format::Markdown) => markdown::render(&plan),

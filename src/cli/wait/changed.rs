@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use kube::ResourceExt;
 
-use super::lineage::Lineage;
+use super::lineage::{Lineage, last_seen};
 use crate::api::{Change, ConditionType, ConfigMapSet, GitRef};
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ fn names(set: &ConfigMapSet, sha: &str) -> bool {
     let entries = status.history.iter().chain(versions.iter().filter_map(|version| version.change.as_ref()));
     let next = versions.iter().filter_map(|version| version.progress.next.as_ref()?.commit.as_ref());
     // A refusal's tip moves on with every later commit.
-    let refused = status.refused.iter().flat_map(|it| it.change.commit.iter().chain(&it.first_commit));
+    let refused = status.refused.iter().flat_map(|it| [&it.change.commit, &it.first_commit, &it.first_tip]).flatten();
     entries.map(|entry| &entry.change).any(|change: &Change| change.matches(sha).is_some())
         || next.chain(refused).any(|commit| commit.matches(sha))
 }
@@ -50,7 +50,7 @@ fn yet_to_tell(sets: &[ConfigMapSet], sha: &str) -> Option<String> {
     let followed = |set: &'_ ConfigMapSet| -> Option<(Option<String>, String, GitRef)> {
         set.spec.source.git.as_ref().map(|git| (set.namespace(), git.repository.clone(), git.reference.clone()))
     };
-    let is_at_it = |set: &ConfigMapSet| set.status.iter().flat_map(|status| &status.commit).any(|it| it.matches(sha));
+    let is_at_it = |set: &ConfigMapSet| last_seen(set).is_some_and(|it| it.matches(sha));
     let (informed, others): (Vec<_>, Vec<_>) = sets.iter().partition(|set| is_at_it(set) || names(set, sha));
     if informed.is_empty() {
         return Some("no set has the commit; only a clone can tell if a later one descends from it".into());
@@ -58,18 +58,13 @@ fn yet_to_tell(sets: &[ConfigMapSet], sha: &str) -> Option<String> {
     let is_behind = |set: &&ConfigMapSet| {
         let status = set.status.clone().unwrap_or_default();
         let is_level = |peer: &&ConfigMapSet| {
-            peer.status.as_ref().is_some_and(|its| its.commit == status.commit && !names_ahead(peer))
+            last_seen(peer) == last_seen(set) && peer.status.as_ref().is_some_and(|its| its.progress.next.is_none())
         };
         let mut peers = informed.iter().filter(|peer| followed(peer) == followed(set)).peekable();
         peers.peek().is_some()
             && !peers.any(is_level)
-            && !status.is_false(ConditionType::SourceReady)
+            && (!status.is_false(ConditionType::SourceReady) || status.refusal().is_some())
             && status.progress.next.is_none()
     };
     others.into_iter().find(is_behind).map(|set| format!("{} has not seen the commit yet", set.name_any()))
-}
-
-/// Whether the set has refused or put off a commit, so that its own `commit` is an earlier one.
-fn names_ahead(set: &ConfigMapSet) -> bool {
-    set.status.as_ref().is_some_and(|status| status.refusal().is_some() || status.progress.next.is_some())
 }

@@ -41,16 +41,18 @@ impl<'a> Lineage<'a> {
 
     /// Whether the commit changes the set's files, or comes with earlier commits that do and have yet to arrive.
     pub async fn changes(&mut self, set: &ConfigMapSet) -> bool {
-        let status = set.status.clone().unwrap_or_default();
         let mut before = vec![format!("{}^", self.sha)];
-        if let Some(commit) = &status.commit {
-            match self.covers(commit.as_str()).await {
+        if let Some((commit, git)) = last_seen(set).zip(set.spec.source.git.as_ref()) {
+            let GitRef { commit: pin, tag, semver, .. } = &git.reference;
+            match (self.covers(commit.as_str()).await, git.reference.followed_branch()) {
                 // It is of another repository.
-                None => return false,
-                Some(false) if status.refusal().is_none() && status.progress.pin.is_none() => {
-                    before.push(commit.to_string())
-                }
-                Some(_) => {}
+                (None, _) => return false,
+                (Some(true), _) => {}
+                _ if pin.is_some() => {}
+                // Another branch may get the commit later, but what it lacks besides is not this push's doing.
+                (_, Some(branch)) if self.is_on_branch(branch).await == Some(false) => {}
+                _ if (tag.is_some() || semver.is_some()) && !self.is_in_a_tag().await => return false,
+                _ => before.push(commit.to_string()),
             }
         }
         let Ok(checkout) = Checkout::find() else { return false };
@@ -138,16 +140,24 @@ impl<'a> Lineage<'a> {
                 reference => reference.as_ref().and_then(GitRef::followed_branch),
             };
             let Some(branch) = branch.filter(|branch| *branch != "HEAD") else { return true };
-            if !self.on_branch.contains_key(branch) {
-                let theirs = format!("refs/remotes/origin/{branch}");
-                let answer = if self.fetch().await { clone::is_ancestor(self.sha, &theirs).await } else { None };
-                self.on_branch.insert(branch.to_owned(), answer);
-            }
-            if self.on_branch.get(branch) != Some(&Some(false)) {
+            if self.is_on_branch(branch).await != Some(false) {
                 return true;
             }
         }
         false
+    }
+
+    async fn is_on_branch(&mut self, branch: &str) -> Option<bool> {
+        if !self.on_branch.contains_key(branch) {
+            let theirs = format!("refs/remotes/origin/{branch}");
+            let answer = if self.fetch().await { clone::is_ancestor(self.sha, &theirs).await } else { None };
+            self.on_branch.insert(branch.to_owned(), answer);
+        }
+        self.on_branch.get(branch).copied().flatten()
+    }
+
+    async fn is_in_a_tag(&self) -> bool {
+        git(&["tag", "--contains", self.sha]).text().await.is_ok_and(|tags| !tags.is_empty())
     }
 
     pub fn is_certain(&self) -> bool {
@@ -186,6 +196,13 @@ impl<'a> Lineage<'a> {
         }
         None
     }
+}
+
+/// The last commit that the set has judged.
+pub fn last_seen(set: &ConfigMapSet) -> Option<&CommitId> {
+    let status = set.status.as_ref()?;
+    let refused = status.refusal().and_then(|it| it.change.tip.as_ref().or(it.change.commit.as_ref()));
+    refused.or(status.commit.as_ref())
 }
 
 /// Without a clone, the history has to do: the set had the commit, and its first entry is no older.

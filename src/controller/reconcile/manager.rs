@@ -30,7 +30,7 @@ use crate::controller::admission::Certificates;
 use crate::controller::delivery::{Contents, SessionTable, Tables};
 use crate::controller::index::{Index, PodInfo, PodWatches, Sidecars};
 use crate::controller::metrics::Metrics;
-use crate::controller::ownership::Work;
+use crate::controller::ownership::{Owners, Work};
 use crate::controller::settings::Settings;
 use crate::k8s::{Events, Fence, Key, Registry, hold_permit_at_most, supervise};
 use crate::store::Store;
@@ -45,6 +45,7 @@ pub struct Manager {
     pub settings: Arc<Settings>,
     pub client: Client,
     pub index: Index,
+    pub owners: Owners,
     pub sidecars: Arc<Sidecars>,
     pub certificates: Certificates,
     pub contents: Arc<Contents>,
@@ -205,6 +206,7 @@ impl Manager {
                 credentials: self.index.credentials.clone(),
                 allowed_hosts: self.settings.allowed_http_hosts.clone(),
                 paces: self.limiters.paces.clone(),
+                owners: self.owners.clone(),
             },
             permits: self.limiters.deliveries.clone(),
             fence: owned.fence.clone(),

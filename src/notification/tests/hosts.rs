@@ -68,10 +68,10 @@ fn an_answer_is_told_from_its_look_alikes() {
 
 #[test]
 fn an_endless_queue_stays_within_githubs_limits_and_pending_states_leave_room_for_final_ones() {
-    let posts = |is_final: bool| {
+    let posts = |replicas: usize, is_final: bool| {
         let (mut pace, start, mut now, mut posts) = (Pace::default(), Instant::now(), Duration::ZERO, Vec::new());
         while now.as_secs() < 3 * 3600 {
-            match pace.take(Github, is_final, start + now) {
+            match pace.take(Github, replicas, is_final, start + now) {
                 Ok(()) => posts.push(now.as_secs()),
                 Err(wait) => now += wait,
             }
@@ -80,5 +80,5 @@ fn an_endless_queue_stays_within_githubs_limits_and_pending_states_leave_room_fo
             posts.iter().map(|from| posts.iter().filter(|it| (*from..from + span).contains(it)).count()).max().unwrap()
         })
     };
-    assert_eq!([posts(true), posts(false)], [[60, 450], [60, 300]]);
+    assert_eq!([posts(1, true), posts(1, false), posts(2, true)], [[60, 450], [60, 300], [30, 225]]);
 }

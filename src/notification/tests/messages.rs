@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::api::samples::{condition, refusal, set_with, time};
+use crate::api::samples::{condition, refusal, revision, set_with, time};
 use crate::api::{ConfigMapSet, ConfigNotifier, ConfigNotifierStatus, NotifierType};
 use crate::notification::messages::MAX_MESSAGES;
 use crate::notification::{Counts, message_post, queue_messages};
@@ -89,6 +89,22 @@ fn a_request_to_act_that_is_over_leaves_the_queue() {
         chat.titles(&[set_with("web", &[(4, 4, "Rejected"), FIRST], json!({}))], 60),
         ["commit 0000004 was rolled back in web"]
     );
+}
+
+#[test]
+fn a_request_to_act_that_was_never_delivered_comes_back_with_its_cause() {
+    let advanced = |reason: &str| {
+        let conditions = [condition("Ready", "True", "RolledOut"), condition("Advanced", "False", reason)];
+        let status = json!({"advance": {"revision": revision(1), "since": time(3)}, "conditions": conditions});
+        [set_with("web", &[FIRST], json!({"status": status}))]
+    };
+    let mut chat = Chat::new(&[]);
+    chat.look(&advanced("Diverged"), 60);
+    assert_eq!(chat.1.messages[0].command, "cmset doctor web -n shop");
+    assert_eq!(chat.titles(&advanced("Pushing"), 60), [""; 0]);
+    assert_eq!(chat.titles(&advanced("Diverged"), 60), ["commit 0000001 cannot be advanced in web"]);
+    chat.look(&advanced("Pushing"), 60);
+    assert_eq!(chat.titles(&advanced("Diverged"), 60), [""; 0]);
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::api::samples::{condition, refusal, set_with, time};
+use crate::api::samples::{condition, refusal, revision, set_with, sha, time};
 use crate::api::{ConfigMapSet, ConfigNotifierStatus, NotifierType};
 use crate::notification::statuses::MAX_STATUSES;
 use crate::notification::{Counts, queue_statuses};
@@ -121,4 +121,81 @@ fn the_queue_is_bounded_and_keeps_the_newest() {
     let posts = notifier.posts(&sets);
     assert_eq!((posts.len(), &posts[0][..], notifier.1.dropped), (MAX_STATUSES, "102 Success: Stable", 100));
     assert_eq!(notifier.posts(&sets), NONE);
+}
+
+#[test]
+fn a_set_with_no_pods_keeps_no_overtaken_commit_pending_and_spoils_no_summary() {
+    let no_pods = json!({"status": {"conditions": [condition("Ready", "True", "NoPodsSelected")]}});
+    let idle = |history: &[(u32, u32, &str)]| set_with("idle", history, no_pods.clone());
+    let (at_second, at_third) =
+        (idle(&[(2, 2, "Progressing"), FIRST]), idle(&[(3, 3, "Progressing"), (2, 2, "Superseded"), FIRST]));
+    let waits = "3 Pending: Waiting for a pod to run it";
+    let mut notifier = Notifier::new(NotifierType::Github);
+    notifier.posts(std::slice::from_ref(&at_second));
+    assert_eq!(notifier.posts(std::slice::from_ref(&at_third)), ["2 Overtaken: Overtaken before a pod ran it", waits]);
+
+    let with_others = |idle: &ConfigMapSet| {
+        Vec::from_iter(
+            (0..20).map(|at| set_with(&format!("s{at}"), &[(2, 2, "Stable"), FIRST], json!({}))).chain([idle.clone()]),
+        )
+    };
+    for kind in [NotifierType::Github, NotifierType::Gitea] {
+        let mut notifier = Notifier::new(kind);
+        assert_eq!(
+            notifier.posts(&with_others(&at_second)),
+            ["2 Success: Stable in 20 of 21 sets; the others have no pods"]
+        );
+        assert_eq!(notifier.posts(&with_others(&at_third)), [waits]);
+        let scaled_up = set_with("idle", &[(3, 3, "Progressing"), (2, 2, "Superseded"), FIRST], json!({}));
+        assert_eq!(notifier.posts(&with_others(&scaled_up)), ["3 Pending: Rolling out"]);
+    }
+}
+
+#[test]
+fn the_refusal_of_a_fix_does_not_clear_the_failure_before_it() {
+    for (outcome, reason, failing_since) in
+        [("Stable", "FailingAfterChange", Some(time(2))), ("Progressing", "ProgressDeadlineExceeded", None)]
+    {
+        let stalled = |reason: &str, refused: &[serde_json::Value]| {
+            let conditions = [condition("Stalled", "True", reason)];
+            let status =
+                json!({"progress": {"failingSince": failing_since}, "conditions": conditions, "refused": refused});
+            [set_with("web", &[(2, 2, outcome), FIRST], json!({"status": status}))]
+        };
+        let mut notifier = Notifier::new(NotifierType::Gitea);
+        assert_eq!(notifier.posts(&stalled(reason, &[])), [format!("2 Failure: {reason}: the cause")]);
+        assert_eq!(
+            notifier.posts(&stalled("ValidationFailed", &[refusal(3)])),
+            ["3 Failure: Refused: a.json is not JSON"]
+        );
+    }
+}
+
+#[test]
+fn a_commit_that_waits_stays_pending_while_pods_go_back_and_while_the_host_is_down() {
+    let with = |outcome: &str, status| [set_with("web", &[(2, 2, outcome), FIRST], json!({"status": status}))];
+    let next = json!({"revision": revision(3), "commit": sha(3)});
+    let mut notifier = Notifier::new(NotifierType::Github);
+    assert_eq!(
+        notifier.posts(&with("Progressing", json!({"progress": {"next": next, "startedAt": time(2)}}))).len(),
+        2
+    );
+    let down = json!({"conditions": [condition("SourceReady", "False", "FetchFailed")]});
+    assert_eq!(notifier.posts(&with("Progressing", down)), NONE);
+    assert_eq!(
+        notifier.posts(&with("Rejected", json!({"progress": {"next": next}}))),
+        ["2 Failure: Rejected: it crashed"]
+    );
+}
+
+#[test]
+fn a_summary_gets_its_cause_even_after_its_sets_have_moved_on() {
+    let sets = |history: &dyn Fn(&'static str) -> Vec<(u32, u32, &'static str)>, others: &'static str| {
+        let outcome = |at: usize| if at == 0 { "Rejected" } else { others };
+        Vec::from_iter((0..21).map(|at| set_with(&format!("s{at}"), &history(outcome(at)), json!({}))))
+    };
+    let mut notifier = Notifier::new(NotifierType::Gitea);
+    notifier.posts(&sets(&|outcome| vec![(2, 2, outcome), FIRST], "Progressing"));
+    let posts = notifier.posts(&sets(&|outcome| vec![(3, 1, "Stable"), (2, 2, outcome), FIRST], "Superseded"));
+    assert_eq!(posts[0], "2 Failure: Failed in 1 of 21 sets (s0). Rejected: it crashed");
 }

@@ -154,3 +154,28 @@ fn a_failed_push_is_told_once_and_stays_due() {
     world.tick();
     assert!(world.status().advance.is_none() && world.status().condition(ConditionType::Advanced).is_none());
 }
+
+#[test]
+fn a_revision_that_crashed_is_not_due_while_its_fix_is_on_trial() {
+    let mut world = advancing(1, "1m");
+    push(&mut world, None);
+    world.push(CRASHES_LATE);
+    world.until_stable(CRASHES_LATE);
+    world.until(|world| reason(world) == "FailingAfterChange");
+    world.edit(json!({"rollout": {"trialPeriod": "10m"}}));
+    world.push(2);
+    never_due(&mut world, 500, "NotStable");
+    world.until(|world| due(world) == Some(2));
+}
+
+#[test]
+fn a_spec_that_gives_the_pushed_commit_another_revision_leaves_nothing_to_push() {
+    let mut world = advancing(2, "0s");
+    push(&mut world, None);
+    let commit = world.status().commit.clone().unwrap();
+    world.push(2);
+    let candidate = world.sources.main.as_mut().unwrap().as_mut().unwrap();
+    (candidate.commit, candidate.change.commit) = (Some(commit.clone()), Some(commit));
+    world.until_stable(2);
+    never_due(&mut world, 3, "Advanced");
+}

@@ -86,20 +86,23 @@ impl Deliveries<'_> {
             return Some(retry_at.saturating_duration_since(Instant::now()));
         }
         let _permit = self.permits.take(&self.key.namespace).await;
-        let Some(item) = self.queue.next(|status| attempts.failed.get(&key_of(status)).map_or(0, |it| it.0)) else {
+        let next = self.queue.next(|status| attempts.failed.get(&key_of(status)).map_or(0, |it| it.0));
+        if next.is_empty() {
             attempts.failed.clear();
             return None;
-        };
+        }
         if !self.fence.is_held() {
             sleep(RETRY).await;
             return Some(Duration::ZERO);
         }
-        if let Err(wait) = target.take_turn(item.is_final()) {
+        let mut wait = Duration::MAX;
+        let has_turn = |item: &Item| self.connector.take_turn(target, item).map_err(|it| wait = wait.min(it)).is_ok();
+        let Some(item) = next.into_iter().find(has_turn) else {
             if wait > LONG_WAIT && attempts.failures == 0 {
                 self.set_ready(notifier, Reason::RateLimited, "deliveries wait, to stay within the host's limits");
             }
             return Some(wait);
-        }
+        };
         let outcome = Box::pin(self.connector.send(notifier, target, &item)).await;
         let is_given_up = outcome.as_ref().is_err_and(|failure| attempts.gives_up(&item, failure));
         if outcome.is_ok() || is_given_up {

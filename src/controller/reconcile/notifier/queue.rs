@@ -41,12 +41,23 @@ impl Queue {
         dropped
     }
 
-    /// Messages go in order. Of statuses, final ones come first, and one that fails holds up no other.
-    pub fn next(&self, failures: impl Fn(&CommitStatus) -> u32) -> Option<Item> {
+    /// Messages go in order. Of statuses, final ones come first, and one that fails holds up no other. A final one is
+    /// offered after a pending one too, since the host's limits may have room only for that.
+    pub fn next(&self, failures: impl Fn(&CommitStatus) -> u32) -> Vec<Item> {
         let status = self.0.borrow();
-        let queued = status.statuses.iter().filter(|it| it.queued);
-        let first = queued.min_by_key(|it| (failures(it), it.state == CommitState::Pending));
-        first.cloned().map(Item::Status).or_else(|| status.messages.first().cloned().map(Item::Message))
+        let first = |is_pending: bool| {
+            let queued =
+                status.statuses.iter().filter(|it| it.queued && (it.state == CommitState::Pending) == is_pending);
+            queued.min_by_key(|it| failures(it))
+        };
+        let mut firsts: Vec<_> = [false, true].into_iter().filter_map(first).collect();
+        firsts.sort_by_key(|it| failures(it));
+        firsts
+            .into_iter()
+            .cloned()
+            .map(Item::Status)
+            .chain(status.messages.first().cloned().map(Item::Message))
+            .collect()
     }
 }
 
@@ -64,5 +75,25 @@ impl Item {
                 own.statuses.iter_mut().filter(|it| text(it) == text(sent)).for_each(|it| it.queued = false);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::samples::{sha, time};
+
+    #[test]
+    fn a_final_status_that_has_failed_is_still_offered_after_a_pending_one() {
+        let status = |commit: u32, state: &str| json!({"commit": sha(commit), "state": state, "description": "", "time": time(commit), "queued": true});
+        let stored = json!({"statuses": [status(1, "Pending"), status(2, "Failure")]});
+        let queue = Queue::new(serde_json::from_value(stored).unwrap());
+        let finals = |failures: u32| {
+            let next = queue.next(|it| if it.state == CommitState::Failure { failures } else { 0 });
+            Vec::from_iter(next.iter().map(Item::is_final))
+        };
+        assert_eq!([finals(0), finals(1)], [[true, false], [false, true]]);
     }
 }

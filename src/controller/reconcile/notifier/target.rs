@@ -1,6 +1,6 @@
 //! Where a notifier posts and with which credentials, from its Secret and its repository.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use super::queue::Item;
 use crate::api::{ConfigNotifier, ConfigRepositorySpec, LocalRef, NotifierType};
 use crate::controller::index::{Credential, Credentials, Repositories};
 use crate::controller::outbound::Endpoint;
+use crate::controller::ownership::Owners;
 use crate::controller::reconcile::repository::Repository;
 use crate::git::{self, repository_page};
 use crate::k8s::{Key, Listener, Registry};
@@ -38,6 +39,7 @@ pub struct Connector {
     pub credentials: Arc<Credentials>,
     pub allowed_hosts: Vec<String>,
     pub paces: Arc<Paces>,
+    pub owners: Owners,
 }
 
 type Secret = Result<Option<Arc<Credential>>, String>;
@@ -68,10 +70,6 @@ enum Destination {
 }
 
 impl Target {
-    pub fn take_turn(&self, is_final: bool) -> Result<(), Duration> {
-        self.pace.lock().take(self.kind, is_final, Instant::now())
-    }
-
     pub fn pause(&self, pause: Duration) {
         self.pace.lock().pause(pause, Instant::now());
     }
@@ -123,6 +121,7 @@ impl Connector {
         let (address, token) = (line("address")?.map(parse).transpose()?, line("token")?);
         let mut secrets: Vec<String> = address.iter().flat_map(parts_of).chain(token.clone()).collect();
         let mut ca = secret.as_ref().and_then(|secret| secret.values.get("ca.crt").cloned());
+        let mut app = None;
         let (url, destination) = if kind.posts_statuses() {
             let name = notifier.spec.repository.as_deref().unwrap_or_default();
             let (repository, its_secret) = inputs
@@ -134,6 +133,7 @@ impl Connector {
             let page = page.ok_or("the repository's URL shows no web address; put its page in the Secret's address")?;
             let its = its_secret.iter().flatten().find_map(|it| git::Credentials::from_secret(&it.values).ok());
             let its = its.filter(|_| own_page.as_ref().is_some_and(|own| own.origin() == page.origin()));
+            app = its.as_ref().and_then(git::Credentials::github_app_id).map(str::to_owned);
             ca = ca.or_else(|| Some(its.as_ref()?.ca()?.into()));
             let login = match token {
                 Some(token) => Some(Login::Token(line("username")?, token.trim_start_matches("Bearer ").into())),
@@ -153,10 +153,19 @@ impl Connector {
             Destination::Statuses(_, Some(Login::Token(_, token) | Login::Bearer(token))) => {
                 fingerprint(&(endpoint.host(), token))
             }
-            Destination::Statuses(_, None) => fingerprint(&(&url, &notifier.metadata.namespace)),
+            Destination::Statuses(_, None) => fingerprint(&(endpoint.host(), app)),
             Destination::Messages { .. } => fingerprint(&url),
         });
         Ok(Target { kind, endpoint, destination, secrets, pace })
+    }
+
+    /// Replicas cannot see each other's posts, so all that own a notifier of this type share the host's limits.
+    pub fn take_turn(&self, target: &Target, item: &Item) -> Result<(), Duration> {
+        let alike = self.owners.notifiers.all().into_iter().filter(|it| it.spec.kind == target.kind);
+        let namespaces: HashSet<String> = alike.filter_map(|it| it.metadata.namespace.clone()).collect();
+        let owner = |namespace: &String| Some(self.owners.of(namespace).member()?.identity.clone());
+        let replicas: HashSet<String> = namespaces.iter().filter_map(owner).collect();
+        target.pace.lock().take(target.kind, replicas.len(), item.is_final(), Instant::now())
     }
 
     pub async fn send(&self, notifier: &ConfigNotifier, target: &Target, item: &Item) -> Result<(), Undelivered> {
@@ -197,7 +206,7 @@ fn login_of(kind: NotifierType, credentials: Option<&git::Credentials>) -> Resul
     let token =
         |its: &git::Credentials| its.login().map(|(user, token)| Login::Token(user.map(Into::into), token.into()));
     match credentials {
-        Some(its) if its.is_github_app() && kind == NotifierType::Github => Ok(None),
+        Some(its) if its.github_app_id().is_some() && kind == NotifierType::Github => Ok(None),
         Some(its) if let Some(login) = its.bearer_token().map(|it| Login::Bearer(it.into())).or(token(its)) => {
             Ok(Some(login))
         }

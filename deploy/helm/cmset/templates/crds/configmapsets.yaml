@@ -1223,6 +1223,9 @@ spec:
                     description: The newest commit that is known to give it.
                     nullable: true
                     type: string
+                  crashed:
+                    description: A pod has crashed on the revision, and pods have not run it well since.
+                    type: boolean
                   due:
                     description: The commit may be pushed now, and the branch is not known to have it.
                     type: boolean
@@ -1688,6 +1691,10 @@ spec:
                       type: integer
                     firstCommit:
                       description: The first commit in a row that was refused for this fault; absent if no commit caused the fault.
+                      nullable: true
+                      type: string
+                    firstTip:
+                      description: The commit that the ref was at when this one was refused, where that is a later one. `tip` moves on from there.
                       nullable: true
                       type: string
                     message:
