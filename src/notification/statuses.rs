@@ -70,7 +70,8 @@ fn update(known: &mut CommitStatus, Observed { status: new, is_current }: &Obser
         Pending => false,
         // A set forgets old commits, and that pods failed on one after its trial.
         _ if new.sets < known.sets => true,
-        Failure => !is_current && !(known.description == FAILED_SO_FAR && new.state == Failure),
+        Failure if known.description == FAILED_SO_FAR && new.state == Failure => false,
+        Failure => !is_current,
         // A summary has not waited for the sets that had no pods, and only their failure changes it.
         Success => known.set.is_none() && new.sets == known.sets && new.state != Failure,
         Overtaken => false,

@@ -38,7 +38,9 @@ fn all_waits_for_the_sets_that_a_push_changed_and_for_no_other() {
     tenant.repo.write("web/greeting", "three");
     ends(&tenant.repo.push("api/a.json", "{"), 3, &["api refused", "web delivered"]);
     // These have older files, and get no commit of main.
-    for (name, reference) in [("release", json!({"branch": "release"})), ("tagged", json!({"tag": "v1"}))] {
+    for (name, reference) in
+        [("release", json!({"branch": "release"})), ("tagged", json!({"branch": null, "tag": "v1"}))]
+    {
         tenant.apply_set(set(name, json!({"source": {"git": {"path": "web", "ref": reference}}})));
         tenant.condition_is(name, "SourceReady", "True");
     }
