@@ -23,6 +23,7 @@ mod repository;
 mod request;
 mod revision;
 mod rollout;
+mod rules;
 #[cfg(test)]
 pub mod samples;
 mod selector;
@@ -51,6 +52,7 @@ pub use repository::*;
 pub use request::*;
 pub use revision::*;
 pub use rollout::*;
+pub use rules::{broken_rules, without_nulls};
 pub use selector::*;
 pub use set::*;
 pub use source::*;

@@ -1,5 +1,6 @@
 //! ConfigRepository: where config comes from.
 
+use globset::GlobBuilder;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -100,4 +101,11 @@ fn default_interval() -> Duration {
 
 fn default_timeout() -> Duration {
     Duration::from_secs(60)
+}
+
+impl ConfigRepositorySpec {
+    pub fn is_writable(&self, branch: &str) -> bool {
+        let globs = self.writable_branches.iter().flat_map(|it| GlobBuilder::new(it).literal_separator(true).build());
+        globs.map(|glob| glob.compile_matcher()).any(|matcher| matcher.is_match(branch))
+    }
 }

@@ -4,9 +4,11 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::ConfigMapSetSpec;
+use crate::api::{ConfigMapSetSpec, without_nulls};
 use crate::git::Linked;
 use crate::revision::validate;
 
@@ -57,7 +59,7 @@ pub fn set_of<'a>(object: &'a Value, path: &Path) -> anyhow::Result<Option<(&'a 
         return Ok(None);
     }
     let name = object["metadata"]["name"].as_str().with_context(|| format!("a set in {path:?} has no name"))?;
-    let spec = read_spec(&object["spec"]).with_context(|| name.to_owned())?;
+    let spec: ConfigMapSetSpec = read_spec(&object["spec"]).with_context(|| name.to_owned())?;
     let has_one_source = spec.source.git.is_some() != spec.source.config_map.is_some();
     ensure!(has_one_source, "{name}: spec.source: give exactly one of git and configMap");
     Ok(Some((name, spec)))
@@ -78,7 +80,7 @@ pub fn repository_among<'a>(objects: impl IntoIterator<Item = &'a Value>, set: &
     objects.into_iter().find(is_its).map_or(&Value::Null, |repository| &repository["spec"])
 }
 
-fn read_spec(written: &Value) -> anyhow::Result<ConfigMapSetSpec> {
+pub fn read_spec<S: Serialize + DeserializeOwned>(written: &Value) -> anyhow::Result<S> {
     let written = without_nulls(written);
     let spec = serde_path_to_error::deserialize(&written)
         .map_err(|error| anyhow!("{}: {}", format!("spec.{}", error.path()).trim_end_matches('.'), error.inner()))?;
@@ -86,18 +88,6 @@ fn read_spec(written: &Value) -> anyhow::Result<ConfigMapSetSpec> {
     match lost_field(&written, &serde_json::to_value(&spec)?) {
         Some(field) => bail!("spec{field}: unknown field"),
         None => Ok(spec),
-    }
-}
-
-/// As the API server drops them.
-fn without_nulls(value: &Value) -> Value {
-    match value {
-        Value::Object(fields) => {
-            let filled = fields.iter().filter(|(_, value)| !value.is_null());
-            filled.map(|(name, value)| (name.clone(), without_nulls(value))).collect()
-        }
-        Value::Array(items) => items.iter().map(without_nulls).collect(),
-        other => other.clone(),
     }
 }
 

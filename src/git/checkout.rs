@@ -87,8 +87,8 @@ impl Checkout {
         tree().map_err(explain)
     }
 
-    /// What merging `commit`, or else the working tree, into `base` would give. Absent if they conflict.
-    pub fn merged(&self, base: &str, commit: Option<&str>) -> Result<Option<Tree>, SourceError> {
+    /// What merging `commit`, or else the working tree, into `base` would give; or the paths that conflict.
+    pub fn merged(&self, base: &str, commit: Option<&str>) -> Result<Result<Tree, Vec<String>>, SourceError> {
         let merge = || {
             let (base, mut head) = (self.commit(base)?.to_string(), self.commit(commit.unwrap_or("HEAD"))?.to_string());
             if commit.is_none() {
@@ -98,11 +98,13 @@ impl Checkout {
                     [&identity[..], &["commit-tree", "--no-gpg-sign", "-m", "Plan", "-p", &head, &tree]].concat();
                 head = program::text(&mut self.aside(&args)?)?;
             }
-            let merged =
-                program::output(&mut self.aside(&["merge-tree", "--write-tree", "--no-messages", &base, &head])?, b"")?;
+            let merged = program::output(
+                &mut self.aside(&["merge-tree", "--write-tree", "--no-messages", "--name-only", &base, &head])?,
+                b"",
+            )?;
             match (merged.status.code(), String::from_utf8_lossy(&merged.stdout).trim()) {
-                (Some(0), id) => Ok(Some(Tree { id: id.parse()?, name: "the merge".into() })),
-                (Some(1), listing) if !listing.is_empty() => Ok(None),
+                (Some(0), id) => Ok(Ok(Tree { id: id.parse()?, name: "the merge".into() })),
+                (Some(1), listing) if !listing.is_empty() => Ok(Err(listing.lines().skip(1).map(Into::into).collect())),
                 _ => Err(FetchFailed.because(format!("cannot merge: {}", program::complaint(&merged))).into()),
             }
         };

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+use crate::api::SourceReason::{AuthenticationFailed, DecryptionFailed, RefNotFound, RepositoryNotFound};
 use crate::api::{
     Change, ConditionExt, ConditionType, ConfigMapSet, ConfigMapSetStatus, NotifierEvent, Reason, RecordedAction,
     Rejection, VersionStatus,
@@ -89,6 +90,19 @@ pub fn of_set<'a>(set: &'a ConfigMapSet, actions: &[RecordedAction]) -> Vec<Even
         };
         let stall = change.map(|change| event(NotifierEvent::Stalled, time, change, "has stalled", &why));
         all.extend(stall.map(|stall| Event { key: format!("{time} {}", stalled.reason), ..stall }));
+    }
+    // These stall no set, but no commit reaches it until someone acts. A new set may still wait for its branch.
+    if let Some(source) = status.condition(ConditionType::SourceReady).filter(|source| source.is_false())
+        && matches!(
+            source.reason(),
+            Reason::Source(AuthenticationFailed | RefNotFound | RepositoryNotFound | DecryptionFailed)
+        )
+        && status.target_revision.is_some()
+        && status.refused.iter().all(|refusal| refusal.first_commit.is_none())
+    {
+        let (time, why) = (source.last_transition_time.0, format!("{}: {}", source.reason, source.message));
+        let stall = event(NotifierEvent::Stalled, time, None, "gets no commits", &why);
+        all.push(Event { key: format!("{time} {}", source.reason), ..stall });
     }
     let advanced = status.condition(ConditionType::Advanced).filter(|it| it.reason().is_failed_push());
     // A push that fails once for want of a server is soon tried again.

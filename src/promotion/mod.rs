@@ -79,7 +79,9 @@ pub fn trace(place: &Place, sha: Option<&str>, all: &[Place]) -> Option<Promotio
     let (status, git) = place.set.status.as_ref().zip(place.set.spec.source.git.as_ref())?;
     let (position, change) = find(status, sha)?;
     let (kind, name) = git.reference.describe();
-    let mut stages = vec![stage("merged", format!("{kind} {name}"), (State::Done, String::new()))];
+    let later = sha.filter(|sha| !change.commit.as_ref().is_some_and(|commit| commit.matches(sha)));
+    let remark = later.map(|sha| format!("commit {sha:.7} came after it, and changed none of this set's files"));
+    let mut stages = vec![stage("merged", format!("{kind} {name}"), (State::Done, remark.unwrap_or_default()))];
     let verdict = verdict(status, position);
     let stable = match &verdict {
         (State::Done, _) => verdict.clone(),
@@ -156,6 +158,8 @@ fn onward(
     let is_stable = position.is_some_and(|position| verdict(status, position).0 == State::Done);
     let since: &[HistoryEntry] = match position {
         Some(Position::Entry(at)) if is_stable => status.history.get(..=at).unwrap_or_default(),
+        // It may have been pushed before it failed.
+        Some(Position::Entry(at)) => status.history.get(at..=at).unwrap_or_default(),
         _ => &[],
     };
     let last = status.advance.as_ref().and_then(|advance| advance.last.as_ref());

@@ -66,3 +66,10 @@ fn a_rejected_commit_has_not_reached_production_by_being_in_its_branchs_history(
         "Done Done Done Now Later"
     );
 }
+
+#[test]
+fn a_commit_that_is_rolled_back_after_its_push_still_shows_where_it_went() {
+    let staging = staging(&[(2, 2, "Rejected"), FIRST], (2, 2), "RolledBack");
+    let production = production(&[(2, 2, "Stable"), FIRST], json!({}));
+    assert_eq!(states(None, &staging, &production), "Done Failed Later Done Done");
+}

@@ -183,6 +183,12 @@ fn a_good_pull_request_reaches_production_and_a_bad_one_is_taken_back_and_healed
     let advice =
         format!("cmset revert web -n {} --commit {bad:.7} --branch revert-web-{bad:.7} --push", staging.namespace);
     chat.message("slack", &[&format!("commit {bad:.7} was rolled back in web"), "Fail more", "errors", &advice]);
+    let label = format!("pair={}", staging.namespace);
+    [&staging, &production].iter().for_each(|it| drop(it.kubectl(&["label", "cms", "web", &label]).succeed()));
+    let everywhere = ["wait", "--all", "-A", "-l", &label, "--commit", &bad, "--timeout=5m", "-o", "json"];
+    let mut wait = Command::new(env!("CARGO_BIN_EXE_cmset"));
+    let (code, said) = outcome(staging.as_author(wait.args(everywhere)));
+    assert!(code == 4 && said.contains("does not advance to the commit"), "{code}: {said}");
     staging.serves("web", LIVE, &[(&served, 2)]);
     staging.advanced("web", "RolledBack");
     browser.mentions(".promotion [data-state=failed]", &["on trial", "errors"]);

@@ -1,4 +1,4 @@
-//! What the API server refuses by itself.
+//! What the API server refuses by itself, and that `cmset plan` refuses it too.
 
 use crate::support::objects::{repository, set};
 use crate::support::*;
@@ -23,6 +23,14 @@ fn revision_cannot_be_edited() {
 #[ignore = "needs a cluster"]
 fn bad_specs_are_refused_by_the_name_of_the_field() {
     let tenant = Tenant::new();
+    tenant.repo.greet("one");
+    tenant.repo.push("web/app.env", "A=1");
+    let plan = |object: &Value| {
+        tenant.repo.write("../manifest.json", object.to_string());
+        let mut plan = std::process::Command::new(env!("CARGO_BIN_EXE_cmset"));
+        outcome(tenant.as_author(plan.args(["plan", "--filename=../manifest.json", "--base=main", "--no-cluster"]))).0
+    };
+    assert_eq!(plan(&set("web", json!({}))), 0);
     let version = |name: &str| json!({"name": name, "ref": {"branch": name}, "weight": 60});
     let env = |entry: Value| json!({"env": [entry], "load": {"strategy": "OnCreate"}});
     let rollout = |list: &str, item: Value| json!({"rollout": {list: [item]}});
@@ -67,9 +75,12 @@ fn bad_specs_are_refused_by_the_name_of_the_field() {
             "prometheus.url",
         ),
     ] {
-        assert_mentions(&tenant.try_apply(set("web", changes)).unwrap_err(), &[field]);
+        let set = set("web", changes);
+        assert_eq!(plan(&set), 1, "{set}");
+        assert_mentions(&tenant.try_apply(set).unwrap_err(), &[field]);
     }
     for url in ["/srv/config.git", "file:///srv/config.git", "https://me:secret@git.example.com/config.git"] {
+        assert_eq!(plan(&json!({"items": [set("web", json!({})), repository(url, json!({}))]})), 1, "{url}");
         assert_mentions(&tenant.try_apply(repository(url, json!({}))).unwrap_err(), &["spec.url"]);
     }
 

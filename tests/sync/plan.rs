@@ -79,6 +79,7 @@ fn a_change_touches_sets_through_their_files_overlays_symlinks_schemas_and_manif
         ("deploy/sets.yaml", &manifests.replace("overlays: [prod], ", ""), &["prod restart"]),
         ("deploy/sets.yaml", &manifests.replace("app: web", "app: shop"), &["web refused"]),
         ("deploy/sets.yaml", &manifests.replace("path: api", "path: apy"), &["api refused"]),
+        ("deploy/sets.yaml", &manifests.replace("RecreatePod", "HTTP"), &["api refused"]),
         ("deploy/sets.yaml", without_web, &["web delete"]),
         ("deploy/more/new.yml", &set("new", "path: common", ""), &["new create"]),
     ] {
@@ -122,7 +123,7 @@ fn it_judges_the_merge_and_shows_none_of_what_others_have_merged_meanwhile() {
     assert!(!in_job.succeeded && in_job.stderr.contains("refused in web"), "{}", in_job.stderr);
 
     on_main(&[("web/a.json", "{\"a\": 2}")]);
-    plan(&sandbox, &["-f", "deploy"]).failure(&["conflicts with main"]);
+    plan(&sandbox, &["-f", "deploy"]).failure(&["conflicts with main in web/a.json"]);
     // Or the pull request would keep its earlier plan.
     let Outcome { succeeded, stdout, .. } = plan(&sandbox, &["-f", "deploy", "-o", "markdown"]);
     assert!(!succeeded && stdout.starts_with("<!-- cmset plan -->") && stdout.contains("conflicts with"), "{stdout}");
@@ -141,6 +142,47 @@ fn a_set_that_the_change_moves_to_the_default_branch_gets_the_change_too() {
     sandbox.write("own/web/a.json", "{");
     let outcome = run(sandbox.command(CMSET).current_dir(sandbox.path("own")).args(["plan", "-f", "deploy"]));
     assert!(outcome.stderr.contains("refused in web"), "{}", outcome.stdout);
+}
+
+#[test]
+fn repositories_and_the_links_between_manifests_are_planned_too() {
+    let repository = |name: &str, rest: &str| {
+        format!(
+            "---\nkind: ConfigRepository\nmetadata: {{name: {name}}}\nspec: {{url: 'https://git.test/{name}', {rest}}}\n"
+        )
+    };
+    let manifests = [
+        repository("config", "writableBranches: ['stable/*']"),
+        set("staging", "path: web, overlays: [staging]", "advance: {branch: stable/web}"),
+        set("production", "path: web, ref: {branch: stable/web}", ""),
+    ]
+    .concat();
+    let sandbox = clone_with(&manifests, &[("web/a", "1"), ("web/b", "1"), ("staging/a", "2")]);
+    sandbox.git(&["remote", "add", "origin", "git@git.test:config.git"]);
+    let changed = |from: &str, to: &str| ("deploy/sets.yaml", manifests.replacen(from, to, 1));
+    let foreign = repository("other", "") + &set("new", "path: elsewhere", "").replace("config", "other");
+    for ((path, text), succeeds, words) in [
+        (changed("writableB", "suspend: true, writableB"), true, &["touches 2 of 2", "+suspend: true"][..]),
+        (changed("git.test/config", "git.test/fork"), true, &["touches 2 of 2", "another URL"]),
+        (changed("stable/*", "prod/*"), true, &["cannot advance branch stable/web"]),
+        (changed("repository: config", "repository: cofnig"), true, &["cofnig is not among these manifests"]),
+        (changed("writableB", "writeableB"), false, &["deploy/sets.yaml: ConfigRepository config", "unknown field"]),
+        (changed("https://", "https://me:hunter2@"), false, &["spec.url"]),
+        (("deploy/more.yaml", foreign), true, &["new: passes", "in another repository"]),
+        (("web/a", "3".into()), true, &["touches 1 of 2", "no earlier trial: the files of staging"]),
+        (("web/b", "3".into()), true, &["touches 2 of 2"]),
+    ] {
+        sandbox.write(&format!("repo/{path}"), text);
+        let Outcome { succeeded, stdout, stderr, .. } = plan(&sandbox, &["-f", "deploy"]);
+        let said = stdout + &stderr;
+        assert!(succeeded == succeeds && words.iter().all(|word| said.contains(word)), "{words:?}: {said}");
+        assert!(!said.contains("hunter2") && said.contains("no earlier trial") == (path == "web/a"), "{said}");
+        sandbox.git(&["reset", "--quiet", "--hard"]);
+        sandbox.git(&["clean", "--quiet", "--force", "-d"]);
+    }
+    sandbox.write("rendered.yaml", manifests.replace("[staging]", "[stagign]"));
+    plan(&sandbox, &["-f", "../rendered.yaml"]).failure(&["refused in staging"]);
+    plan(&sandbox, &["-f", "deploy", "--base-filename", "../rendered.yaml"]).failure(&["leave out --base-filename"]);
 }
 
 #[test]

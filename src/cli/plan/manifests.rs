@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::{ConfigMapSetSpec, SourceReason};
+use crate::api::{ConfigMapSetSpec, ConfigNotifierSpec, ConfigRepositorySpec, GitRef, SourceReason, broken_rules};
 use crate::cli::clone::git;
-use crate::cli::manifest::{parse_objects, read_objects, repository_among, set_of};
-use crate::git::{Checkout, Recipe, Tree};
+use crate::cli::manifest::{parse_objects, read_objects, read_spec, set_of};
+use crate::git::{Checkout, Recipe, Tree, repository_of};
 use crate::revision::{Limits, Selection};
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -19,8 +21,28 @@ type File = (String, anyhow::Result<Vec<Value>>);
 
 pub struct Declared {
     pub spec: ConfigMapSetSpec,
-    /// Its ConfigRepository's spec, or null.
-    pub repository: Value,
+    /// The set as it is written.
+    object: Value,
+    /// Absent if the manifests lack it.
+    pub repository: Option<ConfigRepositorySpec>,
+    /// Whether they have other ConfigRepositories for its namespace.
+    pub has_other_repositories: bool,
+}
+
+impl Declared {
+    /// Why the API server would refuse it.
+    pub fn broken_rules(&self) -> Vec<String> {
+        broken_rules(&self.object)
+    }
+
+    pub fn reference(&self) -> Option<&GitRef> {
+        self.spec.source.git.as_ref().map(|git| &git.reference)
+    }
+
+    /// The same text for each spelling of its repository's URL.
+    pub fn address(&self) -> Option<String> {
+        repository_of(&self.repository.as_ref()?.url)
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +57,8 @@ pub struct SetId {
 pub struct Manifests {
     /// Each before the change and after it.
     pub sets: BTreeMap<SetId, [Option<Declared>; 2]>,
+    /// Whether some are not known as they were, and may be what the change has broken.
+    pub lack_base: bool,
     pub notes: Vec<String>,
 }
 
@@ -54,14 +78,20 @@ impl Manifests {
         of_base: &[PathBuf],
     ) -> anyhow::Result<Self> {
         let (mut manifests, mut before, mut after) = (Self::default(), Vec::new(), Vec::new());
+        let mut all_have_base = true;
         for path in paths {
-            if let Some([old, new]) = from_git(checkout, trees, path).await? {
+            let tracked = from_git(checkout, trees, path).await?;
+            all_have_base &= tracked.as_ref().is_some_and(|[old, _]| !old.is_empty());
+            if let Some([old, new]) = tracked {
+                let moved = format!("the base has no {path:?}; if its sets were elsewhere, give that with -f too");
+                manifests.notes.extend((old.is_empty() && of_base.is_empty() && paths.len() == 1).then_some(moved));
                 before.extend(old);
                 after.extend(new);
                 continue;
             }
             let files = from_disk(path)?;
             if of_base.is_empty() {
+                manifests.lack_base = true;
                 let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
                 manifests.notes.push(format!(
                     "git does not track {name}, so its sets are taken as unchanged; see --base-filename"
@@ -72,6 +102,7 @@ impl Manifests {
             }
             after.extend(files);
         }
+        ensure!(of_base.is_empty() || !all_have_base, "git has these manifests' base, so leave out --base-filename");
         for path in of_base {
             before.extend(from_disk(path)?);
         }
@@ -109,20 +140,37 @@ fn declared(
         objects
             .extend(parsed.or_else(|error| fail(error).map(|()| Vec::new()))?.into_iter().map(|it| (file.clone(), it)));
     }
-    let repositories: Vec<&Value> =
-        objects.iter().map(|(_, it)| it).filter(|it| it["kind"] == "ConfigRepository").collect();
+    let mut repositories = BTreeMap::<_, BTreeMap<_, ConfigRepositorySpec>>::new();
+    for (file, object) in &objects {
+        let (namespace, name) = (object["metadata"]["namespace"].as_str(), object["metadata"]["name"].as_str());
+        let read = match object["kind"].as_str() {
+            Some("ConfigRepository") => {
+                checked(object).map(|it| drop(repositories.entry(namespace).or_default().insert(name, it)))
+            }
+            Some("ConfigNotifier") => checked::<ConfigNotifierSpec>(object).map(drop),
+            _ => Ok(()),
+        };
+        let kind = object["kind"].as_str().unwrap_or_default();
+        read.with_context(|| format!("{file}: {kind} {}", name.unwrap_or_default())).or_else(&mut *fail)?;
+    }
     let mut sets = Vec::new();
     for (file, object) in &objects {
-        let Some((name, spec)) = set_of(object, Path::new(file)).or_else(|error| fail(error).map(|()| None))? else {
-            continue;
-        };
-        let namespace = &object["metadata"]["namespace"];
-        let beside = repositories.iter().copied().filter(|it| it["metadata"]["namespace"] == *namespace);
-        let repository = repository_among(beside, &spec).clone();
-        let id = SetId { namespace: namespace.as_str().map(Into::into), name: name.into(), file: Some(file.clone()) };
-        sets.push((id, Declared { spec, repository }));
+        let set = set_of(object, Path::new(file)).with_context(|| file.clone());
+        let Some((name, spec)) = set.or_else(|error| fail(error).map(|()| None))? else { continue };
+        let namespace = object["metadata"]["namespace"].as_str();
+        let beside = repositories.get(&namespace).zip(spec.source.git.as_ref());
+        let repository = beside.and_then(|(all, git)| all.get(&Some(git.repository.as_str())).cloned());
+        let id = SetId { namespace: namespace.map(Into::into), name: name.into(), file: Some(file.clone()) };
+        let has_other_repositories = beside.is_some() && repository.is_none();
+        sets.push((id, Declared { spec, object: object.clone(), repository, has_other_repositories }));
     }
     Ok(sets)
+}
+
+fn checked<S: Serialize + DeserializeOwned>(object: &Value) -> anyhow::Result<S> {
+    let (spec, broken) = (read_spec(&object["spec"])?, broken_rules(object));
+    ensure!(broken.is_empty(), "{}", broken.join("; "));
+    Ok(spec)
 }
 
 /// A folder may hold config too, and what is wrong with that is for its set's validators to say.

@@ -1,6 +1,7 @@
 //! `cmset plan`: what merging a change will do to each set and its pods.
 
 mod effect;
+mod links;
 mod manifests;
 mod markdown;
 mod model;
@@ -10,7 +11,7 @@ mod text;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use self::manifests::Manifests;
 use self::planner::Planner;
@@ -20,7 +21,7 @@ use super::flags::{Flags, set_name};
 use super::sync::read_identities;
 use super::terminal;
 use super::validation::Validation;
-use crate::git::{Checkout, Linked};
+use crate::git::{Checkout, Linked, repository_of};
 use crate::revision::Limits;
 
 #[derive(clap::Args)]
@@ -74,9 +75,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let base = find_base(&args.base, args.commit.as_deref().unwrap_or("HEAD")).await?;
         // It is opened anew, as history may have been fetched.
         let checkout = Checkout::find()?;
-        let merged = checkout.merged(&base, args.commit.as_deref())?;
-        let mut merged =
-            merged.with_context(|| format!("the change conflicts with {0}; merge {0} into it first", args.base))?;
+        let mut merged = checkout.merged(&base, args.commit.as_deref())?.map_err(|paths| {
+            anyhow!("the change conflicts with {0} in {1}; merge {0} into it first", args.base, paths.join(", "))
+        })?;
         merged.name = "the change".into();
         let trees = [checkout.tree(Some(&base))?, merged];
         let manifests = Manifests::read(&checkout, &trees, &args.filename, &args.base_filename).await?;
@@ -84,8 +85,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let name =
             git(&["rev-parse", "--verify", "--quiet", "--abbrev-ref", "--end-of-options", &args.base]).text().await;
         let branch = name.as_deref().unwrap_or(&args.base).trim_start_matches("origin/");
-        let planner =
-            Planner { checkout: &checkout, trees, branch, validation, linked: args.linked, limits: args.limits };
+        let origin = git(&["remote", "get-url", "origin"]).text().await.ok().and_then(|url| repository_of(&url));
+        let mut addresses = manifests.sets.values().flatten().flatten().filter_map(|set| set.address());
+        let (origin, linked, limits) = (origin.filter(|own| addresses.any(|it| it == *own)), args.linked, args.limits);
+        let planner = Planner { checkout: &checkout, trees, branch, origin, validation, linked, limits };
         let mut plan = planner.plan(base, manifests).await?;
         if !args.no_cluster && !plan.sets.is_empty() {
             pods::count(

@@ -36,6 +36,8 @@ pub struct SetPlan {
     pub files: Vec<FileDiff>,
     /// The change of its spec.
     pub manifest: Option<FileDiff>,
+    /// The change of its ConfigRepository's spec.
+    pub repository: Option<FileDiff>,
     pub notes: Vec<String>,
 }
 
@@ -70,6 +72,6 @@ impl SetPlan {
     }
 
     pub fn diffs(&self) -> impl Iterator<Item = &FileDiff> {
-        self.manifest.iter().chain(&self.files)
+        self.manifest.iter().chain(&self.repository).chain(&self.files)
     }
 }

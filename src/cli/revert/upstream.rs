@@ -30,7 +30,8 @@ impl Upstream {
         if let Some(wanted) = wanted.as_ref().map(|it| it.trim_start_matches("refs/heads/")).filter(|it| *it != pushed)
         {
             bail!(
-                "{follower} follows the branch {wanted}, and {branch} pushes to {pushed}; `git switch {wanted}` first"
+                "{follower} follows the branch {wanted}, and {branch} pushes to {pushed}; if {wanted} is advanced from \
+                 {pushed}, add --branch NAME for a pull request, and otherwise `git switch {wanted}` first"
             );
         }
         git(&["fetch", "--quiet", "--", &remote, &reference]).bytes().await.context("nothing was reverted")?;

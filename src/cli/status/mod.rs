@@ -46,8 +46,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             if let Some(sha) =
                 args.commit.as_ref().filter(|_| !args.watch && survey.promotions.is_empty() && survey.errors.is_empty())
             {
+                let wider = if args.all_namespaces { "" } else { ", or -A for all namespaces" };
                 bail!(
-                    "no set here names commit {sha:.7} among its last changes; -A looks in all namespaces, and `cmset history` further back"
+                    "no set here names commit {sha:.7} among its last changes; give the commit that a pull request was merged as{wider}, or see `cmset history`"
                 );
             }
             let text = match args.flags.wants_json() {

@@ -7,7 +7,6 @@ mod progress;
 mod set;
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use kube::{Api, ResourceExt};
@@ -57,6 +56,10 @@ pub struct Args {
 /// By namespace and name, each set's end. One that is still awaited has timed out so far.
 type Ends = BTreeMap<(String, String), (End, String)>;
 
+fn key_of(set: &ConfigMapSet) -> (String, String) {
+    (set.namespace().unwrap_or_default(), set.name_any())
+}
+
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (mut progress, mut ends) = (Progress::default(), Ends::new());
     let is_over = block_on(async {
@@ -85,6 +88,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                 (End::TimedOut, _) => late,
                 (_, 0) => format!("commit {:.7} changed no set", args.commit),
                 (End::Delivered, _) => format!("commit {:.7} is on the pods of every set that it changed", args.commit),
+                (_, 1) => format!("commit {:.7} did not reach the pods of the set that it changed", args.commit),
                 (_, all) => format!(
                     "commit {:.7} did not reach the pods of {failed} of the {all} sets that it changed",
                     args.commit
@@ -124,23 +128,26 @@ async fn follow(args: &Args, cluster: &Cluster, mut sets: Vec<ConfigMapSet>, end
         };
         // A set that has been deleted is no longer awaited.
         ends.retain(|_, (end, _)| *end != End::TimedOut);
-        let mut first = None;
-        for set in awaited {
-            let key = (set.namespace().unwrap_or_default(), set.name_any());
-            if let Entry::Vacant(entry) = ends.entry(key) {
-                let end = set::look(set, &mut lineage, goal).await.unwrap_or_else(|waiting| {
-                    let end = (End::TimedOut, waiting.message.clone());
-                    first.get_or_insert((set.name_any(), waiting));
-                    end
-                });
-                entry.insert(end);
+        let mut waiting = Vec::new();
+        for set in awaited.into_iter().filter(|set| !ends.contains_key(&key_of(set))).collect::<Vec<_>>() {
+            match set::look(set, &mut lineage, goal).await {
+                Ok(end) => drop(ends.insert(key_of(set), end)),
+                Err(why) => waiting.push((set, why)),
             }
         }
-        match (first, unknown) {
+        let has_failed = |set: &&ConfigMapSet| ends.get(&key_of(set)).is_some_and(|(end, _)| *end != End::Delivered);
+        let failed: Vec<_> = sets.iter().filter(has_failed).collect();
+        waiting.retain(|(set, why)| {
+            let held = set::held_by(set, failed.iter().copied()).filter(|_| why.version.is_none());
+            ends.insert(key_of(set), held.clone().unwrap_or((End::TimedOut, why.message.clone())));
+            held.is_none()
+        });
+        match (waiting.first(), unknown) {
             (None, None) => return,
             (None, Some(why)) => progress.show(None, &why),
-            (Some((name, it)), _) if args.all => {
-                progress.show(it.version.as_deref(), &format!("{name}: {}", it.message))
+            (Some((set, it)), _) if args.all => {
+                let (namespace, name) = key_of(set);
+                progress.show(it.version.as_deref(), &format!("{namespace}/{name}: {}", it.message))
             }
             (Some((_, waiting)), _) => progress.show(waiting.version.as_deref(), &waiting.message),
         }

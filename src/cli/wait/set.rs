@@ -78,9 +78,11 @@ pub async fn look(set: &ConfigMapSet, lineage: &mut Lineage<'_>, goal: Goal) -> 
             false => {
                 let commit = rejection.commit.as_ref().map(|commit| format!(" of commit {}", commit.short()));
                 let what = format!("{}{}", rejection.revision, commit.unwrap_or_default());
-                let is_others = lineage.came_after(rejection.commit.as_ref()).await;
-                let remark = if is_others {
+                let brought = version.change.as_ref().and_then(|entry| entry.change.commit.as_ref());
+                let remark = if lineage.came_after(brought).await {
                     format!("commit {sha} changes none of the files, and their revision ")
+                } else if lineage.came_after(rejection.commit.as_ref()).await {
+                    format!("commit {sha} gives the same files as an earlier one, and their revision ")
                 } else {
                     String::new()
                 };
@@ -116,4 +118,12 @@ pub async fn look(set: &ConfigMapSet, lineage: &mut Lineage<'_>, goal: Goal) -> 
     }
     let message = if ready.is_true() { "it is on trial" } else { &ready.message }.to_owned();
     Err(Waiting { version: Some(version.into()), message })
+}
+
+/// A set that is awaited in vain, since it follows a branch that one of the `failed` sets will not advance.
+pub fn held_by<'a>(set: &ConfigMapSet, mut failed: impl Iterator<Item = &'a ConfigMapSet>) -> Option<(End, String)> {
+    let branch = set.spec.source.git.as_ref()?.reference.followed_branch()?;
+    let ahead = failed.find(|other| other.spec.advance.as_ref().is_some_and(|it| it.branch == branch))?;
+    let name = format!("{}/{}", ahead.namespace().unwrap_or_default(), ahead.name_any());
+    Some((End::Paused, format!("it follows branch {branch}, which {name} does not advance to the commit")))
 }

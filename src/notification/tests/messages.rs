@@ -49,6 +49,7 @@ fn awaiting() -> ConfigMapSet {
 #[test]
 fn each_event_gives_one_message_and_only_those_that_are_asked_for() {
     let stalled = |reason: &str| json!({"status": {"conditions": [condition("Stalled", "True", reason)]}});
+    let source = |reason: &str| json!({"status": {"conditions": [condition("SourceReady", "False", reason)]}});
     let mut refused = stalled("ValidationFailed");
     refused["status"]["refused"] = json!([refusal(2)]);
     let stable = json!({"status": {"progress": {"stableAt": time(7)}}});
@@ -57,6 +58,9 @@ fn each_event_gives_one_message_and_only_those_that_are_asked_for() {
         set_with("web", &[(3, 3, "Rejected"), FIRST], stalled("RolledBack")),
         awaiting(),
         set_with("web", &[(4, 4, "Progressing"), FIRST], stalled("ProgressDeadlineExceeded")),
+        set_with("web", &[FIRST], source("FetchFailed")),
+        set_with("web", &[], source("RefNotFound")),
+        set_with("web", &[FIRST], source("AuthenticationFailed")),
         set_with("web", &[(4, 4, "Stable"), FIRST], stable),
     ];
     let all = |mut chat: Chat| {
@@ -69,6 +73,7 @@ fn each_event_gives_one_message_and_only_those_that_are_asked_for() {
         "commit 0000003 was rolled back in web",
         "commit 0000004 waits for promotion in web",
         "commit 0000004 has stalled in web",
+        "web gets no commits",
     ];
     assert_eq!(all(Chat::new(&[])), by_default);
     let others = [

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use globset::GlobBuilder;
 use kube::ResourceExt;
 
 use crate::api::{AdvanceStatus, ConfigMapSet, ConfigRepository, Reason, RevisionName};
@@ -56,11 +55,8 @@ pub fn due(repository: &ConfigRepository, sets: &[Arc<ConfigMapSet>]) -> Vec<Bra
 }
 
 fn unwritable(repository: &ConfigRepository, branch: &str) -> Option<(Reason, String)> {
-    let matches = |pattern: &String| {
-        GlobBuilder::new(pattern).literal_separator(true).build().is_ok_and(|it| it.compile_matcher().is_match(branch))
-    };
     let message = || format!("add {branch} to writableBranches of ConfigRepository {}", repository.name_any());
-    (!repository.spec.writable_branches.iter().any(matches)).then(|| (Reason::NotWritable, message()))
+    (!repository.spec.is_writable(branch)).then(|| (Reason::NotWritable, message()))
 }
 
 pub fn failure(Move { branch, commit, .. }: &Move, moved: Moved) -> Option<(Reason, String)> {
