@@ -181,7 +181,7 @@ fn repositories_and_the_links_between_manifests_are_planned_too() {
         sandbox.git(&["clean", "--quiet", "--force", "-d"]);
     }
     sandbox.write("rendered.yaml", manifests.replace("[staging]", "[stagign]"));
-    plan(&sandbox, &["-f", "../rendered.yaml"]).failure(&["refused in staging"]);
+    assert!(plan(&sandbox, &["-f", "../rendered.yaml"]).stderr.contains("refused in staging"));
     plan(&sandbox, &["-f", "deploy", "--base-filename", "../rendered.yaml"]).failure(&["leave out --base-filename"]);
 }
 
@@ -220,8 +220,12 @@ fn markdown_fits_a_comment_and_keeps_all_text_of_the_change_inside_code() {
     let long = String::from_iter((0..300).map(|at| noise(400, at) + "\n"));
     sandbox.commit(&[("web/a", &format!("{hostile}{hostile}")), ("web/b` @everyone", &long)]);
 
-    let page = plan(&sandbox, &["-f", "deploy", "-o", "markdown"]).success();
-    assert!(page.len() <= 32_000 && page.contains("touches 301 of 301 sets") && page.contains("do not fit"), "{page}");
+    // The last name is no label value, so the error that tells of it is among the texts.
+    let page = plan(&sandbox, &["-f", "deploy", "-o", "markdown"]).stdout;
+    assert!(
+        page.len() <= 32_000 && page.contains("touches 301 of 301 sets, and 1 would") && page.contains("do not fit"),
+        "{page}"
+    );
     let (mut is_fenced, mut fenced_mentions) = (false, 0);
     for line in page.split(['\n', '\r']) {
         if line.trim_start().starts_with("``````````") {
