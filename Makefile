@@ -73,7 +73,7 @@ chaos: ## Run the slow fault tests, and random faults for CMSET_CHAOS_MINUTES (2
 	$(if $(ONLY),,cargo test --locked --test sync -- --ignored --nocapture $(SLOW_SYNC_TEST))
 	cargo test --locked --test cluster $(IN_CLUSTER) -- --ignored --test-threads 1 --nocapture $(SKIP_INSTALLERS) $(or $(ONLY),slow::)
 
-bench: ## Measure against the peers and at scale; GIT_SYNC=path adds git-sync, ONLY=real-pods, https or scale picks a part
+bench: ## Measure against the peers and at scale; GIT_SYNC=path adds git-sync, ONLY=fleet, for instance, picks parts
 	@tests/scripts/tools build
 	CMSET_BENCH_GIT_SYNC="$(abspath $(GIT_SYNC))" CMSET_BENCH_PARTS="$(ONLY)" \
 	  cargo bench --locked --bench cmset --config 'target."cfg(all())".runner = "benches/run"'

@@ -4,30 +4,27 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::measure::{await_text, millis, until};
-use crate::replicas::service_ip;
-use crate::support::objects::{credential, set, with};
+use crate::origin::Hook;
+use crate::support::objects::{deployment, set, shell, with};
 use crate::support::*;
 
-const TOKEN: &str = "the hook's secret";
 /// So that no sample meets the pause after the last fetch, or the last one's status writes.
-const BETWEEN_SAMPLES: Duration = Duration::from_secs(1);
-
-pub fn apply_repository(tenant: &Tenant) {
-    tenant.apply(credential("hook", json!({"token": TOKEN})));
-    tenant.apply_repository(json!({"interval": "1h", "timeout": "5m", "pushHook": {"secretRef": {"name": "hook"}}}));
-}
+pub const BETWEEN_SAMPLES: Duration = Duration::from_secs(1);
 
 pub fn all_at_once(name: &str, changes: Value) -> Value {
     set(name, with(json!({"rollout": {"maxUnavailable": "100%"}}), changes))
 }
 
-/// Through the Service, and so to either replica.
-pub fn hook_url(tenant: &Tenant) -> String {
-    format!("http://{}/hooks/{}/config", service_ip("cmset-hooks"), tenant.namespace)
+/// With no probe, since a hundred of those would be most of the node's work.
+pub fn idle_app() -> Value {
+    shell("app", "trap exit TERM; sleep 86400 & wait")
 }
 
-pub fn call_hook(url: &str) {
-    assert_eq!(http::post(url, &[("X-Gitlab-Token", TOKEN)], "{}").0, 200);
+/// Writes so many files of a few hundred bytes, `greeting` among them.
+pub fn write_small_files(tenant: &Tenant, folder: &str, count: usize) {
+    for name in (1..count).map(|index| format!("file-{index}.yaml")).chain(["greeting".to_owned()]) {
+        tenant.repo.write(&format!("{folder}/{name}"), format!("{name}: value\n").repeat(20));
+    }
 }
 
 /// The pods of one set.
@@ -39,17 +36,31 @@ pub struct Delivery<'a> {
     pub files: Vec<PathBuf>,
 }
 
-impl Delivery<'_> {
+impl<'a> Delivery<'a> {
+    /// Under the kubelet.
+    pub fn to_real_pods(tenant: &'a Tenant, set: &'a str, count: usize, app: Value) -> Self {
+        tenant.apply(deployment(set, count, json!({"containers": [app]})));
+        let greeting = |pod: &Pod| node::mount_volume(pod, set).join("greeting");
+        let delivery = Self { tenant, set, files: tenant.ready_pods(set, count).iter().map(greeting).collect() };
+        delivery.begin_long_trials();
+        delivery
+    }
+
+    /// The process of a real pod's reloader.
+    pub fn reloader(&self) -> u32 {
+        node::Process::of(&self.tenant.pods(self.set)[0], "cmset-reloader").0.as_raw_pid().unsigned_abs()
+    }
+
     /// Pushes a new greeting, with whatever else has been written, and gives the time from the end of the push.
     pub fn time(&self) -> f64 {
-        let (word, url) = (random_word(), hook_url(self.tenant));
+        let (word, hook) = (random_word(), Hook::of(self.tenant));
         std::thread::sleep(BETWEEN_SAMPLES);
         let commit = self.tenant.repo.push(&format!("{}/greeting", self.set), &word);
         let time = millis(|| {
-            call_hook(&url);
+            hook.call();
             await_text(&self.files, &word);
         });
-        self.await_views("active", &self.tenant.rolled_out(self.set, &commit));
+        self.await_annotations("active", &self.tenant.rolled_out(self.set, &commit));
         time
     }
 
@@ -57,8 +68,8 @@ impl Delivery<'_> {
         (0..samples).map(|_| self.time()).collect()
     }
 
-    /// Waits until what is written behind shows `revision` in this field of every pod.
-    pub fn await_views(&self, field: &str, revision: &str) {
+    /// Waits until every pod's annotation shows `revision` in this field.
+    pub fn await_annotations(&self, field: &str, revision: &str) {
         let pods = self.tenant.objects("Pod");
         let mut lagging = Vec::new();
         // A list of thousands is costly, so each is followed by looks at the few that were last in it.
@@ -77,7 +88,7 @@ impl Delivery<'_> {
     pub fn begin_long_trials(&self) -> String {
         let commit = text(&self.tenant.status(self.set)["commit"]);
         let stable = self.tenant.stable(self.set, &commit);
-        self.await_views("lastKnownGood", &stable);
+        self.await_annotations("lastKnownGood", &stable);
         self.set_trial_period("1h");
         stable
     }

@@ -1,13 +1,15 @@
-//! Pods with no node: real objects and tokens, each served by the reloader's own code, all in one process.
+//! Pods with no node: real objects and tokens, each served by the reloader's own code, in one process for each set.
 
+use std::collections::BTreeSet;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::delivery::Delivery;
+use crate::delivery::{Delivery, all_at_once, idle_app, write_small_files};
 use crate::measure::{Running, in_parallel, until};
-use crate::real_pods::idle_app;
+use crate::origin::Origin;
 use crate::replicas::service_ip;
 use crate::support::objects::{object, template};
 use crate::support::*;
@@ -40,6 +42,26 @@ impl<'a> Load<'a> {
         let mut load = Self { generator: Running(generator.unwrap()), folder, pods: Vec::new(), delivery };
         load.grow_to(count);
         load
+    }
+
+    /// The set `web`, with its first revision stable.
+    pub fn of_three_files(tenant: &'a Tenant, count: usize) -> (Origin<'a>, Self) {
+        write_small_files(tenant, "web", 3);
+        tenant.repo.push_all("Add the files");
+        let origin = Origin::serve(tenant);
+        tenant.apply_set(all_at_once("web", json!({})));
+        let load = Self::new(tenant, "web", count);
+        load.delivery.begin_long_trials();
+        (origin, load)
+    }
+
+    /// A stream that is opened again has another.
+    pub fn sockets(&self) -> BTreeSet<PathBuf> {
+        let open = std::fs::read_dir(format!("/proc/{}/fd", self.generator.0.id())).unwrap().flatten();
+        let targets = open.filter_map(|file| std::fs::read_link(file.path()).ok());
+        let sockets = BTreeSet::from_iter(targets.filter(|it| it.to_string_lossy().starts_with("socket:")));
+        assert!(sockets.len() >= self.pods.len());
+        sockets
     }
 
     pub fn grow_to(&mut self, count: usize) {

@@ -2,39 +2,30 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a benchmark that goes wrong should stop")]
 
 mod delivery;
-mod fleet;
-mod https;
 mod load;
 mod measure;
-mod monorepo;
+mod origin;
+mod parts;
 mod peers;
 mod plot;
-mod real_pods;
 mod replicas;
 mod report;
 #[allow(dead_code, unused_imports, reason = "the cluster tests use the rest")]
 #[path = "../../tests/cluster/support/mod.rs"]
 mod support;
 
+use parts::PARTS;
 use report::Report;
 
 fn main() {
     match std::env::args().nth(1).as_deref() {
-        Some(part @ "real-pods") => real_pods::run(&mut Report::new(part)),
-        Some(part @ "https") => https::run(&mut Report::new(part)),
-        Some(part @ "scale") => scale(&mut Report::new(part)),
+        Some("list") => PARTS.iter().for_each(|(name, node, _)| println!("{name} {node:?}")),
+        Some("report") => report::publish(&PARTS.map(|(name, ..)| name)),
         Some(load::GENERATOR) => load::generate(),
-        Some("report") => report::publish(&["https", "real-pods", "scale"]),
-        _ => panic!("run the benchmarks with: make bench"),
+        name => {
+            let part = PARTS.into_iter().find(|(own, ..)| Some(*own) == name);
+            let (name, _, run) = part.expect("run the benchmarks with: make bench");
+            run(&mut Report::new(name), &support::Tenant::alone());
+        }
     }
-}
-
-/// With no node, so that the two cores go to the API server, the controller and the reloaders.
-fn scale(report: &mut Report) {
-    let mut replicas = replicas::Replicas::install();
-    let tenant = support::Tenant::alone();
-    fleet::one_pod(report, &tenant.neighbour(), &replicas);
-    let many_sets = tenant.neighbour();
-    monorepo::run(report, &many_sets, &replicas);
-    fleet::many_pods(report, &tenant, &mut replicas);
 }

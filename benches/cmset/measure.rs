@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::support::Run;
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 /// As many as the API server's own time is measured with.
 const WRITERS: usize = 32;
 
@@ -23,7 +23,7 @@ impl Drop for Running {
 
 #[track_caller]
 pub fn until(pause: Duration, mut is_reached: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !is_reached() {
         assert!(Instant::now() < deadline, "timed out");
         std::thread::sleep(pause);
@@ -112,11 +112,25 @@ pub fn api_metrics() -> String {
     Command::new("kubectl").args(["get", "--raw=/metrics"]).succeed()
 }
 
-/// By anyone, so far.
-pub fn api_writes(is_wanted: impl Fn(&str) -> bool) -> f64 {
+/// By anyone so far, to the resources that are wanted.
+pub fn api_writes_of(is_wanted: impl Fn(&str) -> bool) -> f64 {
     let verbs = ["POST", "PUT", "PATCH", "APPLY", "DELETE"].map(|verb| format!("verb=\"{verb}\""));
-    let is_write = |labels: &str| verbs.iter().any(|verb| labels.contains(verb));
-    metric(&api_metrics(), "apiserver_request_total", |labels| is_write(labels) && is_wanted(labels))
+    let counts = |labels: &str| {
+        let resource = labels.split(",resource=\"").nth(1).and_then(|rest| rest.split('"').next());
+        verbs.iter().any(|verb| labels.contains(verb)) && resource.is_some_and(&is_wanted)
+    };
+    // A resource that nobody has written has no series.
+    let page = api_metrics();
+    metric(&page, "apiserver_request_total", |_| true) - metric(&page, "apiserver_request_total", |it| !counts(it))
+}
+
+pub fn api_writes() -> f64 {
+    api_writes_of(|resource| resource != "leases")
+}
+
+/// Until two seconds have passed without one.
+pub fn await_no_writes() {
+    until(Duration::ZERO, || growth(api_writes, || std::thread::sleep(Duration::from_secs(2))) == 0.0);
 }
 
 /// How much `counter` grew during `work`.

@@ -1,4 +1,4 @@
-//! What people use today: git-sync, and an ordinary ConfigMap.
+//! What people use today: git-sync, and a pipeline that applies an ordinary ConfigMap.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -6,8 +6,9 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use crate::delivery::idle_app;
 use crate::measure::{Running, await_text, in_parallel, millis, resident, until, wake_ups};
-use crate::real_pods::idle_app;
+use crate::origin::{Clone, Origin, PASSWORD, USER};
 use crate::support::objects::{object, template, with, workload};
 use crate::support::*;
 
@@ -22,11 +23,7 @@ fn greeting(folder: &TempDir) -> PathBuf {
 }
 
 impl<'a> GitSyncs<'a> {
-    pub fn start(tenant: &'a Tenant, count: usize) -> Option<Self> {
-        Self::start_with(tenant, count, &tenant.repo.url(), &[])
-    }
-
-    pub fn start_with(tenant: &'a Tenant, count: usize, url: &str, variables: &[(&str, &Path)]) -> Option<Self> {
+    pub fn start(origin: &Origin<'a>, count: usize, variables: &[(&str, &Path)]) -> Option<Self> {
         let Some(program) = std::env::var_os("CMSET_BENCH_GIT_SYNC").filter(|path| !path.is_empty()) else {
             println!("git-sync is left out; give its binary with: make bench GIT_SYNC=PATH");
             return None;
@@ -34,15 +31,16 @@ impl<'a> GitSyncs<'a> {
         let start = |_| {
             let folder = TempDir::new_in("/dev/shm").unwrap();
             let mut command = Command::new(&program);
-            command.envs(variables.iter().copied());
-            command.args(["--repo", url, "--ref=main", "--link=current", "--period=1h"]);
+            command.env("GIT_SSL_CAINFO", origin.ca_file()).envs(variables.iter().copied());
+            command.envs([("GITSYNC_USERNAME", USER), ("GITSYNC_PASSWORD", PASSWORD)]);
+            command.args(["--repo", &origin.url, "--ref=main", "--link=current", "--period=1h"]);
             command.args(["--sync-on-signal=SIGHUP", "--root"]).arg(folder.path().join("root"));
             command.env("HOME", folder.path()).env("TMPDIR", folder.path());
             let copy = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
             until(std::time::Duration::from_millis(10), || greeting(&folder).exists());
             (copy, folder)
         };
-        Some(Self { tenant, copies: (0..count).map(start).collect() })
+        Some(Self { tenant: origin.tenant, copies: (0..count).map(start).collect() })
     }
 
     pub fn time(&self) -> f64 {
@@ -70,42 +68,53 @@ impl<'a> GitSyncs<'a> {
     }
 }
 
-/// Pods that mount a ConfigMap of as many files as the set has.
+/// Pods that mount a ConfigMap with the files of the repository's folder `plain`.
 pub struct ConfigMapPods<'a> {
     tenant: &'a Tenant,
+    clone: Clone<'a>,
     pods: Vec<String>,
     files: Vec<PathBuf>,
 }
 
 impl<'a> ConfigMapPods<'a> {
-    pub fn start(tenant: &'a Tenant, count: usize, data: Value) -> Self {
-        tenant.apply(object("ConfigMap", "plain", json!({"data": data})));
+    pub fn start(origin: &'a Origin<'a>, count: usize) -> Self {
+        let mut own =
+            Self { tenant: origin.tenant, clone: origin.shallow_clone(), pods: Vec::new(), files: Vec::new() };
+        own.apply();
         let app = with(idle_app(), json!({"volumeMounts": [{"name": "plain", "mountPath": "/etc/web"}]}));
         let spec = json!({"containers": [app], "volumes": [{"name": "plain", "configMap": {"name": "plain"}}]});
         let template = with(template("plain", spec), json!({"metadata": {"labels": {"cmset.dev/inject": null}}}));
-        tenant.apply(workload("Deployment", "plain", Some(count), template));
-        let pods = tenant.ready_pods("plain", count);
+        own.tenant.apply(workload("Deployment", "plain", Some(count), template));
         let file = |pod: &Pod| format!("kubelet/pods/{}/volumes/kubernetes.io~configmap/plain/greeting", pod.uid());
-        let files = pods.iter().map(|pod| cluster_dir().join(file(pod))).collect();
-        Self { tenant, pods: pods.iter().map(Pod::name).collect(), files }
+        let pods = own.tenant.ready_pods("plain", count);
+        (own.pods, own.files) = pods.iter().map(|pod| (pod.name(), cluster_dir().join(file(pod)))).unzip();
+        own
     }
 
-    /// From the end of the edit. An annotation makes the kubelet look at its pod now.
-    pub fn time(&self, annotate: bool) -> f64 {
+    fn apply(&self) {
+        let files = std::fs::read_dir(self.clone.folder.path().join("plain")).unwrap().flatten();
+        let data: Value = files
+            .map(|it| (it.file_name().into_string().unwrap(), std::fs::read_to_string(it.path()).unwrap()))
+            .collect();
+        self.tenant.apply(object("ConfigMap", "plain", json!({"data": data})));
+    }
+
+    /// Gives the time from the end of a push, and its part after the ConfigMap is applied. An annotation makes the
+    /// kubelet look at its pod now.
+    pub fn time(&self) -> (f64, f64) {
         let word = random_word();
         std::thread::sleep(std::time::Duration::from_secs(2));
-        self.tenant.objects("ConfigMap").patch("plain", json!({"data": {"greeting": word}}));
+        self.tenant.repo.push("plain/greeting", &word);
         let (pods, patch) = (self.tenant.objects("Pod"), json!({"metadata": {"annotations": {"edited": word}}}));
-        millis(|| {
-            if annotate {
-                in_parallel(&self.pods, |pod| pods.patch(pod, patch.clone()));
-            }
+        let before = millis(|| {
+            self.clone.git(&["fetch", "--quiet", "--no-tags"]).succeed();
+            self.clone.git(&["reset", "--quiet", "--hard", "origin/main"]).succeed();
+            self.apply();
+        });
+        let after = millis(|| {
+            in_parallel(&self.pods, |pod| pods.patch(pod, patch.clone()));
             await_text(&self.files, &word);
-        })
-    }
-
-    pub fn remove(self) {
-        self.tenant.objects("Deployment").delete("plain");
-        eventually_eq("the ConfigMap's pods", 0, || self.tenant.objects("Pod").list("app=plain").len());
+        });
+        (before + after, after)
     }
 }

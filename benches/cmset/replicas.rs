@@ -1,17 +1,18 @@
-//! The controller on a cluster with no node: two processes with the chart's RBAC, each in a network namespace of its
+//! The controller on a cluster with no node: processes with the chart's RBAC, each in a network namespace of its
 //! own, behind the rules that kube-proxy would write.
 
 use std::process::Command;
 use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
+
 use crate::measure::{Running, metric, millis, until};
 use crate::support::installation::helm;
+use crate::support::objects::object;
 use crate::support::*;
 
 /// Each Service's name, its port, and the replicas' port.
 const ROUTES: [(&str, u16, u16); 3] = [("cmset", 443, 9443), ("cmset", 9444, 9444), ("cmset-hooks", 80, 8080)];
-/// The chart's readiness probe takes a replica out of the Services after three failures, two seconds apart.
-const ENDPOINT_LAG: Duration = Duration::from_secs(6);
 /// A new replica is given namespaces after 15 s.
 const SETTLING: Duration = Duration::from_secs(18);
 const JOIN_THE_BRIDGE: &str = r#"
@@ -24,7 +25,9 @@ const JOIN_THE_BRIDGE: &str = r#"
 
 pub struct Replica {
     process: Running,
+    name: String,
     ip: String,
+    started: Timestamp,
 }
 
 pub struct Replicas {
@@ -52,7 +55,7 @@ impl Replica {
 }
 
 impl Replicas {
-    pub fn install() -> Self {
+    pub fn install(count: usize) -> Self {
         helm(&["install", "cmset", "--create-namespace"]).arg(project_file("deploy/helm/cmset")).succeed();
         let only_accounts = ["--controllers=serviceaccount-controller", "--leader-elect=false", "--secure-port=0"];
         let mut manager = Command::new("kube-controller-manager");
@@ -73,7 +76,10 @@ impl Replicas {
         std::fs::write("/proc/sys/net/ipv4/tcp_tw_reuse", "1").unwrap();
 
         let mut replicas = Self { running: Vec::new(), started: 0, _accounts: Background::start(&mut manager) };
-        (0..2).for_each(|_| replicas.start_one());
+        (0..count).for_each(|_| replicas.start_one());
+        if count > 1 {
+            std::thread::sleep(SETTLING);
+        }
         replicas
     }
 
@@ -86,9 +92,13 @@ impl Replicas {
         command.arg(cluster_dir().join(&name)).envs([("CMSET_POD_NAME", &name), ("CMSET_POD_IP", &ip)]);
         command.env("KUBECONFIG", cluster_dir().join("controller-kubeconfig"));
         command.stderr(std::fs::File::create(cluster_dir().join(format!("log/{name}.log"))).unwrap());
+        let spec = json!({"containers": [{"name": "controller", "image": "cmset"}], "nodeName": "none", "serviceAccountName": "cmset"});
+        let pod = json!({"metadata": {"labels": {"app.kubernetes.io/name": "cmset"}}, "spec": spec});
+        api::objects(controller::NAMESPACE, "Pod").try_apply(object("Pod", &name, pod)).unwrap();
+        let started = Timestamp::now();
         let process = Running(command.spawn().unwrap());
         eventually("a replica to be ready", || http::get(&format!("http://{ip}:8081/readyz")));
-        self.running.push(Replica { process, ip });
+        self.running.push(Replica { process, name, ip, started });
         self.route();
     }
 
@@ -112,29 +122,41 @@ impl Replicas {
         eventually("an owner", || self.running.iter().find(owns).ok_or("none"))
     }
 
-    /// How many of a histogram's values were at most `bound`, in all replicas.
-    pub fn bucket(&self, histogram: &str, bound: &str) -> f64 {
-        let (name, label) = (format!("{histogram}_bucket"), format!("le=\"{bound}\""));
-        self.running.iter().map(|replica| metric(&replica.scrape(), &name, |labels| labels.contains(&label))).sum()
+    pub fn all(&self) -> impl Iterator<Item = &Replica> {
+        self.running.iter()
     }
 
-    /// Kills the namespace's owner, and gives the time until the other replica has the streams of all its `pods`.
-    pub fn fail_over(&mut self, tenant: &Tenant, pods: usize) -> f64 {
-        let pid = self.owner(tenant).pid();
+    /// A new namespace that another replica owns than the tenant's.
+    pub fn namespace_of_another(&self, tenant: &Tenant) -> Tenant {
+        let is_anothers = |other: &Tenant| {
+            other.apply_repository(json!({"suspend": true}));
+            self.owner(other).pid() != self.owner(tenant).pid()
+        };
+        std::iter::repeat_with(|| tenant.neighbour()).take(32).find(is_anothers).unwrap()
+    }
+
+    /// Kills the namespace's owner, and says so at once as its kubelet and kube-proxy would. Gives the time until the
+    /// other replica has so many streams.
+    pub fn fail_over(&mut self, tenant: &Tenant, streams: usize) -> f64 {
+        let Replica { name, started, .. } = self.owner(tenant);
+        let (name, ends) = (name.clone(), [*started, Timestamp::now() + SignedDuration::from_secs(1)]);
+        let [started, finished] = ends.map(|time| format!("{time:.0}"));
+        let state = json!({"terminated": {"exitCode": 137, "startedAt": started, "finishedAt": finished}});
+        let status = json!({"name": "controller", "image": "cmset", "imageID": "", "ready": false, "restartCount": 0, "state": state});
         millis(|| {
-            self.running.retain(|replica| replica.pid() != pid);
-            std::thread::sleep(ENDPOINT_LAG);
+            self.running.retain(|replica| replica.name != name);
             self.route();
+            let report = json!({"status": {"containerStatuses": [status]}});
+            api::objects(controller::NAMESPACE, "Pod").patch(&format!("{name}/status"), report);
             // The reloaders share one address, so one would be handed another's port, and its route to a dead replica.
             node::forget_unanswered_connections(&[]);
             // A scrape looks at every pod and set, so more of them would slow what they measure.
-            let (successor, pause) = (&self.running[0], Duration::from_secs(1));
-            until(pause, || successor.metric("cmset_streams") >= pods as f64);
+            until(Duration::from_millis(200), || self.running[0].metric("cmset_streams") >= streams as f64);
         })
     }
 
     /// Starts a replica, and waits until it has had time to get its share, and the `pods` are attached again.
-    pub fn replace_the_killed(&mut self, tenant: &Tenant, pods: usize) {
+    pub fn add_one(&mut self, tenant: &Tenant, pods: usize) {
         self.start_one();
         std::thread::sleep(SETTLING);
         until(Duration::from_secs(1), || self.owner(tenant).metric("cmset_streams") >= pods as f64);

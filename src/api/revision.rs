@@ -38,10 +38,10 @@ pub struct ConfigRevisionSpec {
     /// Their size in bytes.
     #[schemars(range(min = 0))]
     pub size: i64,
-    /// The size of the compressed archive in bytes.
+    /// The size of the compressed archive in bytes, with what it shares.
     #[schemars(range(min = 0))]
     pub stored_size: i64,
-    /// The immutable ConfigMaps that hold the archive, in order.
+    /// The immutable ConfigMaps that hold the archive, in order. Large revisions of one set share those that are alike.
     #[schemars(length(max = 4096), inner(length(max = 253)))]
     pub config_maps: Vec<String>,
 }

@@ -110,7 +110,7 @@ impl Remote {
     /// As committed, so encrypted files stay encrypted.
     pub async fn files(&self, revision: &RevisionName) -> anyhow::Result<Files> {
         match Store::new(self.cluster.client.clone(), Limits::default()).load(&self.namespace, revision).await {
-            Ok((_, files)) => Ok(files),
+            Ok(loaded) => Ok(loaded.files),
             Err(store::Error::Api(error)) => Err(self.cluster.explain(error)),
             Err(lost) => Err(anyhow!("{lost}; `kubectl get cmrev -n {}` lists the stored ones", self.namespace)),
         }

@@ -18,6 +18,7 @@ use crate::api::{ConfigMapSet, ConfigMapSetSpec, Mount, Resources, Strategy, key
 use crate::protocol::{MAX_SETS, MOUNT_POINTS_VARIABLE, id_path};
 use crate::revision::FileHash;
 
+const API_ACCESS_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const SET_VOLUME_PREFIX: &str = "cmset-set-";
 
 /// The pod as it should be created, or the clash that prevents it. A second call follows only what other webhooks
@@ -87,9 +88,9 @@ pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<
     edit_list(spec, "volumes", |list| list.extend(own_volumes().into_iter().chain(variables::volume(&secrets))));
     let id_paths: Vec<String> =
         sets.iter().flat_map(|set| set.spec.env.iter().map(|it| id_path(&set.name_any(), it))).collect();
-    edit_list(spec, "initContainers", |list| {
-        list.insert(0, sidecar.container(&original, &volumes, &id_paths, &context))
-    });
+    let mut reloader = sidecar.container(&original, &volumes, &id_paths, &context);
+    edit_list(&mut reloader, "volumeMounts", |mounts| mounts.extend(api_access_mount(&original)));
+    edit_list(spec, "initContainers", |list| list.insert(0, reloader));
     if !secrets.is_empty() {
         let injected = read_spec(&pod)?;
         for (set, volume) in &volumes {
@@ -97,6 +98,13 @@ pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<
         }
     }
     follow_app(&mut pod, sidecar).map(|()| pod)
+}
+
+/// The API server gives every container this mount. If it had to add it to the reloader, it would call the webhook again.
+fn api_access_mount(spec: &PodSpec) -> Option<Value> {
+    let mut mounts = containers(spec).flat_map(|container| container.volume_mounts.iter().flatten());
+    let found = mounts.find(|mount| mount.name.starts_with(API_ACCESS_PREFIX) && mount.mount_path == API_ACCESS_PATH);
+    found.filter(|_| spec.automount_service_account_token != Some(false)).map(|mount| json!(mount))
 }
 
 pub(super) fn read_spec(pod: &Value) -> Result<PodSpec, String> {

@@ -15,8 +15,15 @@ pub struct FairSemaphore {
     namespaces: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
-pub struct Permit {
-    _permits: [Option<OwnedSemaphorePermit>; 2],
+pub struct Permit([Option<OwnedSemaphorePermit>; 2]);
+
+impl Permit {
+    /// Gives back what it has beyond `count`.
+    pub fn shrink_to(&mut self, count: usize) {
+        for permit in self.0.iter_mut().flatten() {
+            drop(permit.split(permit.num_permits().saturating_sub(count)));
+        }
+    }
 }
 
 impl FairSemaphore {
@@ -33,14 +40,14 @@ impl FairSemaphore {
     pub async fn take_many(&self, namespace: &str, count: u64) -> Permit {
         let count = self.within_share(count);
         let own = self.of(namespace).acquire_many_owned(count).await.ok();
-        Permit { _permits: [self.all.clone().acquire_many_owned(count).await.ok(), own] }
+        Permit([self.all.clone().acquire_many_owned(count).await.ok(), own])
     }
 
     /// `None` if it would have to wait.
     pub fn try_take(&self, namespace: &str, count: u64) -> Option<Permit> {
         let count = self.within_share(count);
         let own = self.of(namespace).try_acquire_many_owned(count).ok()?;
-        Some(Permit { _permits: [Some(self.all.clone().try_acquire_many_owned(count).ok()?), Some(own)] })
+        Some(Permit([Some(self.all.clone().try_acquire_many_owned(count).ok()?), Some(own)]))
     }
 
     fn within_share(&self, count: u64) -> u32 {
@@ -93,5 +100,13 @@ mod tests {
         assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false]);
         drop(held);
         assert!(semaphore.take("busy").now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_permit_that_shrinks_makes_room_and_never_grows() {
+        let budget = FairSemaphore::new(100, 60);
+        let mut permit = budget.try_take("shop", 50).unwrap();
+        [20, 90].into_iter().for_each(|count| permit.shrink_to(count));
+        assert!(budget.try_take("shop", 41).is_none() && budget.try_take("shop", 40).is_some());
     }
 }

@@ -1,12 +1,15 @@
 //! The stored form of a revision.
 //!
-//! `cmset`, a version byte, and one zstd frame. Version 1's frame holds the number of files and then, for each in
+//! `cmset`, a version byte, and zstd frames. Those of version 1 together hold the number of files and then, for each in
 //! order of path, its run bit (one byte), its path and its content. Numbers, and the length that comes before each
 //! path and content, are big-endian and take eight bytes.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
-use super::{File, Files, Limits, MAX_PATH, Manifest};
+use bytes::{Buf, Bytes};
+use fastcdc::v2020::StreamCDC;
+
+use super::{File, FileHash, Files, Limits, MAX_PATH, Manifest};
 use crate::api::{Digest, SourceError};
 
 const MAGIC: &[u8] = b"cmset";
@@ -14,6 +17,8 @@ const VERSION: u8 = 1;
 const LEVEL: i32 = 6;
 /// 8 MiB: the most memory that a frame may ask of the decoder.
 const WINDOW_LOG: u32 = 23;
+/// The least, the usual and the most that a section holds before compression.
+const SECTION_BYTES: [usize; 3] = [128 << 10, 256 << 10, 512 << 10];
 
 #[derive(Debug, thiserror::Error)]
 pub enum UnpackError {
@@ -27,19 +32,76 @@ pub enum UnpackError {
     WrongDigest { found: Digest, expected: Digest },
 }
 
-/// The same files always give the same bytes.
-pub fn pack(files: &Files) -> io::Result<Vec<u8>> {
-    let mut frame = zstd::Encoder::new([MAGIC, &[VERSION]].concat(), LEVEL)?;
-    frame.window_log(WINDOW_LOG)?;
-    frame.write_all(&(files.len() as u64).to_be_bytes())?;
-    for (path, file) in files {
-        frame.write_all(&[file.executable.into()])?;
-        for field in [path.as_bytes(), &file.bytes] {
-            frame.write_all(&(field.len() as u64).to_be_bytes())?;
-            frame.write_all(field)?;
+/// What the frames hold, read from the files without a copy of them all.
+struct Entries<I> {
+    present: Bytes,
+    rest: I,
+}
+
+fn entries(files: &Files) -> impl Read {
+    let length = |length: usize| (length as u64).to_be_bytes();
+    let rest = files.iter().flat_map(move |(path, file)| {
+        let head = [&[file.executable.into()][..], &length(path.len()), path.as_bytes(), &length(file.bytes.len())];
+        [head.concat().into(), file.bytes.clone()]
+    });
+    Entries { present: length(files.len()).to_vec().into(), rest }
+}
+
+impl<I: Iterator<Item = Bytes>> Read for Entries<I> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.present.is_empty()
+            && let Some(next) = self.rest.next()
+        {
+            self.present = next;
         }
+        (&mut self.present).reader().read(buffer)
     }
+}
+
+fn header() -> Vec<u8> {
+    [MAGIC, &[VERSION]].concat()
+}
+
+/// As one frame. The same files always give the same bytes.
+pub fn pack(files: &Files) -> io::Result<Vec<u8>> {
+    let mut frame = zstd::Encoder::new(header(), LEVEL)?;
+    frame.window_log(WINDOW_LOG)?;
+    // Or zstd would set up its tables for a large input, which takes longer than packing a small one.
+    frame.set_pledged_src_size(Some(io::copy(&mut entries(files), &mut io::sink())?))?;
+    io::copy(&mut entries(files), &mut frame)?;
     frame.finish()
+}
+
+/// A stretch of an archive that becomes a frame of its own.
+pub struct Section {
+    header: Vec<u8>,
+    content: Vec<u8>,
+}
+
+/// Cuts where the content says, so a change leaves the sections before it and after it as they were. Packed and put
+/// end to end, they are an archive.
+pub fn sections(files: &Files) -> impl Iterator<Item = io::Result<Section>> {
+    let [least, usual, most] = SECTION_BYTES;
+    StreamCDC::new(entries(files), least, usual, most).map(|cut| {
+        let cut = cut?;
+        Ok(Section { header: if cut.offset == 0 { header() } else { Vec::new() }, content: cut.data })
+    })
+}
+
+impl Section {
+    /// It does not depend on the version of zstd.
+    pub fn hash(&self) -> FileHash {
+        FileHash::of(&[&self.header[..], FileHash::of(&self.content).to_string().as_bytes()].concat())
+    }
+
+    pub fn pack(self) -> io::Result<Vec<u8>> {
+        Ok([self.header, zstd::bulk::compress(&self.content, LEVEL)?].concat())
+    }
+
+    pub fn unpack(packed: &[u8]) -> io::Result<Self> {
+        let (header, frame) = packed.split_at(if packed.starts_with(&header()) { header().len() } else { 0 });
+        Ok(Self { header: header.to_vec(), content: zstd::bulk::decompress(frame, SECTION_BYTES[2])? })
+    }
 }
 
 /// Opens an archive from any source: each length is checked against the limits before its bytes are read.
@@ -112,6 +174,22 @@ mod tests {
         let stored = include_bytes!("../../fixtures/archive-v1.bin");
         let digest = "sha256:15d8b80e2ac4812f644eda0270125b11c94c588905bd475b2731765cfd8d0c76".parse().unwrap();
         assert!(unpack(stored, &digest, &Limits::default()).unwrap() == sample());
+    }
+
+    #[test]
+    fn sections_make_an_archive_and_a_change_leaves_most_of_them() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut noise = |size: usize| File { bytes: (0..size).map(|_| random.u8(..)).collect(), executable: false };
+        let mut files: Files = (0..400).map(|at| (format!("file-{at}"), noise(10_000))).collect();
+        files.extend([("large".to_owned(), noise(2_000_000)), ("empty".to_owned(), noise(0))]);
+        let hashes = |files: &Files| Vec::from_iter(sections(files).map(|section| section.unwrap().hash()));
+        let before = hashes(&files);
+        let packed = Vec::from_iter(sections(&files).map(|section| section.unwrap().pack().unwrap()));
+        assert!(before.len() > 12 && open(&packed.concat(), &files).unwrap() == files);
+        assert_eq!(Vec::from_iter(packed.iter().map(|it| Section::unpack(it).unwrap().hash())), before);
+
+        files.insert("file-200".into(), noise(17));
+        assert_eq!(hashes(&files).iter().filter(|hash| !before.contains(hash)).count(), 1);
     }
 
     #[test]

@@ -1,19 +1,24 @@
 //! Revisions in the cluster: a ConfigRevision, and its archive cut into immutable ConfigMaps.
 
+mod packed;
+
 use std::collections::BTreeMap;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 
-use crate::api::{CommitId, ConfigMapSet, ConfigRevision, ConfigRevisionSpec, Digest, RevisionName, keys};
+use self::packed::{Chunk, fits_name};
+pub use self::packed::{Packed, StoredChunk, is_shared};
+use crate::api::{CommitId, ConfigMapSet, ConfigRevision, ConfigRevisionSpec, RevisionName, keys};
 use crate::k8s::{Object, WithTimeout, delete, has_code};
-use crate::revision::{Files, Limits, Manifest, archive};
+use crate::revision::{Files, Limits, archive};
 
-/// Below the 1 MiB that a ConfigMap holds.
-const CHUNK_BYTES: usize = 1000 << 10;
 const CHUNK_KEY: &str = "archive";
+/// Of one revision's ConfigMaps.
+const CONCURRENT_CALLS: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -25,24 +30,18 @@ pub enum Error {
     Api(#[from] kube::Error),
 }
 
-/// A revision that is ready to be written.
-pub struct Packed {
-    pub digest: Digest,
-    pub archive: Vec<u8>,
-    files: usize,
-    size: u64,
+/// The objects that a revision was whole in. All are immutable, so it still is while they have these uids.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parts {
+    pub record_uid: String,
+    pub chunks: Vec<StoredChunk>,
 }
 
-impl Packed {
-    /// Takes a while for many megabytes.
-    pub fn new(files: &Files, manifest: &Manifest) -> std::io::Result<Self> {
-        Ok(Self {
-            digest: manifest.digest(),
-            archive: archive::pack(files)?,
-            files: files.len(),
-            size: manifest.size(),
-        })
-    }
+pub struct Loaded {
+    pub record: ConfigRevision,
+    /// As committed.
+    pub files: Files,
+    pub parts: Parts,
 }
 
 #[derive(Clone)]
@@ -73,8 +72,8 @@ impl Store {
         }
     }
 
-    /// The files as committed, checked against the digest and so against the name.
-    pub async fn load(&self, namespace: &str, name: &RevisionName) -> Result<(ConfigRevision, Files), Error> {
+    /// The files are checked against the digest, and so against the name.
+    pub async fn load(&self, namespace: &str, name: &RevisionName) -> Result<Loaded, Error> {
         let (records, chunks) = self.apis(namespace);
         let lost = |how: String| Error::Lost(name.clone(), how);
         let record = records.get_opt(name.as_str()).with_timeout().await?.ok_or_else(|| lost("not stored".into()))?;
@@ -82,11 +81,17 @@ impl Store {
             return Err(lost("damaged: its digest is not the one in its name".into()));
         }
         let limits = self.limits_for(&record.spec);
-        let mut bytes = Vec::new();
-        for chunk in &record.spec.config_maps {
-            let found = chunks.get_opt(chunk).with_timeout().await?;
-            let data = found.and_then(|found| found.binary_data?.remove(CHUNK_KEY));
-            bytes.extend(data.ok_or_else(|| lost(format!("damaged: its ConfigMap {chunk} is missing or empty")))?.0);
+        let (mut bytes, mut parts) =
+            (Vec::new(), Parts { record_uid: record.uid().unwrap_or_default(), chunks: Vec::new() });
+        let get = async |chunk: String| chunks.get_opt(&chunk).with_timeout().await.map(|found| (chunk, found));
+        let mut answers = stream::iter(record.spec.config_maps.clone()).map(get).buffered(CONCURRENT_CALLS);
+        while let Some((chunk, found)) = answers.try_next().await? {
+            let (found, data) = found
+                .as_ref()
+                .and_then(|found| Some((found, data_of(found)?)))
+                .ok_or_else(|| lost(format!("damaged: its ConfigMap {chunk} is missing or empty")))?;
+            parts.chunks.push(StoredChunk { name: chunk, uid: found.uid().unwrap_or_default(), size: data.len() });
+            bytes.extend_from_slice(data);
             if bytes.len() as u64 > limits.max_size.saturating_mul(2) {
                 return Err(lost("damaged: its archive is larger than any revision".into()));
             }
@@ -96,17 +101,18 @@ impl Store {
             archive::unpack(&bytes, &digest, &limits).map_err(|error| error.to_string())
         });
         let files = unpacked.await.map_err(|error| kube::Error::Service(error.into()))?;
-        Ok((record, files.map_err(|error| lost(format!("damaged: {error}")))?))
+        Ok(Loaded { record, files: files.map_err(|error| lost(format!("damaged: {error}")))?, parts })
     }
 
     /// Writes the content and then the record, so a record never names what is not there. It replaces whatever
-    /// damaged or half-written parts have the same names.
+    /// damaged or half-written parts have the same names. The parts are absent if the API server's answers show that
+    /// it has stored anything else than it was sent.
     pub async fn save(
         &self,
         set: &ConfigMapSet,
-        packed: &Packed,
+        packed: Packed,
         commit: Option<CommitId>,
-    ) -> Result<ConfigRevision, kube::Error> {
+    ) -> Result<Option<Parts>, kube::Error> {
         let (records, chunks) = self.apis(&set.namespace().unwrap_or_default());
         let name = RevisionName::new(&set.name_any(), &packed.digest);
         let metadata = |name: String| ObjectMeta {
@@ -115,31 +121,50 @@ impl Store {
             owner_references: Some(set.owner_ref(&()).into_iter().collect()),
             ..ObjectMeta::default()
         };
-        let mut config_maps = Vec::new();
-        for (index, bytes) in packed.archive.chunks(CHUNK_BYTES).enumerate() {
+        let write = async |chunk: Chunk| {
+            let (name, bytes) = match chunk {
+                Chunk::Stored(stored) => return Ok::<_, kube::Error>((stored, true)),
+                Chunk::New { name, bytes } => (name, bytes),
+            };
             let chunk = ConfigMap {
-                metadata: metadata(format!("{name}-{index}")),
-                binary_data: Some(BTreeMap::from([(CHUNK_KEY.to_owned(), ByteString(bytes.to_vec()))])),
+                metadata: metadata(name.clone()),
+                binary_data: Some(BTreeMap::from([(CHUNK_KEY.to_owned(), ByteString(bytes))])),
                 immutable: Some(true),
                 data: None,
             };
-            config_maps.push(put(&chunks, &chunk, |found| found.binary_data == chunk.binary_data).await?.name_any());
-        }
+            let will_do = |found: &ConfigMap| {
+                found.binary_data == chunk.binary_data
+                    || data_of(found).is_some_and(|data| fits_name(&set.name_any(), &name, data))
+            };
+            let found = put(&chunks, &chunk, will_do).await?;
+            let (uid, size) = (found.uid().unwrap_or_default(), data_of(&found).map_or(0, <[u8]>::len));
+            Ok((StoredChunk { name: name.clone(), uid, size }, will_do(&found)))
+        };
+        let stored_size = packed.stored_size();
+        let written: Vec<_> = stream::iter(packed.chunks).map(write).buffered(CONCURRENT_CALLS).try_collect().await?;
         let count = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
         let spec = ConfigRevisionSpec {
-            digest: packed.digest.clone(),
+            digest: packed.digest,
             commit,
             files: count(packed.files as u64),
             size: count(packed.size),
-            stored_size: count(packed.archive.len() as u64),
-            config_maps,
+            stored_size: count(stored_size as u64),
+            config_maps: written.iter().map(|(chunk, _)| chunk.name.clone()).collect(),
         };
         let record = ConfigRevision { metadata: metadata(name.to_string()), spec };
-        put(&records, &record, |found| {
+        let will_do = |found: &ConfigRevision| {
             (&found.spec.digest, &found.spec.config_maps) == (&record.spec.digest, &record.spec.config_maps)
-        })
-        .await
+        };
+        let found = put(&records, &record, will_do).await?;
+        let chunks: Option<_> = written.into_iter().map(|(chunk, is_right)| is_right.then_some(chunk)).collect();
+        Ok(chunks
+            .filter(|_| will_do(&found))
+            .map(|chunks| Parts { record_uid: found.uid().unwrap_or_default(), chunks }))
     }
+}
+
+fn data_of(chunk: &ConfigMap) -> Option<&[u8]> {
+    Some(&chunk.binary_data.as_ref()?.get(CHUNK_KEY)?.0)
 }
 
 /// Creates an immutable object, or keeps the one that is there if it will do.

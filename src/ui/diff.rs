@@ -30,7 +30,7 @@ pub async fn between(
     let store = Store::new(cluster.client.clone(), Limits::default());
     let load = async |revision: Option<&RevisionName>| {
         let Some(revision) = revision else { return Ok(Files::new()) };
-        store.load(namespace, revision).await.map(|(_, files)| files).map_err(|error| match error {
+        store.load(namespace, revision).await.map(|loaded| loaded.files).map_err(|error| match error {
             store::Error::Api(error) => (StatusCode::BAD_GATEWAY, (cluster.explain)(error)),
             lost => (StatusCode::NOT_FOUND, format!("{lost}; in a clone, `git diff` compares any two commits")),
         })

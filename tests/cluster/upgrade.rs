@@ -144,8 +144,11 @@ fn run_side_by_side(tenant: &Tenant, current: &Build) -> Vec<String> {
     let deliver = |greeting: &str| {
         tenant.stable("steady", &greet(tenant, "steady", greeting));
         tenant.assert_serves("steady", LIVE, &[(greeting, 1)]);
+        assert_eq!(Build::released().cmset(tenant, &["cat", "steady", "greeting"]), greeting);
         assert_held(tenant);
     };
+    // The new replica's revisions of this size share their ConfigMaps, and the release must read those too.
+    tenant.repo.write("steady/large", String::from_iter((0..50_000).map(|_| random_word())));
     greet(tenant, "steady", "one");
     tenant.apply_set(set("steady", json!({})));
     tenant.apply(deployment("steady", 1, json!({})));

@@ -14,7 +14,7 @@ use crate::k8s::{FairSemaphore, Key, Permit};
 use crate::protocol::{Listing, PIECE_BYTES, Part, Sections, sops_fingerprint};
 use crate::revision::decrypt::Encrypted;
 use crate::revision::{Extent, FileHash, Files, Limits, Manifest};
-use crate::store::Store;
+use crate::store::{Loaded, Store};
 
 /// Past this, the namespace that has the most loses what was asked for longest ago. It can be read again.
 const MAX_BYTES: usize = 128 << 20;
@@ -212,7 +212,7 @@ impl Contents {
 
     /// Reads it from the cluster, and does not keep it.
     pub async fn load(&self, set: &ConfigMapSet, revision: &RevisionName, decrypted: bool) -> anyhow::Result<Content> {
-        let (record, mut files) = self.store.load(&set.namespace().unwrap_or_default(), revision).await?;
+        let Loaded { record, mut files, .. } = self.store.load(&set.namespace().unwrap_or_default(), revision).await?;
         // A revision from before the set had encrypted files needs no key.
         let encrypted = Encrypted::new(set.spec.sops_globs())?;
         let needs_key = decrypted && files.iter().any(|(path, file)| encrypted.includes(path, file));

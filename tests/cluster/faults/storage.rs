@@ -1,5 +1,7 @@
 //! Stored revisions are deleted, replaced, or restored from a backup.
 
+use std::collections::BTreeSet;
+
 use super::causes::content_of;
 use super::workload::Workload;
 use crate::support::installation::Installation;
@@ -94,4 +96,36 @@ fn rejected_commit_at_head_stays_rejected_after_a_restore() {
     eventually_eq("the revision's owner", owner, || {
         restored.objects("ConfigRevision").get(&good)["metadata"]["ownerReferences"][0]["uid"].clone()
     });
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn large_revisions_share_their_content_and_each_stays_whole_through_collection_and_a_deletion() {
+    let tenant = Tenant::new();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut noise = || String::from_iter((0..16_000).map(|_| random.alphanumeric()));
+    (0..300).for_each(|at| tenant.repo.write(&format!("web/file-{at:03}"), noise()));
+    tenant.start_web(1, json!({"revisionHistoryLimit": 2, "rollout": {"trialPeriod": "1s"}}));
+    let names_in = |record: &Value| BTreeSet::from_iter(items(&record["spec"]["configMaps"]).iter().map(text));
+    let parts = |revision: &str| names_in(&tenant.objects("ConfigRevision").get(revision));
+    let mut revisions = vec![text(&tenant.status("web")["stableRevision"])];
+    for at in [20, 150, 280, 20] {
+        revisions.push(tenant.stable("web", &tenant.repo.push(&format!("web/file-{at:03}"), noise())));
+        let [before, after] = [2, 1].map(|back| parts(&revisions[revisions.len() - back]));
+        assert!(after.len() > 6 && (1..=3).contains(&after.difference(&before).count()), "{before:?} {after:?}");
+    }
+    let kept = &revisions[3..];
+    let assert_exactly_those_of_the_kept = || {
+        let named = json!(BTreeSet::from_iter(kept.iter().flat_map(|revision| parts(revision))));
+        eventually_eq("the ConfigMaps", named, || {
+            let all = tenant.objects("ConfigMap").list("cmset.dev/set");
+            json!(BTreeSet::from_iter(all.iter().map(|it| text(&it["metadata"]["name"]))))
+        });
+        // It reads both from the cluster, and checks them against their digests.
+        assert_mentions(&tenant.cmset(&["diff", "web", &kept[0], &kept[1]]).succeed(), &["file-020", "1 file"]);
+    };
+    assert_exactly_those_of_the_kept();
+
+    tenant.objects("ConfigMap").delete(parts(&kept[0]).intersection(&parts(&kept[1])).next().unwrap());
+    assert_exactly_those_of_the_kept();
 }

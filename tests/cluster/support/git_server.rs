@@ -25,8 +25,8 @@ pub enum Protocol {
     Gated(Arc<Gate>),
     /// Smart HTTP, for this `user:password` alone.
     Http(String),
-    /// For anyone.
-    Https(Arc<ServerConfig>),
+    /// With no login, for anyone.
+    Https(Arc<ServerConfig>, Option<String>),
 }
 
 /// A private CA's certificate, and the certificate and key that it gave the node, in PEM form.
@@ -48,7 +48,7 @@ impl Certificates {
     }
 
     #[expect(deprecated, reason = "ring is the one provider that the package builds")]
-    pub fn protocol(&self) -> Protocol {
+    pub fn protocol(&self, login: Option<&str>) -> Protocol {
         let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let own = CertificateDer::from_pem_slice(self.own.as_bytes()).unwrap();
@@ -57,6 +57,7 @@ impl Certificates {
                 .with_single_cert(vec![own], PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap())
                 .unwrap()
                 .into(),
+            login.map(Into::into),
         )
     }
 }
@@ -135,10 +136,10 @@ impl GitServer {
                     Protocol::Git => serve_git(stream, &root),
                     Protocol::Gated(gate) => serve_gated(stream, &root, &gate),
                     Protocol::Http(login) => serve_http(stream, &root, Some(&login)),
-                    Protocol::Https(tls) => serve_http(
+                    Protocol::Https(tls, login) => serve_http(
                         StreamOwned::new(ServerConnection::new(tls).unwrap(), Metered(stream, meter)),
                         &root,
-                        None,
+                        login.as_deref(),
                     ),
                 });
             }

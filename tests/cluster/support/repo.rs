@@ -49,12 +49,17 @@ impl Repo {
 
     /// Serves HTTPS instead, with filters as git hosts have them, and gives the URL and the CA's certificate.
     pub fn over_https(&self) -> (String, String) {
+        self.over_https_for(None)
+    }
+
+    /// `login` is `user:password`.
+    pub fn over_https_for(&self, login: Option<&str>) -> (String, String) {
         self.stop_server();
         for setting in ["uploadpack.allowFilter", "uploadpack.allowAnySHA1InWant"] {
             self.git(&["-C", "../config.git", "config", setting, "true"]);
         }
         let certificates = Certificates::new();
-        *self.server.lock() = Some(GitServer::start(self.root.path().into(), self.port, certificates.protocol()));
+        *self.server.lock() = Some(GitServer::start(self.root.path().into(), self.port, certificates.protocol(login)));
         (self.url().replacen("git", "https", 1), certificates.ca)
     }
 

@@ -1,5 +1,6 @@
 //! Makes one revision: read, decrypt, validate, and only then store.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::api::{Patch, PatchParams};
@@ -23,10 +24,12 @@ use crate::git::{Built, ReadSet, Worker};
 use crate::k8s::{Events, FairSemaphore, Key, Permit, WithTimeout, error_message, is_over_quota};
 use crate::revision::decrypt::{Decrypted, Encrypted};
 use crate::revision::{Limits, Manifest, check_max_size, fingerprint, format_size, validate, variables};
-use crate::store::{Packed, Store};
+use crate::store::{Packed, Parts, Store, StoredChunk};
 
 /// What even the smallest revision counts as while its validators run.
 const LEAST_VALIDATOR_BYTES: u64 = 1 << 20;
+/// For the requests and answers of a revision that is being stored.
+const WRITING_BYTES: usize = 16 << 20;
 
 /// The memory that a build may take: its files, their plaintext and its archive. Their size is not known before.
 pub fn build_bytes(limits: &Limits) -> u64 {
@@ -121,7 +124,8 @@ impl Builder {
         reservation: &mut Reservation,
     ) -> Result<Made, Unmade> {
         self.metrics.builds.inc();
-        let Prepared { packed, content, change, read_set, permit } = self.prepare(set, origin).await?;
+        let Prepared { packed, content, change, read_set, mut permit } =
+            self.prepare(set, origin, stored.shareable(set)).await?;
         let revision = RevisionName::new(&set.name_any(), &packed.digest);
         let key = Key::of(&set.metadata).sibling(revision.as_str());
 
@@ -138,12 +142,14 @@ impl Builder {
         let must_run = !commands.is_empty() && !is_sealed;
         // A command may take minutes, and other builds must go on meanwhile.
         let _permit = if must_run {
-            let bytes = (content.size() + packed.archive.len()) as u64;
+            let bytes = (content.size() + packed.stored_size()) as u64;
             let reserved =
                 reservation.take(bytes.max(LEAST_VALIDATOR_BYTES)).ok_or_else(|| self.queued(set, &revision, bytes))?;
             drop(permit);
             reserved
         } else {
+            // Its size is known now, so other builds need not wait for its writes.
+            permit.shrink_to(content.size() + packed.stored_size() + WRITING_BYTES);
             permit
         };
         let passed = must_run && self.validators.run(set, &commands, &candidate).await?;
@@ -154,7 +160,9 @@ impl Builder {
                 Origin::ConfigMap(_) => None,
             };
             self.check_room(&key, &packed)?;
-            self.save(set, &packed, commit).await?;
+            if let Some(parts) = self.save(set, packed, commit).await? {
+                stored.note_whole(&revision, parts);
+            }
         }
         if passed {
             self.seal(&key, &seal).await;
@@ -178,9 +186,13 @@ impl Builder {
         self.builds.take_many(&set.namespace().unwrap_or_default(), build_bytes(&self.settings.limits)).await
     }
 
-    async fn save(&self, set: &ConfigMapSet, packed: &Packed, commit: Option<CommitId>) -> Result<(), Failure> {
-        let saved = self.store.save(set, packed, commit).await;
-        saved.map(drop).map_err(|error| {
+    async fn save(
+        &self,
+        set: &ConfigMapSet,
+        packed: Packed,
+        commit: Option<CommitId>,
+    ) -> Result<Option<Parts>, Failure> {
+        self.store.save(set, packed, commit).await.map_err(|error| {
             let reason = if is_over_quota(&error) { SourceReason::TooLarge } else { SourceReason::StorageFailed };
             Failure::transient(SourceError { reason, ..internal(error_message(&error)) }, SOON)
         })
@@ -193,7 +205,12 @@ impl Builder {
         drop(api.patch(&revision.name, &PatchParams::default(), &patch).with_timeout().await);
     }
 
-    async fn prepare(&self, set: &ConfigMapSet, origin: Origin<'_>) -> Result<Prepared, Failure> {
+    async fn prepare(
+        &self,
+        set: &ConfigMapSet,
+        origin: Origin<'_>,
+        shareable: HashMap<String, StoredChunk>,
+    ) -> Result<Prepared, Failure> {
         let limits = self.settings.limits;
         // The worker comes first: a repository that hangs must not hold a permit that others need.
         let (mut worker, (permit, built, change)) = match origin {
@@ -242,9 +259,10 @@ impl Builder {
             self.events.warning(set.object_ref(&()), Reason::StillEncrypted, &warning);
         }
         drop(worker);
+        let name = set.name_any();
         let packed = off_thread(move || {
             let manifest = Manifest::of(&built.files);
-            let packed = Packed::new(&built.files, &manifest).map_err(internal)?;
+            let packed = Packed::new(&name, &built.files, &manifest, &shareable).map_err(internal)?;
             let manifest = if delivered.secret_paths.is_empty() { manifest } else { Manifest::of(&delivered.files) };
             let content = Content::new(packed.digest.clone(), &delivered.files, manifest);
             Ok(Prepared {
@@ -286,7 +304,7 @@ impl Builder {
 
     fn check_room(&self, revision: &Key, packed: &Packed) -> Result<(), Failure> {
         let limit = self.settings.max_namespace_size;
-        if self.revisions.stored_beside(revision) + packed.archive.len() as u128 <= limit.into() {
+        if self.revisions.stored_beside(revision) + packed.stored_size() as u128 <= limit.into() {
             return Ok(());
         }
         let message = format!(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 use tokio::time::Instant;
@@ -18,6 +18,7 @@ use crate::controller::reconcile::snapshot::PodSnapshot;
 use crate::inject::VALIDATOR_PREFIX;
 use crate::k8s::{FairSemaphore, Key, WithTimeout, delete};
 use crate::rollout;
+use crate::store::is_shared;
 
 /// How long a new owner puts collection off for pods that it has not heard from. After that it goes by the status.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,6 +31,8 @@ enum Write {
     MarkRecord(String, Option<&'static str>),
     DeleteChunk(String),
     AdoptChunk(String),
+    /// Those of these shared ConfigMaps that no record names.
+    DeleteUnnamed(Vec<String>),
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -86,6 +89,15 @@ fn plan(
             writes.push(Write::AdoptChunk(chunk.name_any()));
         }
     }
+    let kept = revisions.iter().filter(|(name, _)| is_kept(name));
+    let named: BTreeSet<&String> = kept.flat_map(|(_, revision)| &revision.spec.config_maps).collect();
+    let shared =
+        stored.chunks.find(&key.sibling(&format!("{}-part-", key.name)), |it| is_shared(&key.name, &it.name_any()));
+    let (used, unused): (Vec<_>, Vec<_>) = shared.iter().partition(|chunk| named.contains(&chunk.name_any()));
+    writes.extend(used.iter().filter(|it| !is_owned(&it.metadata, set)).map(|it| Write::AdoptChunk(it.name_any())));
+    if !unused.is_empty() {
+        writes.push(Write::DeleteUnnamed(unused.iter().map(|chunk| chunk.name_any()).collect()));
+    }
     Plan { writes, awaits_reports: has_surplus && retained.is_none() }
 }
 
@@ -137,6 +149,15 @@ impl Collector {
         match write {
             Write::DeleteRecord(name) => delete(&records, &name).await?,
             Write::DeleteChunk(name) => delete(&chunks, &name).await?,
+            Write::DeleteUnnamed(names) => {
+                // The cache may still lack a record that shares one.
+                let own = ListParams::default().labels(&format!("{}={}", keys::SET, set.name_any()));
+                let all = records.list(&own).with_timeout().await?;
+                let named: BTreeSet<&String> = all.iter().flat_map(|record| &record.spec.config_maps).collect();
+                for name in names.iter().filter(|name| !named.contains(name)) {
+                    delete(&chunks, name).await?;
+                }
+            }
             Write::MarkRecord(name, mark) => {
                 adoption["metadata"]["labels"] = json!({keys::MARK: mark});
                 self.revisions
@@ -178,6 +199,10 @@ mod tests {
     use super::*;
     use crate::controller::samples::{metadata, object, revision, set};
 
+    fn part(digit: char) -> String {
+        format!("web-part-{}", digit.to_string().repeat(32))
+    }
+
     /// The revisions `a`, `b` and `c` of a set that keeps two, and whose stable one is `b`.
     fn stored(owner: &str, marked: char) -> (ConfigMapSet, Revisions) {
         let status = json!({"observedGeneration": 1, "stableRevision": revision('b'), "targetRevision": revision('b')});
@@ -188,7 +213,7 @@ mod tests {
             let labels = json!({keys::SET: "web", keys::MARK: (digit == marked).then_some("stable")});
             let own = json!({"metadata": {"labels": labels, "ownerReferences": [owner]}});
             let digest = format!("sha256:{}", digit.to_string().repeat(64));
-            let spec = json!({"digest": digest, "files": 1, "size": 1, "storedSize": 1, "configMaps": []});
+            let spec = json!({"digest": digest, "files": 1, "size": 1, "storedSize": 1, "configMaps": [part(digit), part('e')]});
             let record: Value = json!({"metadata": metadata(revision(digit).as_str()), "spec": spec});
             stored.records.insert(object::<ConfigRevision>(record, own.clone()));
             stored
@@ -213,6 +238,19 @@ mod tests {
 
         assert_eq!(planned(&cluster, "c", Some("b")), Plan { writes: deletions.into(), awaits_reports: false });
         assert_eq!(planned(&cluster, "", None), Plan { writes: Vec::new(), awaits_reports: true });
+    }
+
+    #[test]
+    fn a_shared_config_map_goes_only_with_the_last_revision_that_names_it() {
+        let cluster = stored("uid-web", 'b');
+        let owners = cluster.1.records.all()[0].metadata.owner_references.clone();
+        for name in "abcef".chars().map(part).chain(["web-part-of-the-users".into()]) {
+            let owned = json!({"metadata": {"ownerReferences": owners}});
+            cluster.1.chunks.insert(object::<Chunk>(json!({"metadata": metadata(&name)}), owned));
+        }
+        let last = |retained| planned(&cluster, "c", retained).writes.pop();
+        assert_eq!(last(Some("b")), Some(Write::DeleteUnnamed(vec![part('a'), part('f')])));
+        assert_eq!(last(None), Some(Write::DeleteUnnamed(vec![part('f')])));
     }
 
     #[test]
