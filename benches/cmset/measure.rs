@@ -10,6 +10,8 @@ use crate::support::Run;
 const TIMEOUT: Duration = Duration::from_secs(300);
 /// As many as the API server's own time is measured with.
 const WRITERS: usize = 32;
+/// So long without a write means that none is to come.
+pub const QUIET: Duration = Duration::from_secs(2);
 
 /// A program that runs until this is dropped.
 pub struct Running(pub Child);
@@ -128,9 +130,8 @@ pub fn api_writes() -> f64 {
     api_writes_of(|resource| resource != "leases")
 }
 
-/// Until two seconds have passed without one.
 pub fn await_no_writes() {
-    until(Duration::ZERO, || growth(api_writes, || std::thread::sleep(Duration::from_secs(2))) == 0.0);
+    until(Duration::ZERO, || growth(api_writes, || std::thread::sleep(QUIET)) == 0.0);
 }
 
 /// How much `counter` grew during `work`.

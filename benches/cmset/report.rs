@@ -65,7 +65,9 @@ impl Row {
         Some(match self.goal {
             Goal::None => return None,
             Goal::Better(times) => (format!("{times}× less; is {}×", rounded(other? / own)), other? / own >= times),
-            Goal::Within(times) => (format!("within {times}×; is {}×", rounded(own / other?)), own / other? <= times),
+            Goal::Within(times) => {
+                (format!("within {times}×; is {}×", rounded(own / other?)), (0.0..=times).contains(&(own / other?)))
+            }
             Goal::Excess(more) => (format!("at most {more} more; is {}", rounded(own - other?)), own - other? <= more),
             Goal::AtMost(limit) => (format!("at most {limit}"), most <= limit),
             Goal::AtLeast(limit) => (format!("at least {limit}"), least >= limit),

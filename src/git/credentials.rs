@@ -123,8 +123,9 @@ impl Credentials {
         [&self.password, &self.bearer_token, &self.identity].iter().any(|it| it.is_some()) || self.github_app.is_some()
     }
 
-    pub fn github_app_id(&self) -> Option<&str> {
-        self.github_app.as_ref().map(|app| app.id.as_str())
+    /// With its key, since anyone may name an App's ID.
+    pub fn github_app_fingerprint(&self) -> Option<String> {
+        self.github_app.as_ref().map(|app| crate::revision::fingerprint(&(&app.id, &app.key)))
     }
 
     pub fn bearer_token(&self) -> Option<&str> {

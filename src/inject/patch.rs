@@ -102,9 +102,11 @@ pub fn inject(pod: &Value, sets: &[&ConfigMapSet], sidecar: &Sidecar) -> Result<
 
 /// The API server gives every container this mount. If it had to add it to the reloader, it would call the webhook again.
 fn api_access_mount(spec: &PodSpec) -> Option<Value> {
-    let mut mounts = containers(spec).flat_map(|container| container.volume_mounts.iter().flatten());
-    let found = mounts.find(|mount| mount.name.starts_with(API_ACCESS_PREFIX) && mount.mount_path == API_ACCESS_PATH);
-    found.filter(|_| spec.automount_service_account_token != Some(false)).map(|mount| json!(mount))
+    let mut volumes = spec.volumes.iter().flatten().map(|volume| &volume.name);
+    let name = volumes.find(|name| name.starts_with(API_ACCESS_PREFIX))?;
+    let mount = json!({"name": name, "mountPath": API_ACCESS_PATH, "readOnly": true});
+    let is_in_all = containers(spec).all(|it| it.volume_mounts.iter().flatten().any(|its| json!(its) == mount));
+    (is_in_all && spec.automount_service_account_token != Some(false)).then_some(mount)
 }
 
 pub(super) fn read_spec(pod: &Value) -> Result<PodSpec, String> {

@@ -79,6 +79,11 @@ impl Packed {
         Ok(Self { digest, chunks, files: files.len(), size })
     }
 
+    /// What has to be written.
+    pub fn new_size(&self) -> usize {
+        self.chunks.iter().map(|chunk| if let Chunk::New { bytes, .. } = chunk { bytes.len() } else { 0 }).sum()
+    }
+
     /// Of its whole archive, shared or not.
     pub fn stored_size(&self) -> usize {
         let size = |chunk: &Chunk| match chunk {

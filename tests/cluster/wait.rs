@@ -53,6 +53,20 @@ fn all_waits_for_the_sets_that_a_push_changed_and_for_no_other() {
     ends(&tip, 3, &["api refused"]);
     tenant.repo.commit("api/a.json", "[1]");
     ends(&tenant.repo.push("README.md", "After the fix"), 0, &["api delivered"]);
+    // The tag is made at the host, and its set is not told of it yet.
+    tenant.change_set("tagged", json!({"source": {"git": {"ref": {"tag": null, "semver": ">=1.0.0"}}}}));
+    tenant.repo.git(&["push", "origin", "HEAD:refs/tags/v1.0.0"]);
+    tenant.target("tagged", &tenant.repo.git(&["rev-parse", "HEAD"]));
+    let suspend =
+        |suspend: bool| tenant.objects("ConfigRepository").patch("config", json!({"spec": {"suspend": suspend}}));
+    suspend(true);
+    eventually("the suspension", || tenant.status("tagged").to_string().contains("Suspended").then_some(()).ok_or(()));
+    let released = tenant.repo.greet("released");
+    tenant.repo.git(&["-C", "../config.git", "tag", "v1.1.0", &released]);
+    let (code, said) = outcome(&mut tenant.in_clone(&["wait", "--all", "--commit", &released]));
+    assert!(code == 5 && said.contains("of tagged is suspended"), "{code}: {said}");
+    suspend(false);
+    tenant.target("web", &released);
     let (code, said) =
         outcome(&mut tenant.in_clone(&["wait", "--all", "--commit", &tenant.repo.push("held/a.json", "[]")]));
     assert!(code == 5 && said.contains("held is pinned"), "{code}: {said}");

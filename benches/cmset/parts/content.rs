@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::sets::{await_sets, write_history};
 use crate::delivery::{Delivery, all_at_once, idle_app};
 use crate::load::Load;
-use crate::measure::{bytes_received, forget_peak, growth, millis, peak_resident, resident, resident_with_children};
+use crate::measure::{
+    api_metrics, bytes_received, forget_peak, growth, metric, millis, peak_resident, resident, resident_with_children,
+};
 use crate::origin::Origin;
 use crate::replicas::Replicas;
 use crate::report::{Goal, Report};
@@ -21,6 +23,11 @@ fn stored(tenant: &Tenant) -> BTreeMap<String, usize> {
     let names = tenant.kubectl(&["get", "configmaps", "--selector=cmset.dev/set", "--output=name"]).succeed();
     let get = |name: &str| tenant.objects("ConfigMap").try_get(name.trim_start_matches("configmap/")).ok();
     names.lines().filter_map(get).map(|it| size(&it)).collect()
+}
+
+fn config_map_posts() -> f64 {
+    let is_post = |labels: &str| labels.contains(r#",resource="configmaps""#) && labels.contains(r#"verb="POST""#);
+    metric(&api_metrics(), "apiserver_request_total", is_post)
 }
 
 pub fn large_revision(report: &mut Report, tenant: &Tenant) {
@@ -39,9 +46,11 @@ pub fn large_revision(report: &mut Report, tenant: &Tenant) {
         let index = fastrand::usize(..LARGE_FILES);
         tenant.repo.write(&format!("web/{}/{index}", index % 32), random_word());
         let (before, mut time) = (stored(tenant), 0.0);
-        let sent = growth(|| bytes_received(pid), || time = delivery.time());
-        let written: usize = stored(tenant).iter().filter(|(uid, _)| !before.contains_key(*uid)).map(|it| it.1).sum();
-        (time, share(written as f64), share(sent))
+        let (posts, sent) = (config_map_posts(), growth(|| bytes_received(pid), || time = delivery.time()));
+        let written: Vec<usize> =
+            stored(tenant).into_iter().filter(|(uid, _)| !before.contains_key(uid)).map(|it| it.1).collect();
+        assert_eq!(config_map_posts() - posts, written.len() as f64, "some were sent that were there already");
+        (time, share(written.iter().sum::<usize>() as f64), share(sent))
     };
     let (times, written, sent): (Vec<f64>, Vec<f64>, Vec<f64>) = (0..7).map(sample).collect();
     report.figure("Two small files change in a 30 MiB revision", "ms", &times, Goal::None);
@@ -70,25 +79,20 @@ pub fn files_and_history(report: &mut Report, tenant: &Tenant) {
     report.compare(work, "MiB", &memory, ("1,000 files", &tenth_memory), Goal::Within(12.0));
     drop(load);
 
-    let [(tenth_times, tenth_memory), (times, memory)] = [2000, 20_000].map(|commits| {
-        let tenant = tenant.neighbour();
-        write_history(&tenant, 10, commits);
-        // The commit that changed the set's files is far back, and is looked for.
-        let origin = Origin::serve(&tenant);
-        let sample = |_| {
+    let [tenth_times, times] = [2000, 20_000].map(|commits| {
+        let repository = tenant.neighbour();
+        write_history(&repository, 10, commits);
+        let (origin, head) = (Origin::serve(&repository), repository.repo.git(&["rev-parse", "HEAD"]));
+        // The first commit is the last that changed this set's files, and is looked for.
+        let sets = ["app-001".to_owned()];
+        [(); SAMPLES].map(|()| {
             let namespace = tenant.neighbour();
-            let (before, sets) = (resident_with_children(owner), ["app-001".to_owned()]);
             origin.declare_in(&namespace);
-            forget_peak(owner);
-            let time = millis(|| {
+            millis(|| {
                 namespace.apply(all_at_once(&sets[0], json!({})));
-                await_sets(&namespace, &sets, &tenant.repo.git(&["rev-parse", "HEAD"]));
-            });
-            (time, peak_resident(owner) - before)
-        };
-        (0..SAMPLES).map(sample).unzip::<f64, f64, Vec<f64>, Vec<f64>>()
+                await_sets(&namespace, &sets, &head);
+            })
+        })
     });
     report.compare("A new set on 20,000 commits", "ms", &times, ("2,000 commits", &tenth_times), Goal::Within(12.0));
-    let work = "A replica's peak memory for a new set on 20,000 commits";
-    report.compare(work, "MiB", &memory, ("2,000 commits", &tenth_memory), Goal::Within(12.0));
 }

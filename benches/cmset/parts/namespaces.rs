@@ -2,7 +2,7 @@
 
 use crate::delivery::{all_at_once, write_small_files};
 use crate::load::Load;
-use crate::measure::{await_no_writes, await_text, millis, peak_resident, settled_resident};
+use crate::measure::{QUIET, await_no_writes, await_text, millis, peak_resident, settled_resident};
 use crate::origin::{Hook, Origin};
 use crate::replicas::Replicas;
 use crate::report::{Goal, Report};
@@ -43,7 +43,7 @@ pub fn run(report: &mut Report, tenant: &Tenant) {
     });
     let tenth = ("5,000 pods in 5", &tenth_times[..]);
     report.compare("A rollout to 50,000 pods in 50 namespaces", "ms", &times, tenth, Goal::Within(12.0));
-    let annotated = millis(await_no_writes) / 1e3;
+    let annotated = millis(await_no_writes) / 1e3 - QUIET.as_secs_f64();
     report.figure("The annotations of 50,000 pods follow their rollout by", "s", &[annotated], Goal::None);
 
     let streams = Vec::from_iter(replicas.all().map(|replica| replica.metric("cmset_streams")));

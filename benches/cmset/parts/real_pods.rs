@@ -87,11 +87,16 @@ pub fn twenty(report: &mut Report, tenant: &Tenant) {
 
 pub fn hundred(report: &mut Report, tenant: &Tenant) {
     let (origin, delivery) = start(tenant, 100);
-    let git_syncs = GitSyncs::start(&origin, 100, &[]);
-    let (own, peer): (Vec<f64>, Vec<Option<f64>>) =
-        (0..5).map(|_| (delivery.time(), git_syncs.as_ref().map(GitSyncs::time))).unzip();
-    let peer: Vec<f64> = peer.into_iter().flatten().collect();
-    report.compare("100 real pods", "ms", &own, ("100 git-syncs", &peer), Goal::Better(40.0));
+    let no_cas = origin.no_cas();
+    for (name, variables, goal) in [
+        ("100 git-syncs", &[][..], Goal::Better(40.0)),
+        ("100 git-syncs, kept from the system's CAs", &[("GIT_SSL_CAPATH", no_cas.as_path())], Goal::None),
+    ] {
+        let git_syncs = GitSyncs::start(&origin, 100, variables);
+        let (own, peer): (Vec<f64>, Vec<Option<f64>>) =
+            (0..5).map(|_| (delivery.time(), git_syncs.as_ref().map(GitSyncs::time))).unzip();
+        report.compare("100 real pods", "ms", &own, (name, &Vec::from_iter(peer.into_iter().flatten())), goal);
+    }
     let fetches = growth(|| tenant.repo.connections() as f64, || drop(delivery.times(1)));
     report.figure("Fetches for one push to 100 pods", "", &[fetches], Goal::AtMost(1.0));
 }

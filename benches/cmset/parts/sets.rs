@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::delivery::all_at_once;
+use crate::delivery::{BETWEEN_SAMPLES, all_at_once};
 use crate::load::Load;
 use crate::measure::{api_writes, await_no_writes, growth, in_parallel, millis, settled_resident, until};
 use crate::origin::{Hook, Origin};
@@ -130,7 +130,11 @@ pub fn run(report: &mut Report, tenant: &Tenant) {
     let built = growth(builds, || one.extend(load.delivery.times(6)));
     report.compare("A commit changes one of 1,000 sets", "ms", &one, ("its only set", &alone), Goal::Within(3.0));
     report.figure("Sets that are built for such a commit", "", &[built / 6.0], Goal::AtMost(1.0));
-    let catching_up = millis(|| _ = await_sets(tenant, &sets, &head())) / 1e3;
+    let catching_up = {
+        let pushed = Instant::now() + BETWEEN_SAMPLES;
+        load.delivery.time();
+        (await_sets(tenant, &sets, &head()) - pushed).as_secs_f64()
+    };
     report.figure("The other 999 sets show that commit's sha after", "s", &[catching_up], Goal::None);
 
     await_no_writes();

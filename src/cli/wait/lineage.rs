@@ -20,11 +20,19 @@ pub struct Lineage<'a> {
     /// By a set's UID, the revision that the awaited commit gives it; absent where that cannot be told.
     revisions: BTreeMap<Option<String>, Option<RevisionName>>,
     is_in_clone: Option<bool>,
+    may_be_in_a_tag: Option<bool>,
 }
 
 impl<'a> Lineage<'a> {
     pub fn of(sha: &'a str) -> Self {
-        Self { sha, known: BTreeMap::new(), on_branch: BTreeMap::new(), revisions: BTreeMap::new(), is_in_clone: None }
+        Self {
+            sha,
+            known: BTreeMap::new(),
+            on_branch: BTreeMap::new(),
+            revisions: BTreeMap::new(),
+            is_in_clone: None,
+            may_be_in_a_tag: None,
+        }
     }
 
     /// Whether this is a clone with the awaited commit, and with its parent if it has one.
@@ -51,7 +59,7 @@ impl<'a> Lineage<'a> {
                 _ if pin.is_some() => {}
                 // Another branch may get the commit later, but what it lacks besides is not this push's doing.
                 (_, Some(branch)) if self.is_on_branch(branch).await == Some(false) => {}
-                _ if (tag.is_some() || semver.is_some()) && !self.is_in_a_tag().await => return false,
+                _ if (tag.is_some() || semver.is_some()) && !self.may_be_in_a_tag().await => return false,
                 _ => before.push(commit.to_string()),
             }
         }
@@ -156,8 +164,14 @@ impl<'a> Lineage<'a> {
         self.on_branch.get(branch).copied().flatten()
     }
 
-    async fn is_in_a_tag(&self) -> bool {
-        git(&["tag", "--contains", self.sha]).text().await.is_ok_and(|tags| !tags.is_empty())
+    /// Also if the remote's tags cannot be fetched.
+    async fn may_be_in_a_tag(&mut self) -> bool {
+        if self.may_be_in_a_tag.is_none() {
+            let fetched = git(&["fetch", "--quiet", "--tags"]).env("GIT_TERMINAL_PROMPT", "0").bytes().await;
+            let tags = git(&["tag", "--contains", self.sha]).text().await;
+            self.may_be_in_a_tag = Some(fetched.is_err() || !tags.is_ok_and(|tags| tags.is_empty()));
+        }
+        self.may_be_in_a_tag == Some(true)
     }
 
     pub fn is_certain(&self) -> bool {

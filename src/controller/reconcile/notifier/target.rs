@@ -133,7 +133,7 @@ impl Connector {
             let page = page.ok_or("the repository's URL shows no web address; put its page in the Secret's address")?;
             let its = its_secret.iter().flatten().find_map(|it| git::Credentials::from_secret(&it.values).ok());
             let its = its.filter(|_| own_page.as_ref().is_some_and(|own| own.origin() == page.origin()));
-            app = its.as_ref().and_then(git::Credentials::github_app_id).map(str::to_owned);
+            app = its.as_ref().and_then(git::Credentials::github_app_fingerprint);
             ca = ca.or_else(|| Some(its.as_ref()?.ca()?.into()));
             let login = match token {
                 Some(token) => Some(Login::Token(line("username")?, token.trim_start_matches("Bearer ").into())),
@@ -206,7 +206,7 @@ fn login_of(kind: NotifierType, credentials: Option<&git::Credentials>) -> Resul
     let token =
         |its: &git::Credentials| its.login().map(|(user, token)| Login::Token(user.map(Into::into), token.into()));
     match credentials {
-        Some(its) if its.github_app_id().is_some() && kind == NotifierType::Github => Ok(None),
+        Some(its) if its.github_app_fingerprint().is_some() && kind == NotifierType::Github => Ok(None),
         Some(its) if let Some(login) = its.bearer_token().map(|it| Login::Bearer(it.into())).or(token(its)) => {
             Ok(Some(login))
         }

@@ -192,9 +192,11 @@ impl Builder {
         packed: Packed,
         commit: Option<CommitId>,
     ) -> Result<Option<Parts>, Failure> {
+        // What was written in vain is collected, so each attempt writes it all again.
+        let pause = SOON.saturating_mul(u32::try_from(1 + (packed.new_size() >> 20)).unwrap_or(u32::MAX));
         self.store.save(set, packed, commit).await.map_err(|error| {
             let reason = if is_over_quota(&error) { SourceReason::TooLarge } else { SourceReason::StorageFailed };
-            Failure::transient(SourceError { reason, ..internal(error_message(&error)) }, SOON)
+            Failure::transient(SourceError { reason, ..internal(error_message(&error)) }, pause)
         })
     }
 

@@ -1,6 +1,6 @@
 //! Looks after a set's stored revisions: their owner, their marks, and their collection.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,9 +63,18 @@ fn plan(
         .sort_by_key(|(name, _)| status.history.iter().position(|entry| entry.revision == *name).unwrap_or(usize::MAX));
     let names: Vec<RevisionName> = revisions.iter().map(|(name, _)| name.clone()).collect();
     let chunks = chunks_of(stored, &key);
+    let shared =
+        stored.chunks.find(&key.sibling(&format!("{}-part-", key.name)), |it| is_shared(&key.name, &it.name_any()));
+    let mut named = BTreeMap::<String, Vec<RevisionName>>::new();
+    for (name, revision) in revisions.iter().filter(|_| !shared.is_empty()) {
+        revision.spec.config_maps.iter().for_each(|chunk| named.entry(chunk.clone()).or_default().push(name.clone()));
+    }
+    // One that the set does not own has been restored, and its record may be on its way.
+    let is_left_over = |chunk: &Chunk| !named.contains_key(&chunk.name_any()) && is_owned(&chunk.metadata, set);
     // Looking at every pod is the costly part, and is needed only if something could go.
     let has_surplus = names.len() > usize::try_from(set.spec.revision_history_limit).unwrap_or_default()
-        || chunks.iter().any(|(name, _)| !names.contains(name));
+        || chunks.iter().any(|(name, _)| !names.contains(name))
+        || shared.iter().any(|chunk| is_left_over(chunk));
     let retained = if has_surplus { retained(&names) } else { None };
     let is_kept = |name: &RevisionName| {
         building.contains(name) || retained.as_ref().is_none_or(|retained| retained.contains(name))
@@ -89,14 +98,16 @@ fn plan(
             writes.push(Write::AdoptChunk(chunk.name_any()));
         }
     }
-    let kept = revisions.iter().filter(|(name, _)| is_kept(name));
-    let named: BTreeSet<&String> = kept.flat_map(|(_, revision)| &revision.spec.config_maps).collect();
-    let shared =
-        stored.chunks.find(&key.sibling(&format!("{}-part-", key.name)), |it| is_shared(&key.name, &it.name_any()));
-    let (used, unused): (Vec<_>, Vec<_>) = shared.iter().partition(|chunk| named.contains(&chunk.name_any()));
+    let is_named_by = |chunk: &Chunk, kept: bool| {
+        named.get(&chunk.name_any()).is_some_and(|by| by.iter().any(|it| is_kept(it) == kept))
+    };
+    let (used, unused): (Vec<_>, Vec<_>) = shared.iter().partition(|chunk| is_named_by(chunk, true));
     writes.extend(used.iter().filter(|it| !is_owned(&it.metadata, set)).map(|it| Write::AdoptChunk(it.name_any())));
+    let unused =
+        unused.into_iter().filter(|chunk| retained.is_some() && (is_left_over(chunk) || is_named_by(chunk, false)));
+    let unused: Vec<String> = unused.map(|chunk| chunk.name_any()).collect();
     if !unused.is_empty() {
-        writes.push(Write::DeleteUnnamed(unused.iter().map(|chunk| chunk.name_any()).collect()));
+        writes.push(Write::DeleteUnnamed(unused));
     }
     Plan { writes, awaits_reports: has_surplus && retained.is_none() }
 }
@@ -248,9 +259,11 @@ mod tests {
             let owned = json!({"metadata": {"ownerReferences": owners}});
             cluster.1.chunks.insert(object::<Chunk>(json!({"metadata": metadata(&name)}), owned));
         }
+        // Restored ahead of its record.
+        cluster.1.chunks.insert(object::<Chunk>(json!({"metadata": metadata(&part('d'))}), json!({})));
         let last = |retained| planned(&cluster, "c", retained).writes.pop();
         assert_eq!(last(Some("b")), Some(Write::DeleteUnnamed(vec![part('a'), part('f')])));
-        assert_eq!(last(None), Some(Write::DeleteUnnamed(vec![part('f')])));
+        assert_eq!(last(None), None);
     }
 
     #[test]
