@@ -33,7 +33,6 @@ pub struct Replica {
 pub struct Replicas {
     running: Vec<Replica>,
     started: usize,
-    _accounts: Background,
 }
 
 pub fn service_ip(name: &str) -> String {
@@ -57,10 +56,6 @@ impl Replica {
 impl Replicas {
     pub fn install(count: usize) -> Self {
         helm(&["install", "cmset", "--create-namespace"]).arg(project_file("deploy/helm/cmset")).succeed();
-        let only_accounts = ["--controllers=serviceaccount-controller", "--leader-elect=false", "--secure-port=0"];
-        let mut manager = Command::new("kube-controller-manager");
-        manager.args(only_accounts).arg("--kubeconfig").arg(cluster_dir().join("kubeconfig"));
-
         let token = controller::kubectl(&["create", "token", "cmset", "--duration=4h"]).succeed();
         let server =
             json!({"server": format!("https://{NODE_IP}:6443"), "certificate-authority": cluster_dir().join("ca.crt")});
@@ -75,7 +70,7 @@ impl Replicas {
         std::fs::write("/proc/sys/net/ipv4/ip_local_port_range", "21000 65000").unwrap();
         std::fs::write("/proc/sys/net/ipv4/tcp_tw_reuse", "1").unwrap();
 
-        let mut replicas = Self { running: Vec::new(), started: 0, _accounts: Background::start(&mut manager) };
+        let mut replicas = Self { running: Vec::new(), started: 0 };
         (0..count).for_each(|_| replicas.start_one());
         if count > 1 {
             std::thread::sleep(SETTLING);

@@ -51,7 +51,7 @@ spec:
                 pattern: ^[0-9a-f]{40}$
                 type: string
               configMaps:
-                description: The immutable ConfigMaps that hold the archive, in order.
+                description: The immutable ConfigMaps that hold the archive, in order. Large revisions of one set share those that are alike.
                 items:
                   maxLength: 253
                   type: string
@@ -73,7 +73,7 @@ spec:
                 minimum: 0.0
                 type: integer
               storedSize:
-                description: The size of the compressed archive in bytes.
+                description: The size of the compressed archive in bytes, with what it shares.
                 format: int64
                 minimum: 0.0
                 type: integer
