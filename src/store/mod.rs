@@ -11,7 +11,7 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 
 use self::packed::{Chunk, fits_name};
-pub use self::packed::{Packed, StoredChunk, is_shared};
+pub use self::packed::{Packed, StoredChunk, is_shared, shared_prefix};
 use crate::api::{CommitId, ConfigMapSet, ConfigRevision, ConfigRevisionSpec, RevisionName, keys};
 use crate::k8s::{Object, WithTimeout, delete, has_code};
 use crate::revision::{Files, Limits, archive};

@@ -37,13 +37,18 @@ pub struct Packed {
     pub(super) size: u64,
 }
 
+/// What the name of each of the set's shared ConfigMaps begins with.
+pub fn shared_prefix(set: &str) -> String {
+    format!("{set}-part-")
+}
+
 fn shared_name(set: &str, section: &Section) -> String {
-    format!("{set}-part-{:.HASH_DIGITS$}", section.hash().to_string())
+    format!("{}{:.HASH_DIGITS$}", shared_prefix(set), section.hash().to_string())
 }
 
 /// Whether the set's revisions may share the ConfigMap of this name.
 pub fn is_shared(set: &str, name: &str) -> bool {
-    let hash = name.strip_prefix(set).and_then(|rest| rest.strip_prefix("-part-"));
+    let hash = name.strip_prefix(&shared_prefix(set));
     hash.is_some_and(|hash| hash.len() == HASH_DIGITS && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 

@@ -133,7 +133,9 @@ impl Planner<'_> {
             let spec = &set.spec;
             errors.extend(set.broken_rules());
             // The controller sees only what the API server takes.
-            errors.extend(spec_flaws(spec).filter(|_| errors.is_empty()).collect::<Vec<_>>());
+            if errors.is_empty() {
+                errors.extend(spec_flaws(spec));
+            }
             let verdict = match built {
                 Ok(_) if !is_in_clone => Ok(()),
                 Ok(built) => self.validation.run(spec, built, |note| notes.push(note)).await,

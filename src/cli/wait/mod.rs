@@ -9,7 +9,7 @@ mod set;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kube::{Api, ResourceExt};
+use kube::Api;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -25,6 +25,7 @@ use super::terminal;
 use crate::api::ConfigMapSet;
 
 const POLL: Duration = Duration::from_millis(250);
+use crate::k8s::Key;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,12 +54,8 @@ pub struct Args {
     timeout: crate::api::Duration,
 }
 
-/// By namespace and name, each set's end. One that is still awaited has timed out so far.
-type Ends = BTreeMap<(String, String), (End, String)>;
-
-fn key_of(set: &ConfigMapSet) -> (String, String) {
-    (set.namespace().unwrap_or_default(), set.name_any())
-}
+/// Each set's end. One that is still awaited has timed out so far.
+type Ends = BTreeMap<Key, (End, String)>;
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (mut progress, mut ends) = (Progress::default(), Ends::new());
@@ -78,10 +75,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             ends.into_values().find(|(end, _)| *end != End::TimedOut).map_or(late, |(_, message)| message)
         }
         None => {
-            let row = |((namespace, name), (end, message)): (&(String, String), &(End, String))| json!({"namespace": namespace, "set": name, "outcome": end, "message": message});
+            let row = |(set, (end, message)): (&Key, &(End, String))| json!({"namespace": set.namespace, "set": set.name, "outcome": end, "message": message});
             details["sets"] = ends.iter().map(row).collect();
-            for ((namespace, name), (_, message)) in ends.iter().filter(|_| !flags.wants_json()) {
-                terminal::print(&(terminal::printable(&format!("{namespace}/{name}: {message}")) + "\n"))?;
+            for (set, (_, message)) in ends.iter().filter(|_| !flags.wants_json()) {
+                terminal::print(&(terminal::printable(&format!("{set}: {message}")) + "\n"))?;
             }
             let failed = ends.values().filter(|(end, _)| *end != End::Delivered).count();
             match (end, ends.len()) {
@@ -129,25 +126,25 @@ async fn follow(args: &Args, cluster: &Cluster, mut sets: Vec<ConfigMapSet>, end
         // A set that has been deleted is no longer awaited.
         ends.retain(|_, (end, _)| *end != End::TimedOut);
         let mut waiting = Vec::new();
-        for set in awaited.into_iter().filter(|set| !ends.contains_key(&key_of(set))).collect::<Vec<_>>() {
+        for set in awaited.into_iter().filter(|set| !ends.contains_key(&Key::of(&set.metadata))).collect::<Vec<_>>() {
             match set::look(set, &mut lineage, goal).await {
-                Ok(end) => drop(ends.insert(key_of(set), end)),
+                Ok(end) => drop(ends.insert(Key::of(&set.metadata), end)),
                 Err(why) => waiting.push((set, why)),
             }
         }
-        let has_failed = |set: &&ConfigMapSet| ends.get(&key_of(set)).is_some_and(|(end, _)| *end != End::Delivered);
+        let has_failed =
+            |set: &&ConfigMapSet| ends.get(&Key::of(&set.metadata)).is_some_and(|(end, _)| *end != End::Delivered);
         let failed: Vec<_> = sets.iter().filter(has_failed).collect();
         waiting.retain(|(set, why)| {
             let held = set::held_by(set, failed.iter().copied()).filter(|_| why.version.is_none());
-            ends.insert(key_of(set), held.clone().unwrap_or((End::TimedOut, why.message.clone())));
+            ends.insert(Key::of(&set.metadata), held.clone().unwrap_or((End::TimedOut, why.message.clone())));
             held.is_none()
         });
         match (waiting.first(), unknown) {
             (None, None) => return,
             (None, Some(why)) => progress.show(None, &why),
             (Some((set, it)), _) if args.all => {
-                let (namespace, name) = key_of(set);
-                progress.show(it.version.as_deref(), &format!("{namespace}/{name}: {}", it.message))
+                progress.show(it.version.as_deref(), &format!("{}: {}", Key::of(&set.metadata), it.message))
             }
             (Some((_, waiting)), _) => progress.show(waiting.version.as_deref(), &waiting.message),
         }

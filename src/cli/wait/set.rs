@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use super::end::End;
 use super::lineage::Lineage;
 use crate::api::{ConditionExt, ConditionType, ConfigMapSet, Reason, SourceReason, VersionStatus};
+use crate::k8s::Key;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -124,6 +125,6 @@ pub async fn look(set: &ConfigMapSet, lineage: &mut Lineage<'_>, goal: Goal) -> 
 pub fn held_by<'a>(set: &ConfigMapSet, mut failed: impl Iterator<Item = &'a ConfigMapSet>) -> Option<(End, String)> {
     let branch = set.spec.source.git.as_ref()?.reference.followed_branch()?;
     let ahead = failed.find(|other| other.spec.advance.as_ref().is_some_and(|it| it.branch == branch))?;
-    let name = format!("{}/{}", ahead.namespace().unwrap_or_default(), ahead.name_any());
+    let name = Key::of(&ahead.metadata);
     Some((End::Paused, format!("it follows branch {branch}, which {name} does not advance to the commit")))
 }

@@ -95,13 +95,14 @@ impl Deliveries<'_> {
             sleep(RETRY).await;
             return Some(Duration::ZERO);
         }
-        let mut wait = Duration::MAX;
-        let has_turn = |item: &Item| self.connector.take_turn(target, item).map_err(|it| wait = wait.min(it)).is_ok();
-        let Some(item) = next.into_iter().find(has_turn) else {
-            if wait > LONG_WAIT && attempts.failures == 0 {
-                self.set_ready(notifier, Reason::RateLimited, "deliveries wait, to stay within the host's limits");
+        let item = match self.connector.take_turn(target, next) {
+            Ok(item) => item,
+            Err(wait) => {
+                if wait > LONG_WAIT && attempts.failures == 0 {
+                    self.set_ready(notifier, Reason::RateLimited, "deliveries wait, to stay within the host's limits");
+                }
+                return Some(wait);
             }
-            return Some(wait);
         };
         let outcome = Box::pin(self.connector.send(notifier, target, &item)).await;
         let is_given_up = outcome.as_ref().is_err_and(|failure| attempts.gives_up(&item, failure));

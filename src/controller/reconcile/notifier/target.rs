@@ -159,13 +159,21 @@ impl Connector {
         Ok(Target { kind, endpoint, destination, secrets, pace })
     }
 
-    /// Replicas cannot see each other's posts, so all that own a notifier of this type share the host's limits.
-    pub fn take_turn(&self, target: &Target, item: &Item) -> Result<(), Duration> {
+    /// The first of `items` that the host's limits have room for, or else the shortest wait. Replicas cannot see each
+    /// other's posts, so all that own a notifier of this type share those limits.
+    pub fn take_turn(&self, target: &Target, items: Vec<Item>) -> Result<Item, Duration> {
         let alike = self.owners.notifiers.all().into_iter().filter(|it| it.spec.kind == target.kind);
         let namespaces: HashSet<String> = alike.filter_map(|it| it.metadata.namespace.clone()).collect();
         let owner = |namespace: &String| Some(self.owners.of(namespace).member()?.identity.clone());
         let replicas: HashSet<String> = namespaces.iter().filter_map(owner).collect();
-        target.pace.lock().take(target.kind, replicas.len(), item.is_final(), Instant::now())
+        let mut shortest = Duration::MAX;
+        for item in items {
+            match target.pace.lock().take(target.kind, replicas.len(), item.is_final(), Instant::now()) {
+                Ok(()) => return Ok(item),
+                Err(wait) => shortest = shortest.min(wait),
+            }
+        }
+        Err(shortest)
     }
 
     pub async fn send(&self, notifier: &ConfigNotifier, target: &Target, item: &Item) -> Result<(), Undelivered> {

@@ -18,7 +18,7 @@ use crate::controller::reconcile::snapshot::PodSnapshot;
 use crate::inject::VALIDATOR_PREFIX;
 use crate::k8s::{FairSemaphore, Key, WithTimeout, delete};
 use crate::rollout;
-use crate::store::is_shared;
+use crate::store::{is_shared, shared_prefix};
 
 /// How long a new owner puts collection off for pods that it has not heard from. After that it goes by the status.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -63,8 +63,7 @@ fn plan(
         .sort_by_key(|(name, _)| status.history.iter().position(|entry| entry.revision == *name).unwrap_or(usize::MAX));
     let names: Vec<RevisionName> = revisions.iter().map(|(name, _)| name.clone()).collect();
     let chunks = chunks_of(stored, &key);
-    let shared =
-        stored.chunks.find(&key.sibling(&format!("{}-part-", key.name)), |it| is_shared(&key.name, &it.name_any()));
+    let shared = stored.chunks.find(&key.sibling(&shared_prefix(&key.name)), |it| is_shared(&key.name, &it.name_any()));
     let mut named = BTreeMap::<String, Vec<RevisionName>>::new();
     for (name, revision) in revisions.iter().filter(|_| !shared.is_empty()) {
         revision.spec.config_maps.iter().for_each(|chunk| named.entry(chunk.clone()).or_default().push(name.clone()));
