@@ -30,6 +30,7 @@ mod selector;
 mod set;
 mod source;
 mod status;
+mod status_queries;
 mod window;
 
 pub use advance::*;

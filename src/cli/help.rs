@@ -123,7 +123,7 @@ Exit codes:
   2  wrong usage
   3  wait: the commit was refused
   4  wait: the commit was rolled back
-  5  wait: the rollout is paused, pinned, or at a manual step
+  5  wait: the rollout is paused, frozen, outside its windows, pinned, suspended, or at a manual step
   6  wait: --timeout ran out";
 
 /// kubectl runs a program named `kubectl-cmset` as its plugin.

@@ -4,18 +4,7 @@ use anyhow::Context;
 use kube::Api;
 
 use super::cluster::Remote;
-use crate::api::{CommitId, ConfigMapSetStatus, ConfigRevision, RevisionName, is_commit_prefix, keys};
-
-/// Every commit that the status knows, with its revision, the present ones first.
-pub fn commits(status: &ConfigMapSetStatus) -> impl Iterator<Item = (CommitId, RevisionName)> {
-    let targets = status.all_versions().into_iter().map(|version| (version.commit, version.target_revision));
-    let pins = status.pins.iter().map(|pin| (pin.commit.clone(), pin.revision.clone()));
-    let entries = status.history.iter().chain(status.versions.iter().filter_map(|version| version.change.as_ref()));
-    let history = entries
-        .flat_map(|it| [&it.change.commit, &it.change.tip].map(|commit| (commit.clone(), Some(it.revision.clone()))));
-    let stable = status.versions.iter().map(|it| (it.progress.stable_commit.clone(), it.stable_revision.clone()));
-    targets.chain(pins).chain(history).chain(stable).filter_map(|(commit, revision)| commit.zip(revision))
-}
+use crate::api::{ConfigMapSetStatus, ConfigRevision, RevisionName, is_commit_prefix, keys};
 
 pub async fn revision(text: &str, remote: &Remote, status: &ConfigMapSetStatus) -> anyhow::Result<RevisionName> {
     let Remote { name: set, namespace, cluster, .. } = remote;
@@ -24,7 +13,7 @@ pub async fn revision(text: &str, remote: &Remote, status: &ConfigMapSetStatus) 
         "stable" => return status.stable_revision.clone().with_context(|| format!("{set} has no stable revision yet")),
         _ => {}
     }
-    let by_commit = || commits(status).find(|(commit, _)| commit.matches(text)).map(|(_, revision)| revision);
+    let by_commit = || status.commits().find(|(commit, _)| commit.matches(text)).map(|(_, revision)| revision);
     if let Some(revision) = text.parse().ok().filter(|it: &RevisionName| it.set() == set).or_else(by_commit) {
         return Ok(revision);
     }

@@ -22,7 +22,7 @@ use super::receiver::Receiver;
 use super::reconcile::{Limiters, Manager, clear_repository_cache, look_up_service};
 use super::settings::{NAME, Rotation, Settings};
 use crate::k8s::lease::Election;
-use crate::k8s::{Changes, Events, Key, connect};
+use crate::k8s::{Activity, Changes, Events, Key, connect};
 use crate::store::Store;
 
 const RELEASE_MEMORY_EVERY: Duration = Duration::from_secs(10);
@@ -73,7 +73,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
         }
     };
     ownership::run(replica.client.clone(), replica.events.clone(), replica.owners.clone(), manager, stop).await;
-    replica.closing.finish().await;
+    tokio::join!(replica.closing.finish(), replica.events.flush());
     outcome
 }
 
@@ -97,6 +97,7 @@ struct Replica {
     contents: Arc<Contents>,
     owners: Owners,
     events: Events,
+    activity: Arc<Activity>,
     metrics: Arc<Metrics>,
     closing: Closing,
 }
@@ -115,7 +116,8 @@ impl Replica {
             notifiers: index.notifiers.clone(),
             trusts: index.trusts.clone(),
         };
-        let (events, publisher) = Events::new(client.clone(), &settings.pod_name);
+        let activity = Arc::<Activity>::default();
+        let (events, publisher) = Events::new(client.clone(), &settings.pod_name, activity.clone());
         let issuer = Issuer {
             client: client.clone(),
             certificates: certificates.clone(),
@@ -145,6 +147,7 @@ impl Replica {
             certificates,
             owners,
             events,
+            activity,
             metrics: Arc::default(),
             closing: Closing::default(),
         }
@@ -237,7 +240,7 @@ impl Replica {
             contents: self.contents.clone(),
             events: self.events.clone(),
             metrics: self.metrics.clone(),
-            limiters: Limiters::new(&self.settings.limits),
+            limiters: Limiters::new(&self.settings.limits, self.activity.clone()),
             pod_watches: self.pod_watches.clone(),
             tables: self.tables.clone(),
             service_address,

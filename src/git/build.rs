@@ -6,7 +6,8 @@ use std::path::Path;
 use bytes::Bytes;
 use git2::{ObjectType, Oid, Repository};
 
-use super::missing::{Item, Missing, Pointer};
+use super::lfs_pointer::Pointer;
+use super::missing::{Item, Missing};
 use super::tree::{Blob, Node, Reader, found};
 use super::walk::{Layered, Walk};
 use super::{Built, Fault, ReadSet, Recipe};

@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, BufWriter, Write};
 use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::Context;
-use git2::{ConfigLevel, ErrorClass, Repository};
+use git2::{ConfigLevel, ErrorClass, ObjectType, Repository};
 use rustix::process::{Resource, Rlimit, Signal, getpgrp, getpid, getrlimit, kill_current_process_group, setrlimit};
 
 use super::address::Address;
@@ -15,6 +16,7 @@ use super::download::Download;
 use super::keyring::Keyring;
 use super::missing::Needs;
 use super::network::Tokens;
+use super::open_cache::OpenCache;
 use super::tree_diffs::TreeDiffs;
 use super::wire::{self, Reply, Request, Settings};
 use super::{Built, Fault, Recipe, Remote, Signers, advance, blame, commits, fetch, local, program, read_set};
@@ -23,6 +25,8 @@ use crate::api::{CommitId, Culprit, SourceError};
 use crate::revision::{fingerprint, format_size, validate};
 
 const MAX_VERIFIED: usize = 4096;
+/// A commit brings a few requests for each set that it changes. After the last, the repository is closed.
+const STAY_OPEN: Duration = Duration::from_millis(100);
 
 /// The hidden subcommand that calls [`serve`].
 pub const WORKER_COMMAND: &str = "git-worker";
@@ -36,26 +40,25 @@ pub fn serve() -> anyhow::Result<()> {
     let settings: Settings = serde_json::from_str(&lines.recv()?).context("cmset starts this command by itself")?;
     limit_resources(&settings)?;
 
-    let mut memory = Memory::default();
+    let mut caches = WorkerCaches::default();
     let mut output = BufWriter::new(io::stdout().lock());
-    for line in lines {
+    let mut kept: Option<OpenCache> = None;
+    loop {
+        let line = lines.recv_timeout(STAY_OPEN).or_else(|_| {
+            kept = None;
+            crate::memory::release_unused();
+            lines.recv()
+        });
+        let Ok(line) = line else { return Ok(()) };
         let request: Request = serde_json::from_str(&line)?;
-        let was_fetch = matches!(
-            request,
-            Request::Fetch { .. } | Request::Download { .. } | Request::Deepen { .. } | Request::Advance { .. }
-        );
-        let (reply, built) = answer(&settings, &mut memory, request)
+        let (reply, built) = with_cache(&settings, &mut kept, &mut caches, request)
             .unwrap_or_else(|fault| (Reply::Failed(explain(&settings, fault)), None));
         output.write_all(&wire::line(&reply)?)?;
         for file in built.iter().flat_map(|built| built.files.values().chain(built.schemas.values())) {
             output.write_all(&file.bytes)?;
         }
         output.flush()?;
-        if was_fetch {
-            crate::memory::release_unused();
-        }
     }
-    Ok(())
 }
 
 #[expect(unsafe_code, reason = "libgit2's global settings must not change while another thread uses it")]
@@ -67,7 +70,9 @@ fn set_up_libgit2() -> Result<(), git2::Error> {
         }
         // The check guards against programs named in another user's git config; none is run here.
         git2::opts::set_verify_owner_validation(false)?;
-        git2::opts::set_cache_max_size(16 << 20)?;
+        git2::opts::set_cache_max_size(4 << 20)?;
+        // A thousand sets may share one large parent folder.
+        git2::opts::set_cache_object_limit(ObjectType::Tree, 256 << 10)?;
         git2::opts::set_mwindow_size(16 << 20)?;
         git2::opts::set_mwindow_mapped_limit(64 << 20)
     }
@@ -87,10 +92,10 @@ fn read_lines_in_background() -> mpsc::Receiver<String> {
 }
 
 fn limit_resources(settings: &Settings) -> io::Result<()> {
-    let memory = getrlimit(Resource::Data).current.unwrap_or(u64::MAX).min(settings.memory_limit());
+    let caches = getrlimit(Resource::Data).current.unwrap_or(u64::MAX).min(settings.memory_limit());
     // macOS refuses this limit, and would not enforce it.
     if cfg!(target_os = "linux") {
-        setrlimit(Resource::Data, Rlimit { current: Some(memory), maximum: Some(memory) })?;
+        setrlimit(Resource::Data, Rlimit { current: Some(caches), maximum: Some(caches) })?;
     }
     // A core dump would put credentials on disk.
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
@@ -101,25 +106,47 @@ fn limit_resources(settings: &Settings) -> io::Result<()> {
 
 /// What saves work from one request to the next.
 #[derive(Default)]
-struct Memory {
+struct WorkerCaches {
     tokens: Tokens,
     /// Fingerprints of the commits whose signatures held, each with its ref and its signers.
     verified: HashSet<String>,
     tree_diffs: TreeDiffs,
 }
 
-fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<(Reply, Option<Built>), Fault> {
-    let (cache, limits) = (Cache::lock(&settings.cache)?, &settings.limits);
+type Answer = Result<(Reply, Option<Built>), Fault>;
+
+/// The cache is `kept` open only between requests that leave it as it is.
+fn with_cache(
+    settings: &Settings,
+    kept: &mut Option<OpenCache>,
+    caches: &mut WorkerCaches,
+    request: Request,
+) -> Answer {
+    let changes_cache = matches!(
+        request,
+        Request::Fetch { .. } | Request::Download { .. } | Request::Deepen { .. } | Request::Advance { .. }
+    );
+    if changes_cache {
+        *kept = None;
+    }
+    let open = kept.take().map_or_else(|| OpenCache::lock(&settings.cache), Ok)?;
+    let answered = answer(settings, &open, caches, request);
+    *kept = (!changes_cache).then_some(open);
+    answered
+}
+
+fn answer(settings: &Settings, open: &OpenCache, caches: &mut WorkerCaches, request: Request) -> Answer {
+    let (cache, limits) = (&open.cache, &settings.limits);
     let reply = match request {
         Request::Fetch { remote, wanted } => {
-            fetch::fetch(&cache, (&remote, &mut memory.tokens), &wanted, limits, settings.allow_local)?;
+            fetch::fetch(cache, (&remote, &mut caches.tokens), &wanted, limits, settings.allow_local)?;
             Reply::Done
         }
-        Request::Resolve { reference, is_within, signers } => Reply::Commit(read(&cache, |repository, record| {
+        Request::Resolve { reference, is_within, signers } => Reply::Commit(open.read(|repository, record| {
             let resolve = if is_within { commits::resolve_within } else { commits::resolve };
             let found = resolve(repository, &record.refs, &reference)?;
             let commit = commits::describe(&found.0)?;
-            match signers.map(|signers| verify(&cache, repository, &found, &signers, &mut memory.verified)) {
+            match signers.map(|signers| verify(cache, repository, &found, &signers, &mut caches.verified)) {
                 Some(Err(Fault::Source(error))) if error.reason == VerificationFailed => {
                     let culprit = Some(Box::new(Culprit { change: commit.change(), is_new: true }));
                     Err(SourceError { culprit, ..error }.into())
@@ -127,7 +154,7 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
                 verdict => verdict.transpose().map(|_| commit),
             }
         })?),
-        Request::Build { commit, recipe } => match build(&cache, settings, &commit, &recipe, None) {
+        Request::Build { commit, recipe } => match build(open, settings, &commit, &recipe, None) {
             Err(Fault::Missing(missing)) => Reply::Incomplete(Needs::of(&missing)),
             built => {
                 let built = built?;
@@ -139,28 +166,28 @@ fn answer(settings: &Settings, memory: &mut Memory, request: Request) -> Result<
             }
         },
         Request::Download { remote, commit, recipe } => {
-            build(&cache, settings, &commit, &recipe, Some((&remote, &mut memory.tokens)))?;
+            build(open, settings, &commit, &recipe, Some((&remote, &mut caches.tokens)))?;
             if let Some(record) = cache.current().record() {
                 cache.current().save(&Record { has_leftovers: true, ..record })?;
             }
             Reply::Done
         }
-        Request::Blame { commit, since, recipe } => Reply::Blame(read(&cache, |repository, _| {
+        Request::Blame { commit, since, recipe } => Reply::Blame(open.read(|repository, _| {
             let since = since.and_then(|since| since.as_str().parse().ok());
             let tip = commits::by_sha(repository, commit.as_str())?;
-            blame::blame(repository, &mut memory.tree_diffs, &tip, since, &recipe, limits)
+            blame::blame(repository, &mut caches.tree_diffs, &tip, since, &recipe, limits)
         })?),
         Request::Deepen { remote, commit, boundary } => {
-            Reply::Deepened(fetch::deepen(&cache, (&remote, &mut memory.tokens), &commit, boundary, limits)?)
+            Reply::Deepened(fetch::deepen(cache, (&remote, &mut caches.tokens), &commit, boundary, limits)?)
         }
         Request::Advance { remote, moves } => {
-            Reply::Moved(advance::advance(&cache, (&remote, &mut memory.tokens), &moves, limits)?)
+            Reply::Moved(advance::advance(cache, (&remote, &mut caches.tokens), &moves, limits)?)
         }
         Request::AppToken { remote } => Reply::AppToken(match Address::parse(&remote.url)? {
-            Address::Server(server) => memory.tokens.of_app(&remote, &server, &cache.home())?,
+            Address::Server(server) => caches.tokens.of_app(&remote, &server, &cache.home())?,
             Address::Local(_) => None,
         }),
-        Request::Compare { commit, read_sets } => Reply::Held(read(&cache, |repository, _| {
+        Request::Compare { commit, read_sets } => Reply::Held(open.read(|repository, _| {
             Ok(read_set::hold(repository, commits::by_sha(repository, commit.as_str())?.tree_id(), &read_sets)?)
         })?),
         Request::Validate { validators, files, schemas, secret_paths, origins } => {
@@ -197,14 +224,14 @@ fn verify(
 
 /// With a remote, it downloads what is missing.
 fn build(
-    cache: &Cache,
+    open: &OpenCache,
     settings: &Settings,
     commit: &CommitId,
     recipe: &Recipe,
     remote: Option<(&Remote, &mut Tokens)>,
 ) -> Result<Built, Fault> {
-    let (copy, home, limits): (&Copy, _, _) = (&cache.current(), &cache.home(), &settings.limits);
-    read(cache, |repository, record| {
+    let (copy, home, limits): (&Copy, _, _) = (&open.cache.current(), &open.cache.home(), &settings.limits);
+    open.read(|repository, record| {
         let (tree, lfs) = (commits::by_sha(repository, commit.as_str())?.tree_id(), &copy.lfs());
         let build = Build { repository, lfs, tree, origin: &format!("commit {}", commit.short()), recipe, limits };
         if let Some(folder) = &record.local {
@@ -226,18 +253,6 @@ fn build(
             _ => Err(FetchFailed.because("the repository has not been fetched from its new URL yet").into()),
         }
     })
-}
-
-/// Works on what the last fetch left. A copy that cannot be read is replaced by the next fetch.
-fn read<T>(cache: &Cache, work: impl FnOnce(&Repository, &Record) -> Result<T, Fault>) -> Result<T, Fault> {
-    let copy = cache.current();
-    let record = copy.record().ok_or_else(|| FetchFailed.because("the repository has not been fetched yet"))?;
-    let repository = record.local.as_ref().map_or_else(|| copy.open(), Repository::open);
-    let outcome = repository.map_err(Fault::Git).and_then(|repository| work(&repository, &record));
-    if matches!(&outcome, Err(Fault::Git(error)) if error.class() != ErrorClass::NoMemory) {
-        copy.mark_damaged()?;
-    }
-    outcome
 }
 
 fn explain(settings: &Settings, fault: Fault) -> SourceError {

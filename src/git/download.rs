@@ -11,7 +11,7 @@ use super::cache::{Copy, add_objects};
 use super::config_file::{self, Settings};
 use super::fetch::too_large;
 use super::missing::{Batch, Missing, Owner, by_owner};
-use super::network::{Connection, Depth, Filter, Lfs, Order, Outcome};
+use super::network::{Connection, Depth, FetchOptions, Filter, Lfs, Outcome};
 use crate::api::SourceError;
 use crate::api::SourceReason::{FetchFailed, InvalidContent};
 use crate::revision::Limits;
@@ -111,7 +111,7 @@ impl Download<'_> {
     }
 
     /// Runs git in the owner's copy. A server that will not filter, or serve by id, is asked for everything.
-    fn fetch(&mut self, owner: &Owner, order: &Order) -> Result<Outcome, Fault> {
+    fn fetch(&mut self, owner: &Owner, options: &FetchOptions) -> Result<Outcome, Fault> {
         let server = self.server_of(owner)?;
         let is_top = owner.parent.is_none();
         let copy = if is_top { Copy { folder: self.copy.folder.clone() } } else { self.copy.submodule(server.url()) };
@@ -119,7 +119,7 @@ impl Download<'_> {
         if !is_top && (copy.needs_replacing() || copy.open().is_err()) {
             copy.create()?;
         }
-        let mut outcome = connection.fetch(&copy, order)?;
+        let mut outcome = connection.fetch(&copy, options)?;
         if matches!(outcome, Outcome::IdRefused | Outcome::FilterRefused) {
             let mut record = copy.record();
             let wants = match &record {
@@ -127,7 +127,8 @@ impl Download<'_> {
                 None => vec!["+refs/heads/*:refs/all/heads/*".into(), "+refs/tags/*:refs/all/tags/*".into()],
             };
             let depth = if is_top { Depth::New } else { Depth::All };
-            outcome = connection.fetch(&copy, &Order { wants, depth, refetch: true, ..Order::new(self.room()) })?;
+            outcome = connection
+                .fetch(&copy, &FetchOptions { wants, depth, refetch: true, ..FetchOptions::new(self.room()) })?;
             if matches!(outcome, Outcome::TooLarge) {
                 return Err(self.full());
             }
@@ -135,8 +136,8 @@ impl Download<'_> {
                 record.is_unfiltered = true;
                 copy.save(record)?;
             }
-        } else if let (Outcome::Fetched(_), Depth::Commits(_)) = (&outcome, order.depth) {
-            copy.set_known_tips(order.wants.iter().filter_map(|id| id.parse().ok()))?;
+        } else if let (Outcome::Fetched(_), Depth::Commits(_)) = (&outcome, options.depth) {
+            copy.set_known_tips(options.wants.iter().filter_map(|id| id.parse().ok()))?;
         }
         add_objects(self.repository, &copy.objects())?;
         Ok(outcome)
@@ -144,8 +145,13 @@ impl Download<'_> {
 
     fn get_commit(&mut self, owner: &Owner, commit: Oid) -> Result<(), Fault> {
         let wants = vec![commit.to_string()];
-        let order = Order { wants, depth: Depth::Commits(1), filter: Filter::LargeFiles, ..Order::new(self.room()) };
-        match self.fetch(owner, &order)? {
+        let options = FetchOptions {
+            wants,
+            depth: Depth::Commits(1),
+            filter: Filter::LargeFiles,
+            ..FetchOptions::new(self.room())
+        };
+        match self.fetch(owner, &options)? {
             Outcome::TooLarge => Err(self.full()),
             _ if self.repository.find_commit(commit).is_ok() => Ok(()),
             _ => {
@@ -159,8 +165,9 @@ impl Download<'_> {
         // A server does not tell sizes in advance. Files and schemas may each reach the limit.
         let (most, room) = (self.limits.max_size.saturating_mul(2).saturating_add(1 << 20), self.room());
         let wants = ids.iter().map(Oid::to_string).collect();
-        let order = Order { wants, filter: Filter::Files, negotiate: false, ..Order::new(most.min(room)) };
-        match self.fetch(owner, &order)? {
+        let options =
+            FetchOptions { wants, filter: Filter::Files, negotiate: false, ..FetchOptions::new(most.min(room)) };
+        match self.fetch(owner, &options)? {
             Outcome::TooLarge if room <= most => Err(self.full()),
             Outcome::TooLarge => Ok(self.limits.check_size(u64::MAX, path)?),
             _ => Ok(()),

@@ -10,7 +10,7 @@ use git2::{Odb, Oid, Repository};
 
 use super::address::{Address, Server};
 use super::cache::{Cache, Copy, Record};
-use super::network::{Connection, Depth, Filter, Order, Outcome, Tokens};
+use super::network::{Connection, Depth, FetchOptions, Filter, Outcome, Tokens};
 use super::refs::{BRANCHES, Followed, HEAD, Refs, TAGS, Tip};
 use super::{Boundary, Fault, Remote, commits, one_line};
 use crate::api::SourceReason::{FetchFailed, TooLarge};
@@ -104,7 +104,7 @@ pub fn deepen(
     copy.save(&record)?;
     let outcome = tokens.with(remote, &server, &cache.home(), |connection| {
         let mut fetch = Fetch { server: &server, connection, wanted: &[], limits, is_searching: false };
-        fetch.ask(&copy, &mut record, &[commit.to_string()].into(), Depth::Commits(depth), MAX_BLAME)
+        fetch.run_git(&copy, &mut record, &[commit.to_string()].into(), Depth::Commits(depth), MAX_BLAME)
     })?;
     let has_come = matches!(outcome, Outcome::Fetched(_));
     if has_come {
@@ -176,7 +176,7 @@ impl Fetch<'_> {
     fn start_at(&mut self, copy: &Copy, old: &Refs, empty: &Record) -> Option<Record> {
         let ids: BTreeSet<_> = self.tips(old).map(|tip| tip.object.to_string()).collect();
         let mut record = empty.clone();
-        let outcome = self.ask(copy, &mut record, &ids, Depth::Commits(1), u64::MAX).ok()?;
+        let outcome = self.run_git(copy, &mut record, &ids, Depth::Commits(1), u64::MAX).ok()?;
         (!ids.is_empty() && matches!(outcome, Outcome::Fetched(_))).then(|| Record { refs: old.clone(), ..record })
     }
 
@@ -228,9 +228,9 @@ impl Fetch<'_> {
         for _ in 0..MAX_RUNS {
             let continued: BTreeSet<_> = asked.intersection(&of_known(&record.refs)).cloned().collect();
             if record.has_history {
-                self.get(copy, record, &asked, Depth::New)?;
+                self.fetch_refs(copy, record, &asked, Depth::New)?;
             } else if continued.is_empty() {
-                self.get(copy, record, &asked, Depth::Commits(1))?;
+                self.fetch_refs(copy, record, &asked, Depth::Commits(1))?;
             } else {
                 self.catch_up(copy, record, &continued)?;
             }
@@ -253,12 +253,12 @@ impl Fetch<'_> {
         // After a timeout, the same request would most likely time out again.
         let depths = [Depth::New, Depth::Commits(RECENT)].into_iter().skip(copy.was_cut_short().into());
         for depth in depths {
-            match self.ask(copy, record, names, depth, MAX_CATCH_UP)? {
+            match self.run_git(copy, record, names, depth, MAX_CATCH_UP)? {
                 Outcome::TooLarge if self.room(copy) > MAX_CATCH_UP => {}
-                outcome => return self.accept(record, outcome),
+                outcome => return self.record_outcome(record, outcome),
             }
         }
-        self.get(copy, record, names, Depth::Commits(1))
+        self.fetch_refs(copy, record, names, Depth::Commits(1))
     }
 
     fn deepen_until(
@@ -272,9 +272,9 @@ impl Fetch<'_> {
                 break;
             }
             let followed = names(self.tips(&record.refs));
-            let outcome = self.ask(copy, record, &followed, depth, u64::MAX)?;
+            let outcome = self.run_git(copy, record, &followed, depth, u64::MAX)?;
             record.has_history = depth == Depth::All && matches!(outcome, Outcome::Fetched(_));
-            self.accept(record, outcome)?;
+            self.record_outcome(record, outcome)?;
         }
         Ok(())
     }
@@ -302,8 +302,8 @@ impl Fetch<'_> {
         let missing: Vec<_> = self.exact_names().filter(|name| record.refs.get(name).is_none()).collect();
         let mut all = Refs::default();
         if missing.iter().any(|name| before.hint(name).is_none()) {
-            let order = Order { list: vec![BRANCHES.into(), TAGS.into()], ..Order::new(u64::MAX) };
-            if let Outcome::Fetched(listed) = self.connection.fetch(copy, &order)? {
+            let options = FetchOptions { list: vec![BRANCHES.into(), TAGS.into()], ..FetchOptions::new(u64::MAX) };
+            if let Outcome::Fetched(listed) = self.connection.fetch(copy, &options)? {
                 all = listed;
             }
         }
@@ -318,13 +318,19 @@ impl Fetch<'_> {
         self.limits.max_repository_size.saturating_sub(copy.size())
     }
 
-    fn get(&mut self, copy: &Copy, record: &mut Record, names: &BTreeSet<String>, depth: Depth) -> Result<(), Fault> {
-        let outcome = self.ask(copy, record, names, depth, u64::MAX)?;
-        self.accept(record, outcome)
+    fn fetch_refs(
+        &mut self,
+        copy: &Copy,
+        record: &mut Record,
+        names: &BTreeSet<String>,
+        depth: Depth,
+    ) -> Result<(), Fault> {
+        let outcome = self.run_git(copy, record, names, depth, u64::MAX)?;
+        self.record_outcome(record, outcome)
     }
 
     /// One run of git, which lists all that is wanted and fetches `names`.
-    fn ask(
+    fn run_git(
         &mut self,
         copy: &Copy,
         record: &mut Record,
@@ -336,25 +342,25 @@ impl Fetch<'_> {
         let searched = [BRANCHES, TAGS].into_iter().filter(|_| self.is_searching).map(str::to_owned);
         // With no refspec at all, git would fetch HEAD and its whole history.
         let idle = self.wanted.iter().all(|it| Followed::of(it).is_err()).then(|| HEAD.to_owned());
-        let mut order = Order {
+        let mut options = FetchOptions {
             list: followed.chain(searched).chain(idle).collect::<BTreeSet<_>>().into_iter().collect(),
             wants: names.iter().cloned().collect(),
             depth: if names.is_empty() { Depth::New } else { depth },
-            ..Order::new(self.room(copy).min(most))
+            ..FetchOptions::new(self.room(copy).min(most))
         };
         if !record.is_unfiltered {
             // Of history, only a few commits' files will ever be read.
             let is_history = self.is_searching || matches!(depth, Depth::All | Depth::Commits(NEAR | FAR));
-            order.filter = if is_history { Filter::Files } else { Filter::LargeFiles };
-            match self.connection.fetch(copy, &order)? {
+            options.filter = if is_history { Filter::Files } else { Filter::LargeFiles };
+            match self.connection.fetch(copy, &options)? {
                 Outcome::FilterRefused => record.is_unfiltered = true,
                 outcome => return Ok(outcome),
             }
         }
-        self.connection.fetch(copy, &Order { filter: Filter::Nothing, ..order })
+        self.connection.fetch(copy, &FetchOptions { filter: Filter::Nothing, ..options })
     }
 
-    fn accept(&self, record: &mut Record, outcome: Outcome) -> Result<(), Fault> {
+    fn record_outcome(&self, record: &mut Record, outcome: Outcome) -> Result<(), Fault> {
         match outcome {
             Outcome::Fetched(refs) | Outcome::RefMissing(refs) => record.refs = refs,
             Outcome::TooLarge => return Err(too_large(self.server, self.limits).into()),

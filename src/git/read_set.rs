@@ -70,7 +70,7 @@ impl ReadSet {
 
 /// For each read set, whether the tree `root` has all that it saw.
 pub(super) fn hold(repository: &Repository, root: Oid, read_sets: &[ReadSet]) -> Result<Vec<bool>, git2::Error> {
-    // libgit2 caches only small trees, and a thousand sets may share one large parent.
+    // libgit2 does not cache the largest trees, and a thousand sets may share one large parent.
     let mut trees: HashMap<Oid, Tree<'_>> = HashMap::new();
     let mut look_up = |path: &str| -> Result<Option<(i32, Oid)>, git2::Error> {
         let mut found = Some((FOLDER_MODE, root));

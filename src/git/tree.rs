@@ -61,7 +61,7 @@ pub enum PathError {
 pub struct Reader<'a> {
     repository: &'a Repository,
     root: Rc<Folder>,
-    /// libgit2 caches only small trees, and symlinks may go through a large one many times.
+    /// libgit2 does not cache the largest trees, and symlinks may go through a large one many times.
     trees: HashMap<Oid, Rc<Tree<'a>>>,
     steps_left: usize,
     /// What paths led to. An entry that is listed needs no note, since its folder has one.

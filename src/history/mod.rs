@@ -62,6 +62,14 @@ impl Snapshot {
         })
     }
 
+    /// Whether a refused commit or a version's change has left the status, from which a new owner catches up.
+    pub fn omits_a_change_of(&self, earlier: &Self) -> bool {
+        let is_shown = |old: &RecordedChange| {
+            self.changes.iter().any(|new| (&new.version, &new.change.commit) == (&old.version, &old.change.commit))
+        };
+        earlier.changes.iter().any(|old| (old.version.is_some() || old.revision.is_none()) && !is_shown(old))
+    }
+
     /// `now` is when the set was seen like this.
     pub fn add_to(&self, record: &mut ConfigHistorySpec, now: Timestamp) {
         self.add_changes(&mut record.changes);

@@ -60,6 +60,20 @@ fn changes_outlive_the_status_with_their_causes() {
 }
 
 #[test]
+fn only_a_refusal_or_a_versions_change_that_leaves_the_status_could_be_lost() {
+    let of = |status: Value| Snapshot::of(&set(json!({"status": status})), Vec::new()).unwrap();
+    let commit = format!("{:040}", 3);
+    let refusal = json!({"commit": commit, "firstCommit": commit, "time": at(0), "since": at(3), "reason": "TooLarge", "message": ""});
+    let version = |number, outcome| of(json!({"versions": [{"name": "next", "change": entry(number, outcome)}]}));
+    let main = |number| of(json!({"history": [entry(number, "Stable")]}));
+
+    assert!(main(4).omits_a_change_of(&of(json!({"refused": [refusal]}))));
+    assert!(version(2, "Progressing").omits_a_change_of(&version(1, "Progressing")));
+    assert!(!version(1, "Stable").omits_a_change_of(&version(1, "Progressing")));
+    assert!(!main(2).omits_a_change_of(&main(1)));
+}
+
+#[test]
 fn a_restored_set_and_a_released_status_add_nothing_twice() {
     let released = |number| {
         let mut entry = entry(number, "Stable");

@@ -15,6 +15,7 @@ mod sidecar;
 mod tests;
 mod validator_pod;
 mod variables;
+mod volumes;
 mod windows;
 
 pub use injection::Injection;

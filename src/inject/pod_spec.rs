@@ -1,6 +1,7 @@
 //! Reading and editing the lists of a pod's spec.
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
+use serde::Deserialize;
 use serde_json::Value;
 
 /// The containers, then the init containers.
@@ -25,4 +26,8 @@ pub(super) fn edit_containers(spec: &mut Value, mut edit: impl FnMut(&mut Value)
     for list in ["containers", "initContainers"] {
         edit_list(spec, list, |containers| containers.iter_mut().for_each(&mut edit));
     }
+}
+
+pub fn read_spec(pod: &Value) -> Result<PodSpec, String> {
+    PodSpec::deserialize(&pod["spec"]).map_err(|error| format!("the pod's spec cannot be read: {error}"))
 }

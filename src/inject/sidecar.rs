@@ -88,7 +88,7 @@ impl Sidecar {
             mounts.push(json!({"name": variables::VOLUME, "mountPath": "/cmset/variables", "readOnly": true}));
         }
 
-        // A released reloader refuses these, and so never lets an app start. The kubelet would expand `$(NAME)`.
+        // A 0.1 reloader refuses these, and so never lets an app start. The kubelet would expand `$(NAME)`.
         let secrets: Vec<String> = id_paths.iter().map(|path| format!("--env={}", path.replace('$', "$$"))).collect();
         let args = [&access[..], &folders, &secrets].concat();
         let mut container = json!({

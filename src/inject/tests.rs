@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::patch::read_spec;
+use super::pod_spec::read_spec;
 use super::*;
 use crate::api::{ConfigMapSet, Labels};
 

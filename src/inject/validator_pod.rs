@@ -3,8 +3,9 @@
 use kube::{Resource, ResourceExt};
 use serde_json::{Map, Value, json};
 
-use super::patch::{read_spec, remove_injection};
+use super::patch::remove_injection;
 use super::pod_spec::edit_list;
+use super::pod_spec::read_spec;
 use super::{API_ACCESS_PREFIX, Injection, Sidecar, VALIDATOR_PREFIX, inject};
 use crate::api::{ConfigMapSet, Load, Strategy, keys};
 

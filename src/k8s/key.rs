@@ -14,6 +14,10 @@ impl Key {
         Self { namespace: namespace.to_owned(), name: name.to_owned() }
     }
 
+    pub fn cluster_scoped(name: &str) -> Self {
+        Self::new("", name)
+    }
+
     pub fn of(metadata: &ObjectMeta) -> Self {
         Self::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
     }

@@ -1,5 +1,6 @@
 //! What any Kubernetes controller needs. Nothing here knows cmset's object types.
 
+mod activity;
 mod cache;
 mod calls;
 mod client;
@@ -14,6 +15,7 @@ mod registry;
 mod supervisor;
 mod watch;
 
+pub use activity::Activity;
 pub use cache::{Cache, Changes, Guarded, named, version_of};
 pub use calls::{Object, WithTimeout, delete, error_message, has_code, is_over_quota, is_refusal};
 pub use client::connect;

@@ -74,7 +74,6 @@ impl Listener {
     }
 
     /// Whether it has been woken since it last waited.
-    #[cfg(test)]
     pub fn is_woken(&self) -> bool {
         futures::FutureExt::now_or_never(self.wait()).is_some()
     }

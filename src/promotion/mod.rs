@@ -30,6 +30,9 @@ pub struct Promotion {
     pub stages: Vec<Stage>,
 }
 
+pub const ON_TRIAL: &str = "on trial";
+pub const ADVANCED: &str = "advanced";
+
 #[derive(Debug, Serialize)]
 pub struct Stage {
     /// `merged`, `on trial`, `stable` or `advanced`.
@@ -88,7 +91,7 @@ pub fn trace(place: &Place, sha: Option<&str>, all: &[Place]) -> Option<Promotio
         _ => (State::Later, String::new()),
     };
     let trial = if verdict.0 == State::Done { (State::Done, String::new()) } else { verdict };
-    stages.extend([stage("on trial", place.name(), trial), stage("stable", place.name(), stable)]);
+    stages.extend([stage(ON_TRIAL, place.name(), trial), stage("stable", place.name(), stable)]);
     let commit = change.commit?;
     onward(place, Some(position), &commit, all, &mut stages, MAX_BRANCHES);
     Some(Promotion { commit, author: change.author, subject: change.subject, stages })
@@ -171,7 +174,7 @@ fn onward(
         (None, Some(why)) => (State::Now, why.message.clone()),
         (None, None) => (State::Later, String::new()),
     };
-    stages.push(stage("advanced", format!("branch {}", spec.branch), advanced));
+    stages.push(stage(ADVANCED, format!("branch {}", spec.branch), advanced));
 
     // Without the repository, a commit is known to have this one only if this set has named it since.
     let has_it = |other: &CommitId| {

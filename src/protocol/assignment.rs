@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::RevisionName;
 
-/// The reloader keeps this in its checkpoint and reports it back, so a new replica knows all that the old one did.
+/// The reloader keeps this in its checkpoint and reports it back, so a new owner learns it, except for `refusals`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Assignment {
@@ -30,6 +30,19 @@ pub struct Assignment {
     /// How often the app has refused it and been asked again. Only the replica knows, so a new one counts from zero.
     #[serde(skip)]
     pub refusals: u8,
+}
+
+impl Assignment {
+    /// For a starting pod, in the main version.
+    pub fn first(revision: RevisionName, at: Timestamp) -> Self {
+        let (version, prefetch) = (None, None);
+        Self { revision, version, at, was_healthy: false, first: true, known_good: false, prefetch, refusals: 0 }
+    }
+
+    /// The one to use, and then any to download ahead.
+    pub fn revisions(&self) -> impl Iterator<Item = &RevisionName> {
+        std::iter::once(&self.revision).chain(&self.prefetch)
+    }
 }
 
 /// What a reloader has done about its assignment.

@@ -7,6 +7,8 @@ mod assignment;
 mod checks;
 mod codec;
 mod mount_points;
+mod preload;
+mod request;
 mod sections;
 mod start_failure;
 #[cfg(test)]
@@ -22,13 +24,16 @@ pub use checks::{Checks, Counts, HttpCall, MAX_CHECKS, Probe, ProbeAction, Readi
 pub use codec::{Codec, Frame};
 use jiff::Timestamp;
 pub use mount_points::{MOUNT_POINTS_VARIABLE, MountPoint, MountPoints, MountType};
+pub use preload::{PRELOAD_BYTES, Preload};
+pub use request::{Part, Request};
+use rustls::crypto::CryptoProvider;
 pub use sections::{Abridged, Sections, section_hashes};
 use serde::{Deserialize, Serialize};
 pub use start_failure::{CONTROLLER_UNREACHABLE, StartFailure};
 pub use variables::{MAX_ENV_ENTRIES, VariablesWrite, id_path, read_id_path};
 
 use crate::api::{ConfigMapSetSpec, Digest, RevisionName, SignalName};
-use crate::revision::{FileHash, Manifest, fingerprint};
+use crate::revision::{Manifest, fingerprint};
 
 pub const VERSION: u32 = 1;
 /// The audience of a reloader's token. The API server does not accept it, so it is worth nothing elsewhere.
@@ -57,8 +62,8 @@ pub enum ToController {
         token: String,
         sets: BTreeMap<String, SetReport>,
         /// The replica that the reloader was sent to did not answer.
-        #[serde(default)]
-        leader_unreachable: bool,
+        #[serde(default, rename = "leaderUnreachable")]
+        owner_unreachable: bool,
     },
     Report {
         set: String,
@@ -92,6 +97,8 @@ pub enum ToReloader {
         set: String,
         #[serde(rename = "order")]
         desired: Box<DesiredState>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        preload: Option<Box<Preload>>,
     },
     /// Why there is nothing for this set yet.
     Wait {
@@ -114,7 +121,7 @@ pub struct SetReport {
     pub report: Report,
     /// Whether the desired state that the report answers was for decrypted files.
     pub decrypted: bool,
-    /// That desired state's; a released reloader leaves it out.
+    /// That desired state's; a 0.1 reloader leaves it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sops: Option<String>,
     /// The time of the last swap that calls for a restart.
@@ -167,32 +174,6 @@ pub enum ReloadAction {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Request {
-    pub revision: RevisionName,
-    pub decrypted: bool,
-    pub part: Part,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Part {
-    /// The [`Abridged`] listing as JSON, from this offset. A piece shorter than [`PIECE_BYTES`] is the last.
-    Listing {
-        offset: usize,
-        /// The [`section_hashes`] of a list that the reloader has.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        known: Vec<FileHash>,
-    },
-    /// These files end to end, from this offset into the first, cut at [`PIECE_BYTES`].
-    Files { hashes: Vec<FileHash>, offset: usize },
-    /// The variables, which go into the pod's Secrets. The answer is empty, and comes once they are written.
-    Variables(VariablesWrite),
-    /// Nothing but a write to the pod, which makes its kubelet refresh its volumes.
-    Refresh,
-}
-
 /// What a revision delivers. With decryption the manifest describes the plaintext, so it does not give the digest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Listing {
@@ -200,8 +181,8 @@ pub struct Listing {
     pub manifest: Manifest,
 }
 
-/// The cryptography of every TLS connection that cmset makes or takes.
+/// The cryptography of the TLS connections that cmset makes or takes.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc is much larger and slower to build")]
-pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }

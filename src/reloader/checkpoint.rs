@@ -23,7 +23,8 @@ pub struct Checkpoint {
     #[serde(rename = "account")]
     pub set_report: SetReport,
     /// A swap has begun whose reload has not succeeded, so the app may run other files than the mount has.
-    pub hook_owed: bool,
+    #[serde(rename = "hookOwed")]
+    pub reload_pending: bool,
     /// Revisions whose files are all at hand.
     pub held: BTreeMap<RevisionName, StoredRevision>,
     #[serde(skip_serializing_if = "Writes::is_empty")]
@@ -65,14 +66,8 @@ impl Checkpoint {
     /// The revisions that are active, assigned, announced or the last known good.
     fn used(&self) -> Vec<RevisionName> {
         let report = &self.set_report.report;
-        let assignment = self.desired.as_ref().map(|desired| &desired.assignment);
-        let used = [
-            report.active.as_ref(),
-            report.last_known_good.as_ref(),
-            assignment.map(|assignment| &assignment.revision),
-            assignment.and_then(|assignment| assignment.prefetch.as_ref()),
-        ];
-        used.into_iter().flatten().cloned().collect()
+        let assigned = self.desired.iter().flat_map(|desired| desired.assignment.revisions());
+        assigned.chain(&report.active).chain(&report.last_known_good).cloned().collect()
     }
 
     pub fn holds_unused(&self) -> bool {

@@ -13,18 +13,17 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::client::TlsStream;
 use tokio_util::codec::Framed;
 
+use super::backoff::Backoff;
 use super::download::Fetch;
 use super::folders::Folders;
 use super::tls;
 use crate::protocol::{
-    CONTROLLER_UNREACHABLE, Codec, DesiredState, Frame, MAX_ERROR_CHARS, Readings, SILENCE, SetReport, ToController,
-    ToReloader, VERSION,
+    CONTROLLER_UNREACHABLE, Codec, DesiredState, Frame, MAX_ERROR_CHARS, Preload, Readings, SILENCE, SetReport,
+    ToController, ToReloader, VERSION,
 };
 use crate::revision::one_line;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const FIRST_DELAY: Duration = Duration::from_millis(200);
-const LONGEST_DELAY: Duration = Duration::from_secs(8);
 /// A stream that ends sooner than this does not reset the back-off.
 const LASTING: Duration = Duration::from_secs(2);
 
@@ -51,20 +50,6 @@ impl SetChannels {
     fn latest_report(&mut self) -> SetReport {
         let readings = Some(self.readings.borrow_and_update().clone().into());
         SetReport { readings, ..self.set_reports.borrow_and_update().clone() }
-    }
-}
-
-/// Doubling delays with jitter, so that pods that lost one controller do not all return at once.
-#[derive(Default)]
-pub struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    pub async fn wait(&mut self) {
-        let ceiling = LONGEST_DELAY.min(FIRST_DELAY * (1 << self.failures.min(8)));
-        self.failures += 1;
-        tokio::time::sleep(ceiling.mul_f64(0.25 + 0.75 * fastrand::f64())).await;
     }
 }
 
@@ -149,7 +134,7 @@ impl Connection {
         Err(error)
     }
 
-    async fn greet_any_replica(&mut self, leader_unreachable: bool) -> anyhow::Result<Greeting> {
+    async fn greet_any_replica(&mut self, owner_unreachable: bool) -> anyhow::Result<Greeting> {
         let known = self.access.address_file.as_deref().and_then(|path| read_text(path).ok());
         let direct = match known.filter(|address| !address.is_empty()) {
             Some(address) => self.connect(&address).await.ok(),
@@ -159,7 +144,7 @@ impl Connection {
             Some(stream) => stream,
             None => self.connect(&self.access.controller).await?,
         };
-        self.greet(stream, leader_unreachable).await
+        self.greet(stream, owner_unreachable).await
     }
 
     async fn connect(&self, address: &str) -> anyhow::Result<Stream> {
@@ -176,11 +161,11 @@ impl Connection {
         Ok(Framed::new(socket, Codec::default()))
     }
 
-    async fn greet(&mut self, mut stream: Stream, leader_unreachable: bool) -> anyhow::Result<Greeting> {
+    async fn greet(&mut self, mut stream: Stream, owner_unreachable: bool) -> anyhow::Result<Greeting> {
         let token = read_text(&self.access.token_file)?;
         let sets =
             self.channels_by_set.iter_mut().map(|(set, channels)| (set.clone(), channels.latest_report())).collect();
-        send(&mut stream, ToController::Hello { version: VERSION, token, sets, leader_unreachable }).await?;
+        send(&mut stream, ToController::Hello { version: VERSION, token, sets, owner_unreachable }).await?;
         match receive(&mut stream, Instant::now() + SILENCE).await? {
             Frame::Message(ToReloader::Welcome) => Ok(Greeting::Welcome(Box::new(stream))),
             Frame::Message(ToReloader::Redirect { address }) => Ok(Greeting::Redirect(address)),
@@ -191,6 +176,8 @@ impl Connection {
     async fn converse(&mut self, stream: &mut Stream) -> anyhow::Result<std::convert::Infallible> {
         let mut asked: HashMap<u32, oneshot::Sender<Result<Bytes, String>>> = HashMap::new();
         let mut last_id: u32 = 0;
+        // By set, what came with its last assignment.
+        let mut preloads: HashMap<String, Option<Box<Preload>>> = HashMap::new();
         let mut deadline = Instant::now() + SILENCE;
         loop {
             let frame = tokio::select! {
@@ -200,6 +187,11 @@ impl Connection {
                     continue;
                 }
                 Some((request, answer)) = self.fetches.recv() => {
+                    let preload = preloads.get_mut(request.revision.set()).and_then(Option::as_mut);
+                    if let Some(bytes) = preload.and_then(|preload| preload.take_answer(&request)) {
+                        drop(answer.send(Ok(bytes)));
+                        continue;
+                    }
                     asked.retain(|_, waiting| !waiting.is_closed());
                     last_id = last_id.wrapping_add(1);
                     asked.insert(last_id, answer);
@@ -214,11 +206,12 @@ impl Connection {
                 Frame::Piece { id, bytes } => drop(answer(id, Ok(bytes))),
                 Frame::Message(ToReloader::Unavailable { id, message }) => drop(answer(id, Err(message))),
                 Frame::Message(ToReloader::Ping) => send(stream, ToController::Pong).await?,
-                Frame::Message(ToReloader::Assign { set, desired }) => {
+                Frame::Message(ToReloader::Assign { set, desired, preload }) => {
                     if let Some(channels) = self.channels_by_set.get(&set) {
                         channels
                             .desired_states
                             .send_if_modified(|last| last.replace((*desired).clone()).as_ref() != Some(&*desired));
+                        preloads.insert(set, preload);
                     }
                 }
                 Frame::Message(ToReloader::Wait { set, reason }) => {

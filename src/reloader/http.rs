@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connection::Backoff;
+use super::backoff::Backoff;
 use super::tls;
 use crate::api::Scheme;
 use crate::protocol::HttpCall;

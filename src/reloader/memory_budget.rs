@@ -13,6 +13,8 @@ use crate::revision::{Manifest, memory_of};
 
 /// The least that the process itself takes. Every figure here is a lower bound, so that nothing is refused in vain.
 const PROCESS: u64 = 2 << 20;
+/// No container starts with less, so what fits in this needs no look at the limit.
+const LEAST_LIMIT: u64 = 3 << 20;
 
 /// The limit that the kernel enforces, on cgroup v2 and v1. A sandboxed runtime may show neither.
 const CGROUP_LIMITS: [&str; 2] = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
@@ -48,16 +50,20 @@ impl MemoryBudget {
         self.taken.lock().insert(set.to_owned(), memory_with(state, None));
     }
 
+    fn limit(&self) -> u64 {
+        let read = |file: &PathBuf| std::fs::read_to_string(file).ok()?.trim().parse::<u64>().ok();
+        self.limit_files.iter().filter_map(read).min().unwrap_or(u64::MAX)
+    }
+
     /// Takes room for `incoming` beside those.
     pub fn reserve(&self, set: &str, state: &Checkpoint, incoming: &Manifest) -> anyhow::Result<()> {
-        let read = |file: &PathBuf| std::fs::read_to_string(file).ok()?.trim().parse::<u64>().ok();
-        let Some(limit) = self.limit_files.iter().filter_map(read).min() else { return Ok(()) };
         let own = memory_with(state, Some(incoming));
         let largest = incoming.0.values().map(|entry| entry.size).max().unwrap_or(0);
 
         let mut taken = self.taken.lock();
         let others = taken.iter().filter(|(other, _)| *other != set).map(|(_, bytes)| *bytes);
         let needed = others.chain([own, largest]).fold(PROCESS, u64::saturating_add);
+        let limit = if needed <= LEAST_LIMIT { LEAST_LIMIT } else { self.limit() };
         ensure!(
             needed <= limit,
             "it needs at least {}Mi of memory, and the reloader's limit is {}Mi; recreate the pod, with a source.maxSize \

@@ -1,6 +1,7 @@
 //! The `cmset-reloader` program: the sidecar that keeps a pod's files current. It has no git and no Kubernetes client.
 
 mod arguments;
+mod backoff;
 mod checkpoint;
 mod checks;
 mod connection;
@@ -54,7 +55,7 @@ fn run(sets: Vec<Folders>, access: connection::Access) -> anyhow::Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         // One thread, and no await inside a swap: a signal cannot interrupt one.
         tokio::select! {
-            ended = keep(sets.clone(), access) => ended,
+            ended = sync_sets(sets.clone(), access) => ended,
             _ = terminate.recv() => Ok(()),
             _ = tokio::signal::ctrl_c() => Ok(()),
         }
@@ -68,12 +69,12 @@ fn run(sets: Vec<Folders>, access: connection::Access) -> anyhow::Result<()> {
 /// `cmset-reloader run` with these arguments, as a task, so that one process can stand in for many pods.
 pub async fn in_process(arguments: Vec<String>) -> anyhow::Result<()> {
     match arguments::parse(std::iter::once("run".into()).chain(arguments.into_iter().map(Into::into)).collect())? {
-        Command::Run { sets, access } => keep(sets, access).await,
+        Command::Run { sets, access } => sync_sets(sets, access).await,
         _ => Ok(()),
     }
 }
 
-async fn keep(sets: Vec<Folders>, access: connection::Access) -> anyhow::Result<()> {
+async fn sync_sets(sets: Vec<Folders>, access: connection::Access) -> anyhow::Result<()> {
     let (fetches, fetch_queue) = mpsc::channel(MAX_SETS);
     let mut channels_by_set = BTreeMap::new();
     let mut syncers = Vec::new();

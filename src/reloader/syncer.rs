@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
+use super::backoff::Backoff;
 use super::checkpoint::{Checkpoint, StoredRevision};
-use super::connection::{Backoff, SetChannels};
+use super::connection::SetChannels;
 use super::download::{Download, Fetch, Refusal, read_blob};
 use super::folders::Folders;
 use super::memory_budget::MemoryBudget;
@@ -38,7 +39,7 @@ pub struct SetSyncer {
     prune_at: Option<Instant>,
     /// The last swap before the checkpoint was lost. The app may not have been told of it.
     lost_swap: Option<Timestamp>,
-    /// Until when the work at hand gives way to no other.
+    /// A newer assignment may not interrupt the present one before this time.
     busy_until: watch::Sender<Instant>,
 }
 
@@ -67,12 +68,11 @@ impl SetSyncer {
         let mut lost_swap = None;
         if state.set_report.report.active.is_none() && folders.ready().exists() {
             // The app goes on with the files that it has, and the mount tells which they are.
-            let connection = std::fs::read_link(folders.mount.join("..data")).unwrap_or_default();
-            let digits = connection.to_str().and_then(|name| name.get(2..14)).unwrap_or_default();
+            let digits = volume.current_digits().unwrap_or_default();
             state.set_report.report.active = format!("{}-{digits}", folders.set).parse().ok();
             let written = |path: PathBuf| Timestamp::try_from(path.symlink_metadata().ok()?.modified().ok()?).ok();
-            lost_swap = written(folders.mount.join("..data")).filter(|swap| Some(*swap) > written(folders.ready()));
-            state.hook_owed = lost_swap.is_some();
+            lost_swap = written(volume.data_link()).filter(|swap| Some(*swap) > written(folders.ready()));
+            state.reload_pending = lost_swap.is_some();
         }
         if let Err(error) = found {
             tracing::warn!(set = folders.set, %error, "cannot use the checkpoint");
@@ -207,14 +207,14 @@ impl SetSyncer {
             // Variables cannot be written for files that then fail to follow.
             self.volume.check(&self.listing(revision)?.manifest)?;
         }
-        let (is_first, was_owed) = (!self.folders.ready().exists(), self.state.hook_owed || files_differ);
+        let (is_first, was_owed) = (!self.folders.ready().exists(), self.state.reload_pending || files_differ);
 
         if !is_first && (!was_active || files_differ) {
             if let ReloadAction::Blocked { reason } = &desired.action {
                 bail!("{reason}");
             }
             // Going back waits for no probe.
-            if !was_active && !desired.assignment.known_good && !self.state.hook_owed {
+            if !was_active && !desired.assignment.known_good && !self.state.reload_pending {
                 let report = &self.state.set_report.report;
                 // What an unproved revision broke must not excuse the next one.
                 if report.active == report.last_known_good {
@@ -222,12 +222,12 @@ impl SetSyncer {
                 }
                 self.before.report(&desired.checks, &self.readings);
             }
-            self.state.hook_owed = true;
+            self.state.reload_pending = true;
             self.state.write(&self.folders).context("cannot write the checkpoint")?;
         }
         self.provide_variables(desired, env_files, was_owed).await?;
         self.place(revision)?;
-        if self.state.hook_owed {
+        if self.state.reload_pending {
             self.prune_at = (desired.action != ReloadAction::Restart).then(|| Instant::now() + READER_GRACE);
             let mut is_first_failure = true;
             let is_busy = |failure: &str| {
@@ -235,14 +235,14 @@ impl SetSyncer {
                     self.fail(&format!("the app has not loaded {revision} yet: {failure}"));
                 }
             };
-            if let Err(refusal) = call_hook(desired, is_busy).await {
+            if let Err(refusal) = run_reload_action(desired, is_busy).await {
                 // There is nothing safer to go back to, and no later assignment would ask again.
                 if self.state.set_report.report.last_known_good.as_ref() == Some(revision) {
                     bail!("the app did not load it: {refusal}");
                 }
                 return self.go_back(desired, &refusal).await;
             }
-            self.state.hook_owed = false;
+            self.state.reload_pending = false;
             // A container that has started since that swap needs no restart.
             let now = self.lost_swap.take().filter(|_| was_active).unwrap_or_else(Timestamp::now);
             self.state.set_report.report.swapped_at = Some(now);
@@ -263,7 +263,7 @@ impl SetSyncer {
         Ok(())
     }
 
-    /// Returns whether that changed the files of a revision that was held, as turning decryption on or off does.
+    /// Downloads the revision. Returns true if it was there already with other files, as after decryption is switched.
     async fn hold(&mut self, revision: &RevisionName, desired: &DesiredState) -> anyhow::Result<bool> {
         let (decrypted, sops) = (desired.decrypted, desired.sops.clone());
         let download = Download { fetches: &self.fetches, folders: &self.folders, revision, decrypted };
@@ -291,7 +291,7 @@ impl SetSyncer {
     ) -> anyhow::Result<()> {
         let (revision, before) = (&desired.assignment.revision, self.state.variables.clone());
         let is_overwritten = before.is_overwritten(&self.folders);
-        self.state.hook_owed |= is_overwritten;
+        self.state.reload_pending |= is_overwritten;
         let Some(write) = self.state.variables.begin(&self.folders, files) else { return Ok(()) };
         self.state.write(&self.folders).context("cannot write the checkpoint")?;
         self.busy_until.send_replace(Instant::now() + VARIABLES_GRACE);
@@ -313,7 +313,7 @@ impl SetSyncer {
             Ok(()) => self.state.variables.finish(),
             // Nothing has changed, so the way back needs neither a write, which might be refused too, nor a restart.
             Err(error) if !is_written && error.is::<Refusal>() => {
-                (self.state.variables, self.state.hook_owed) = (before, was_owed || is_overwritten);
+                (self.state.variables, self.state.reload_pending) = (before, was_owed || is_overwritten);
             }
             Err(_) => {}
         }
@@ -346,8 +346,8 @@ impl SetSyncer {
         self.fail(&format!("the app did not load {refused}: {refusal}"));
         // If a newer assignment interrupts this call, or it fails, the reload is still owed.
         if fallback.is_some() {
-            match call_hook(desired, |_| {}).await {
-                Ok(()) => self.state.hook_owed = false,
+            match run_reload_action(desired, |_| {}).await {
+                Ok(()) => self.state.reload_pending = false,
                 Err(refusal) => {
                     tracing::warn!(set = self.folders.set, "after going back: {}", one_line(&refusal, MAX_ERROR_CHARS))
                 }
@@ -395,7 +395,7 @@ impl SetSyncer {
     }
 }
 
-async fn call_hook(desired: &DesiredState, is_busy: impl FnMut(&str)) -> Result<(), String> {
+async fn run_reload_action(desired: &DesiredState, is_busy: impl FnMut(&str)) -> Result<(), String> {
     match &desired.action {
         ReloadAction::None | ReloadAction::Restart => Ok(()),
         ReloadAction::Blocked { reason } => Err(reason.clone()),

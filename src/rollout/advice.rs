@@ -85,7 +85,7 @@ pub fn advise(set: &ConfigMapSet, context: Option<&str>, controller_is_down: boo
 
     match status.condition(ConditionType::Ready).map(ConditionExt::reason) {
         _ if controller_is_down => Advice::new("to see why the controller is down", format!("cmset doctor {place}")),
-        _ if Some(status.observed_generation) != set.metadata.generation => Advice::new(
+        _ if set.current_status().is_none() => Advice::new(
             "to see whether the controller runs",
             format!("kubectl get pods -A -l app.kubernetes.io/name=cmset{context}"),
         ),

@@ -66,7 +66,7 @@ impl PlanContext<'_> {
         (!self.state.is_rejected(own)).then_some(own)
     }
 
-    fn is_usable(&self, revision: &RevisionName) -> bool {
+    pub fn is_usable(&self, revision: &RevisionName) -> bool {
         !self.state.is_rejected(revision) && self.is_stored(revision)
     }
 }

@@ -163,7 +163,7 @@ impl Health<'_> {
         if self.spec.load.strategy != Strategy::Http {
             return placed.answer().is_some_and(|report| report.error.is_some());
         }
-        // A released reloader says nothing while the app answers 503, or not at all.
+        // A 0.1 reloader says nothing while the app answers 503, or not at all.
         let call = self.spec.load.http.as_ref().map(|http| http.timeout).unwrap_or_default();
         let unready_since = placed.pod.unready_since.map_or(since, |unready| unready.max(since));
         self.clock.elapsed(Duration(call.0.max(RELOADING.0)), unready_since)

@@ -49,6 +49,7 @@ pub use disruption::allows_disruption;
 pub use history::{expanded, remembered, settings};
 pub use holds::{describe_freeze, flaw as rollout_flaw};
 pub use model::*;
+pub use pins::MAX_PINS;
 pub use pins::known_pin;
 pub use planner::plan;
 pub use retention::{Mark, marks, restore, retained};

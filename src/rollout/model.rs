@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use crate::analysis::Answer;
 use crate::api::{
     Advanced, Change, CommitId, ConfigMapSet, ConfigMapSetStatus, Duration, Freeze, Labels, Prometheus, Reason,
-    RevisionName, SourceError,
+    RevisionName, SourceError, Strategy,
 };
 use crate::protocol::{Assignment, Readings, Report};
 
@@ -125,6 +125,18 @@ pub struct PodState {
     pub report: Option<Report>,
     /// What its probes have found; absent if its reloader cannot make any.
     pub readings: Option<Arc<Readings>>,
+}
+
+impl PodState {
+    /// Whether it has its first files for life.
+    pub fn keeps_revision(&self, strategy: Strategy) -> bool {
+        let by_strategy = match strategy {
+            Strategy::OnCreate => true,
+            Strategy::RecreatePod => !self.has_owner,
+            _ => false,
+        };
+        self.of_job || self.bound_to_folder || by_strategy
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -77,7 +77,7 @@ struct Mover<'a> {
 impl<'a> Mover<'a> {
     fn start(&mut self, placed: &PlacedPod) {
         // A reloader that lost its checkpoint still has its files, and changing those is a move like any other.
-        let usable = |active: &RevisionName| self.context.is_stored(active) && !self.context.state.is_rejected(active);
+        let usable = |active: &RevisionName| self.context.is_usable(active);
         if let Some(active) = placed.active().filter(|active| placed.keeps_revision || self.recreates || usable(active))
         {
             return self.assign(placed, active, true);
@@ -289,7 +289,7 @@ impl<'a> Mover<'a> {
 
     /// Whether the budget allowed it.
     fn change(&mut self, placed: &PlacedPod, revision: &RevisionName) -> bool {
-        // One that is halted serves, and has had no place in the budget.
+        // A halted pod still serves and is not counted as down, so changing it spends budget.
         let may_serve = placed.is_halted || self.context.health.is_only_marked(placed);
         let availability = if may_serve { Availability::Available } else { self.context.health.availability(placed) };
         let is_starting = !placed.is_untouched() && self.context.health.is_about_to_serve(placed);

@@ -7,7 +7,8 @@ use super::model::Input;
 use super::text::clip;
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, PinStatus, RevisionName, is_commit_prefix};
 
-const MAX_LISTED: usize = 64;
+/// The status lists so many, and no more are built.
+pub const MAX_PINS: usize = 64;
 const MAX_ERROR: usize = 512;
 
 pub struct Pins(BTreeMap<String, PinStatus>);
@@ -38,7 +39,7 @@ impl Pins {
     }
 
     pub fn listed(&self) -> Vec<PinStatus> {
-        self.0.values().take(MAX_LISTED).cloned().collect()
+        self.0.values().take(MAX_PINS).cloned().collect()
     }
 }
 

@@ -102,7 +102,11 @@ impl<'a> PlacedPod<'a> {
         }
     }
 
-    /// Under a strategy that restarts.
+    pub fn is_loading(&self) -> bool {
+        self.is_heard() && self.assignment.is_some() && !self.is_loaded()
+    }
+
+    /// Whether a restart is due or under way. It has a meaning only under a strategy that restarts.
     pub fn awaits_restart(&self) -> bool {
         self.pod.restarting || (self.assignment.is_some() && !self.is_loaded())
     }
@@ -181,7 +185,7 @@ impl<'a> Placement<'a> {
         let (mut staying, mut joining, mut unknown) = (Vec::new(), Vec::new(), 0);
         for &at in pool {
             let placed = &mut self.pods[at];
-            let stays = placed.current_version.filter(|&from| self.has_share[from]);
+            let stays = placed.current_version.filter(|&current| self.has_share[current]);
             match stays.or((placed.keeps_revision && placed.assignment.is_some()).then_some(MAIN)) {
                 Some(desired) => {
                     placed.desired_version = Some(desired);
@@ -214,12 +218,12 @@ impl<'a> Placement<'a> {
             let placed = &self.pods[at];
             (placed.revision() == state.on_trial(desired), placed.pod.ready_since.is_some())
         });
-        for (at, from) in staying {
+        for (at, current) in staying {
             let desired = neediest(&lacking);
             // Each pod that has not been heard from may turn out to fill a place.
-            if lacking[from] < 0 && lacking[desired] > unknown {
+            if lacking[current] < 0 && lacking[desired] > unknown {
                 self.pods[at].desired_version = Some(desired);
-                lacking[from] += 1;
+                lacking[current] += 1;
                 lacking[desired] -= 1;
             }
         }
@@ -252,7 +256,7 @@ fn place<'a>(
     changed: Option<&'a Assignment>,
 ) -> PlacedPod<'a> {
     let assignment = changed.or(pod.assignment.as_ref());
-    let from =
+    let current =
         assignment.and_then(|assignment| state.versions.iter().position(|version| version.name == assignment.version));
     let resolved = |index: &usize| *index == MAIN || state.versions[*index].target.is_some();
     let selected = selected_by(spec, pod).filter(resolved);
@@ -260,25 +264,18 @@ fn place<'a>(
         (Role::Terminating, None)
     } else if pod.pin.is_some() {
         (Role::Pinned, None)
-    } else if pod.of_job || pod.node_lost || from.is_some_and(|from| !resolved(&from)) {
-        (Role::Excluded, from.or(selected).or(Some(MAIN)))
+    } else if pod.of_job || pod.node_lost || current.is_some_and(|current| !resolved(&current)) {
+        (Role::Excluded, current.or(selected).or(Some(MAIN)))
     } else {
         (Role::Member, selected)
     };
-    let keeps_revision = pod.of_job
-        || pod.bound_to_folder
-        || match spec.load.strategy {
-            Strategy::OnCreate => true,
-            Strategy::RecreatePod => !pod.has_owner,
-            _ => false,
-        };
     let mut placed = PlacedPod {
         pod,
         assignment,
         role,
-        keeps_revision,
+        keeps_revision: pod.keeps_revision(spec.load.strategy),
         is_halted: false,
-        current_version: from,
+        current_version: current,
         desired_version: desired,
     };
     let has_refused = placed.answer().is_some_and(|report| report.refused);

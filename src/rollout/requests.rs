@@ -36,7 +36,11 @@ pub fn handle(input: &Input, state: &mut RolloutState, status: &mut ConfigMapSet
         Ok((reason, message)) => (true, reason, message),
         Err(message) => (false, Reason::RequestIgnored, message),
     };
-    state.notify(!accepted, reason, &message);
+    if accepted {
+        state.notify(reason, &message);
+    } else {
+        state.warn(reason, &message);
+    }
     if let Some(earlier) = status.last_handled_request.replace(nonce) {
         status.earlier_requests.insert(0, earlier);
         status.earlier_requests.truncate(EARLIER_REQUESTS);

@@ -22,16 +22,7 @@ pub fn without_owner(set: &ConfigMapSet, pod: &PodState, now: Timestamp) -> Resu
         }
     };
     let known_good = state.is_stable(&revision);
-    Ok(Assignment {
-        revision,
-        version,
-        at: now,
-        was_healthy: false,
-        first: true,
-        known_good,
-        prefetch: None,
-        refusals: 0,
-    })
+    Ok(Assignment { version, known_good, ..Assignment::first(revision, now) })
 }
 
 /// Whether every version has a revision for a new pod.

@@ -119,7 +119,7 @@ impl RolloutState {
         let message = format!("{} is the target", version.describe());
         self.begin(index);
         self.versions[index].progress.overtaken = overtaken;
-        self.notify(false, Reason::NewTarget, &message);
+        self.notify(Reason::NewTarget, &message);
         if index == MAIN {
             if let Some(last) = self.history.first_mut().filter(|last| last.outcome == Outcome::Progressing) {
                 let is_rejected = self.rejected.iter().any(|rejection| rejection.revision == last.revision);
@@ -138,7 +138,7 @@ impl RolloutState {
         }
         if pin.is_some() && self.lift(&candidate.revision) {
             let message = format!("{} is pinned, so it is tried again", self.versions[index].describe());
-            self.notify(false, Reason::Retrying, &message);
+            self.notify(Reason::Retrying, &message);
         }
         self.versions[index].progress.pin = pin;
     }
@@ -160,7 +160,7 @@ impl RolloutState {
             false => version.named(text::content(entry.map(|entry| &entry.change), &revision)),
         };
         version.make_stable(Some(revision), Some(self.now));
-        self.notify(false, Reason::Stable, &format!("{what} passed its trial"));
+        self.notify(Reason::Stable, &format!("{what} passed its trial"));
         self.settle();
     }
 
@@ -267,8 +267,12 @@ impl RolloutState {
             || (!version.awaits_readings && (version.progress.promoted || passed == self.checks))
     }
 
-    pub fn notify(&mut self, warning: bool, reason: Reason, message: &str) {
-        self.notices.push(Notice { warning, reason, message: clip(message, MAX_MESSAGE) });
+    pub fn notify(&mut self, reason: Reason, message: &str) {
+        self.notices.push(Notice { warning: false, reason, message: clip(message, MAX_MESSAGE) });
+    }
+
+    pub fn warn(&mut self, reason: Reason, message: &str) {
+        self.notices.push(Notice { warning: true, reason, message: clip(message, MAX_MESSAGE) });
     }
 
     /// Writes what it remembers into `status`, leaving the counts at zero.

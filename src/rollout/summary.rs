@@ -92,12 +92,11 @@ impl PlanContext<'_> {
     }
 
     fn unloaded(&self) -> Option<String> {
-        let unloaded = |placed: &PlacedPod| placed.is_heard() && placed.assignment.is_some() && !placed.is_loaded();
-        let error = self.counted().filter(|placed| unloaded(placed)).find_map(|placed| {
+        let error = self.counted().filter(|placed| placed.is_loading()).find_map(|placed| {
             let error = refusal(placed).or(placed.pod.report.as_ref()?.error.as_deref())?;
             Some(format!(" ({}: {})", placed.name(), clip(error, MAX_DETAIL)))
         });
-        Some(format!("{} to load{}", self.names(unloaded)?, error.unwrap_or_default()))
+        Some(format!("{} to load{}", self.names(|placed| placed.is_loading())?, error.unwrap_or_default()))
     }
 
     fn silent(&self) -> Option<String> {
@@ -106,8 +105,7 @@ impl PlanContext<'_> {
     }
 
     fn unready(&self) -> Option<String> {
-        let loading = |placed: &PlacedPod| placed.is_heard() && placed.assignment.is_some() && !placed.is_loaded();
-        Some(format!("{} to be Ready", self.names(|placed| placed.pod.ready_since.is_none() && !loading(placed))?))
+        Some(format!("{} to be Ready", self.names(|placed| placed.pod.ready_since.is_none() && !placed.is_loading())?))
     }
 
     pub fn pod_trouble(&self) -> Option<Finding> {

@@ -106,7 +106,6 @@ pub fn try_again(input: &Input, state: &mut RolloutState) -> bool {
             state.versions[index].progress.second_try = true;
             let what = state.versions[index].describe();
             state.notify(
-                false,
                 Reason::Retrying,
                 &format!("{what} is tried once more, since set {set} may have caused its failure"),
             );

@@ -94,7 +94,7 @@ fn advance(index: usize, state: &mut RolloutState, placement: &Placement, health
         Some((number, step)) if health.clock.elapsed(step.pause.unwrap_or_default(), reached_at) => {
             let place = stages::describe(rollout, number, version.progress.stage.as_deref());
             let message = version.pass_stage(next_stage, &place, steps, now);
-            state.notify(false, Reason::StepPassed, &message);
+            state.notify(Reason::StepPassed, &message);
         }
         None if health.clock.elapsed(rollout.trial_period, reached_at) => {
             version.target.clone().into_iter().for_each(|target| state.pass(index, target));

@@ -147,6 +147,7 @@ fn facts(set: &ConfigMapSet, status: &ConfigMapSetStatus) -> Vec<(&'static str, 
 fn revisions(status: &ConfigMapSetStatus, records: &Items<Record>) -> Vec<Revision> {
     let mut roles = vec![(&status.target_revision, "target".to_owned()), (&status.stable_revision, "stable".into())];
     roles.extend(status.versions.iter().map(|it| (&it.target_revision, format!("version {}", it.name))));
+    roles.extend(status.versions.iter().map(|it| (&it.stable_revision, format!("stable of {}", it.name))));
     roles.extend(status.pins.iter().map(|pin| (&pin.revision, "pinned".into())));
     roles.dedup();
     let mut stored: Vec<_> = records.values().collect();

@@ -45,12 +45,9 @@ impl Change {
     /// The newest commit that changed the files to `revision`, if the status still has one.
     pub fn to(revision: &RevisionName, status: &ConfigMapSetStatus) -> Self {
         let change = status.change_to(revision);
-        let versions = status.versions.iter().map(|version| (&version.target_revision, &version.commit));
-        let mut others = versions.chain(status.pins.iter().map(|pin| (&pin.revision, &pin.commit)));
-        let other = others.find(|(named, _)| named.as_ref() == Some(revision)).and_then(|(_, commit)| commit.clone());
         Self {
             revision: Some(revision.clone()),
-            commit: change.and_then(|change| change.commit.clone()).or(other),
+            commit: status.commit_of(revision),
             subject: change.map(|change| change.subject.clone()).unwrap_or_default(),
             time: change.map(|change| change.time),
         }
@@ -60,7 +57,7 @@ impl Change {
 impl Summary {
     pub fn of(set: &ConfigMapSet) -> Self {
         let status = set.status.clone().unwrap_or_default();
-        let observed = Some(status.observed_generation) == set.metadata.generation;
+        let observed = set.current_status().is_some();
         let stalled = status.condition(ConditionType::Stalled).filter(|stalled| stalled.is_true());
         let (health, reason, message) = match stalled.or(status.condition(ConditionType::Ready)).filter(|_| observed) {
             Some(headline) => {

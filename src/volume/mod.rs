@@ -168,9 +168,19 @@ impl Volume {
         Ok(folder)
     }
 
+    /// The symlink `..data`, which each swap replaces.
+    pub fn data_link(&self) -> PathBuf {
+        self.root.join(DATA)
+    }
+
+    /// The first digits of the digest of the files that are shown.
+    pub fn current_digits(&self) -> Option<String> {
+        digits_of(&self.current().ok()??).map(str::to_owned)
+    }
+
     /// The folder that `..data` points at.
     fn current(&self) -> io::Result<Option<String>> {
-        let data = self.root.join(DATA);
+        let data = self.data_link();
         match fs::read_link(&data).map(|target| target.to_string_lossy().into_owned()) {
             Ok(folder) if digits_of(&folder).is_some() => Ok(Some(folder)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

@@ -74,8 +74,9 @@ fn no_files_import_each_other_in_a_circle() {
 }
 
 #[test]
-fn the_reloader_knows_no_planner_and_k8s_no_object_type() {
-    for (from, to) in [("reloader/", "rollout/"), ("k8s/", "api/")] {
+fn the_reloader_knows_no_planner_git_or_client_and_k8s_no_object_type() {
+    let unknown_to_the_reloader = ["rollout/", "git/", "k8s/", "store/", "controller/"].map(|to| ("reloader/", to));
+    for (from, to) in unknown_to_the_reloader.into_iter().chain([("k8s/", "api/")]) {
         assert_eq!(IMPORTS.iter().find(|import| import.from.starts_with(from) && import.to.starts_with(to)), None);
     }
 }

@@ -71,7 +71,7 @@ fn state(set: &ConfigMapSet) -> Finding {
     const CHECK: &str = "set";
     let advice = advise(set, None, false);
     let next = format!("{}, run: {}", advice.purpose, advice.command);
-    let status = set.status.as_ref().filter(|status| Some(status.observed_generation) == set.metadata.generation);
+    let status = set.current_status();
     let Some((status, ready)) = status.and_then(|status| Some((status, status.condition(ConditionType::Ready)?)))
     else {
         return Finding::problem(CHECK, "the controller has not seen this spec yet", next);

@@ -10,7 +10,7 @@ use crate::api::{ConfigMapSet, ConfigRepository};
 use crate::cli::cluster::Cluster;
 use crate::cli::terminal::{Row, Style, plain, printable, table};
 use crate::git::repository_of;
-use crate::promotion::{Place, Promotion, State, trace};
+use crate::promotion::{ADVANCED, ON_TRIAL, Place, Promotion, State, trace};
 use crate::revision::one_line;
 
 /// Of the sets that advance a branch; or with `--commit`, of each set that names it.
@@ -90,7 +90,7 @@ pub fn detail(promotion: &Promotion) -> String {
         vec![plain(stage.name), plain(&stage.place), (style, word.into()), plain(one_line(&stage.message, 200))]
     };
     let mut rows: Vec<Row> = promotion.stages.iter().map(row).collect();
-    if promotion.stages.last().is_some_and(|last| last.name == "advanced") {
+    if promotion.stages.last().is_some_and(|last| last.name == ADVANCED) {
         let hint = "no set in sight follows that branch; --context adds a cluster";
         rows.push(vec![plain("stable"), plain(""), (Style::Faint, "unknown".into()), plain(hint)]);
     }
@@ -102,10 +102,9 @@ pub fn line(promotion: &Promotion) -> Option<String> {
     let stage = promotion.stages.iter().find(|stage| stage.state != State::Done)?;
     let state = match (stage.name, stage.state) {
         (_, State::Failed) => format!("has failed in {}", stage.place),
-        ("advanced", _) => format!("has not reached {}", stage.place),
+        (ADVANCED, _) => format!("has not reached {}", stage.place),
         _ => format!("is not stable in {} yet", stage.place),
     };
     let why = if stage.message.is_empty() { String::new() } else { format!(": {}", one_line(&stage.message, 200)) };
-    (stage.name != "on trial")
-        .then(|| style(stage.state).0.paint(&format!("{} {state}{why}", heading(promotion))) + "\n")
+    (stage.name != ON_TRIAL).then(|| style(stage.state).0.paint(&format!("{} {state}{why}", heading(promotion))) + "\n")
 }

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use super::survey::{Args, Found, Survey};
 use super::{checks, promotions};
 use crate::api::{ConditionExt, ConditionType, ConfigMapSetStatus, Reason, RevisionName};
-use crate::cli::names;
 use crate::cli::terminal::{Row, Style, ago, plain, printable, table};
 use crate::inject::PodSummary;
 use crate::liveness::{Liveness, down_message};
@@ -88,12 +87,7 @@ fn further_fault(found: &Found) -> Option<String> {
 
 /// The commit that changed the files, whose author and subject are shown; the ref may have moved on since.
 fn commit_of(status: &ConfigMapSetStatus, revision: Option<&RevisionName>) -> String {
-    let changed = revision.and_then(|revision| status.change_to(revision));
-    let named = || names::commits(status).find(|(_, its)| Some(its) == revision).map(|(commit, _)| commit);
-    let mut waiting = status.all_versions().into_iter().filter_map(|version| version.progress.next);
-    let next = || waiting.find(|next| Some(&next.revision) == revision)?.commit;
-    let found = changed.and_then(|change| change.commit.clone()).or_else(named).or_else(next);
-    found.map(|commit| commit.short().to_owned()).unwrap_or_default()
+    revision.and_then(|revision| status.commit_of(revision)).map(|commit| commit.short().to_owned()).unwrap_or_default()
 }
 
 fn overview(args: &Args, survey: &Survey) -> Vec<String> {

@@ -23,9 +23,9 @@ use super::cluster::{Cluster, block_on};
 use super::flags::{ClusterArgs, set_name};
 use super::terminal;
 use crate::api::ConfigMapSet;
+use crate::k8s::Key;
 
 const POLL: Duration = Duration::from_millis(250);
-use crate::k8s::Key;
 
 #[derive(clap::Args)]
 pub struct Args {

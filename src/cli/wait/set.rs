@@ -24,7 +24,7 @@ pub async fn look(set: &ConfigMapSet, lineage: &mut Lineage<'_>, goal: Goal) -> 
     let (name, sha) = (set.name_any(), &lineage.sha[..7]);
     let waiting = |message: &str| Err(Waiting { version: None, message: message.into() });
     let delivered = |how: &str| Ok((End::Delivered, format!("commit {sha} is on all its pods{how}")));
-    let current = set.status.as_ref().filter(|status| Some(status.observed_generation) == set.metadata.generation);
+    let current = set.current_status();
     let Some((status, (ready, source))) = current.and_then(|status| {
         Some((status, status.condition(ConditionType::Ready).zip(status.condition(ConditionType::SourceReady))?))
     }) else {
@@ -38,7 +38,7 @@ pub async fn look(set: &ConfigMapSet, lineage: &mut Lineage<'_>, goal: Goal) -> 
             }
             return Ok((End::Refused, format!("{}: {}", refusal.reason, refusal.message)));
         }
-        // The released controller lists no refusals, and names the commit only in this message. It may be the commit
+        // A 0.1 controller lists no refusals, and names the commit only in this message. It may be the commit
         // before the fix that is awaited.
         let refused = source.is_false() && source.reason() != SourceReason::FetchFailed.into();
         if refused && lineage.is_named_in(&source.message).await {

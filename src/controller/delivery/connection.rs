@@ -11,18 +11,19 @@ use futures::{SinkExt, StreamExt};
 use jiff::Timestamp;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_rustls::server::TlsStream;
 use tokio_util::codec::Framed;
 
-use super::contents::{Content, Contents};
+use super::content::Content;
+use super::contents::Contents;
 use super::session::{Readable, Session};
 use super::table::Waiting;
 use super::variables::VariablesWriter;
 use crate::controller::metrics::Metrics;
 use crate::k8s::hold_permit_at_most;
 use crate::protocol::{
-    Codec, Frame, HEARTBEAT, MAX_SETS, PIECE_FILES, Part, Request, SILENCE, ToController, ToReloader,
+    Codec, Frame, HEARTBEAT, MAX_SETS, PIECE_FILES, Part, Preload, Request, SILENCE, ToController, ToReloader,
 };
 
 /// A reloader has one request open for each set, and may have given up on an earlier one.
@@ -93,36 +94,36 @@ impl Connections {
         let _counted = self.metrics.open_stream();
         let mut heartbeat = interval_at(Instant::now() + HEARTBEAT.mul_f64(fastrand::f64()), HEARTBEAT);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut heard = Instant::now();
         let mut pace = Pace(Instant::now());
         let mut queued: VecDeque<(u32, Request)> = VecDeque::new();
         let mut answer: Option<Answer<'_>> = None;
+        let mut silence = std::pin::pin!(sleep(SILENCE));
+        self.tell(stream, &mut session).await?;
         loop {
-            // Desired states go before any content.
-            for (set, desired) in session.untold().context("the pod is gone, or another stream or replica has it")? {
-                let message = match desired {
-                    Ok(desired) => ToReloader::Assign { set, desired: Box::new(Arc::unwrap_or_clone(desired)) },
-                    Err(Waiting(reason)) => ToReloader::Wait { set, reason },
-                };
-                send(stream, Frame::Message(message)).await?;
-            }
-            if answer.is_none() {
+            if answer.is_none() && !queued.is_empty() {
+                // A replica that has lost its Lease answers nothing.
+                self.tell(stream, &mut session).await?;
                 answer = queued.pop_front().map(|(id, request)| match request.part {
                     Part::Variables(_) | Part::Refresh => self.write_variables(id, &session, request),
                     _ => self.answer(id, session.authorize(&request), request),
                 });
             }
             tokio::select! {
-                () = session.news.wait() => {}
-                _ = heartbeat.tick() => send(stream, Frame::Message(ToReloader::Ping)).await?,
-                () = sleep_until(heard + SILENCE) => bail!("the reloader is silent"),
+                // Desired states go before any content.
+                biased;
+                () = session.news.wait() => self.tell(stream, &mut session).await?,
+                _ = heartbeat.tick() => {
+                    // Not every change is news: a set's selector may have changed, or a standby's time be up.
+                    self.tell(stream, &mut session).await?;
+                    send(stream, Frame::Message(ToReloader::Ping)).await?;
+                }
                 Some((frame, permit)) = OptionFuture::from(answer.as_mut()) => {
                     answer = None;
                     hold_permit_at_most(permit, PERMIT_TIMEOUT, send(stream, frame)).await?;
                 }
                 frame = stream.next() => {
                     let Some(frame) = frame else { return Ok(()) };
-                    heard = Instant::now();
+                    silence.as_mut().reset(Instant::now() + SILENCE);
                     let frame = frame?;
                     pace.admit(cost(&frame)).await;
                     match frame {
@@ -143,14 +144,32 @@ impl Connections {
                         _ => {}
                     }
                 }
+                () = &mut silence => bail!("the reloader is silent"),
             }
         }
+    }
+
+    async fn tell(&self, stream: &mut Socket, session: &mut Session) -> anyhow::Result<()> {
+        for (set, desired) in session.untold().context("the pod is gone, or another stream or replica has it")? {
+            let message = match desired {
+                Ok(desired) => {
+                    let preload = session.next_download(&set).and_then(|download| self.contents.preload(&download));
+                    self.metrics.sent_bytes.inc_by(preload.as_ref().map_or(0, Preload::size) as u64);
+                    let (desired, preload) = (Box::new(Arc::unwrap_or_clone(desired)), preload.map(Box::new));
+                    ToReloader::Assign { set, desired, preload }
+                }
+                Err(Waiting(reason)) => ToReloader::Wait { set, reason },
+            };
+            send(stream, Frame::Message(message)).await?;
+        }
+        Ok(())
     }
 
     /// The permit is held until the piece is written, which bounds the pieces in memory.
     fn answer(&self, id: u32, readable: Option<Readable>, request: Request) -> Answer<'_> {
         async move {
-            let (content, permit) = load_in_turn(&self.transfers, || self.content(readable.as_ref(), &request)).await;
+            let (content, permit) =
+                load_then_acquire(&self.transfers, || self.content(readable.as_ref(), &request)).await;
             match content.and_then(|content| content.piece(&request.part)) {
                 Ok(bytes) => {
                     self.metrics.sent_bytes.inc_by(bytes.len() as u64);
@@ -192,7 +211,7 @@ impl Connections {
 
 /// Loads content, and then waits for a permit. It holds neither while it waits for the other: a load may wait for its
 /// namespace's share of memory, and content that a waiting stream kept would be outside the cache's limit.
-async fn load_in_turn<T, Load: Future<Output = Result<Arc<T>, String>>>(
+async fn load_then_acquire<T, Load: Future<Output = Result<Arc<T>, String>>>(
     transfers: &Semaphore,
     load: impl Fn() -> Load,
 ) -> (Result<Arc<T>, String>, Option<SemaphorePermit<'_>>) {
@@ -216,7 +235,7 @@ mod tests {
     async fn a_stream_that_waits_for_a_permit_keeps_no_content_and_gets_it_again() {
         let (transfers, cache) = (Semaphore::new(0), Mutex::new(Arc::new("first")));
         let load = || std::future::ready(Ok(cache.lock().clone()));
-        let mut waiting = std::pin::pin!(load_in_turn(&transfers, load));
+        let mut waiting = std::pin::pin!(load_then_acquire(&transfers, load));
         assert!(futures::poll!(&mut waiting).is_pending());
 
         let dropped = std::mem::replace(&mut *cache.lock(), Arc::new("again"));
@@ -224,6 +243,6 @@ mod tests {
         transfers.add_permits(1);
 
         assert_eq!(*waiting.await.0.unwrap(), "again");
-        assert!(load_in_turn(&transfers, load).await.1.is_some());
+        assert!(load_then_acquire(&transfers, load).await.1.is_some());
     }
 }

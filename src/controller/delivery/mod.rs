@@ -1,10 +1,12 @@
-//! The controller's end of the reloaders' streams. It decides nothing: each set has two channels, on which its
-//! reconciler hears the pods' reports and sends their desired states.
+//! The controller's end of the reloaders' streams. A set's reconciler decides what its pods get, and has one channel
+//! for their reports and one for their desired states. Only validators' pods, and starting pods whose namespace has no
+//! owner in reach, are given a revision here.
 
-mod activity;
 mod auth;
+mod cache;
 mod channels;
 mod connection;
+mod content;
 mod contents;
 mod routing;
 mod server;
@@ -15,10 +17,10 @@ mod tests;
 mod token;
 mod variables;
 
-pub use activity::Activity;
 pub use auth::Authenticator;
 pub use connection::Connections;
-pub use contents::{Content, Contents};
+pub use content::Content;
+pub use contents::Contents;
 pub use routing::Router;
 pub use server::{LatestStreams, Server};
 #[cfg(test)]

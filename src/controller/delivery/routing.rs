@@ -65,12 +65,12 @@ pub struct Router {
 impl Router {
     fn listen(&self, namespace: &str) -> Listener {
         let mut listener = self.owners.listen(namespace);
-        listener.add(&self.tables.registered, Key::new("", namespace));
+        listener.add(&self.tables.registered, Key::cluster_scoped(namespace));
         listener
     }
 
     fn table(&self, namespace: &str) -> Option<Arc<SessionTable>> {
-        self.tables.get(&Key::new("", namespace)).filter(|table| table.fence.is_held())
+        self.tables.get(&Key::cluster_scoped(namespace)).filter(|table| table.fence.is_held())
     }
 
     pub async fn route(&self, namespace: &str, caller: Caller) -> Route {

@@ -101,7 +101,7 @@ impl Server {
     /// The inner error is told to the peer.
     async fn greeting(&self, stream: &mut Socket) -> anyhow::Result<Result<Greeting, String>> {
         let hello = timeout(HANDSHAKE_TIMEOUT, stream.next()).await?.context("no greeting")??;
-        let Frame::Message(ToController::Hello { version, token, sets, leader_unreachable }) = hello else {
+        let Frame::Message(ToController::Hello { version, token, sets, owner_unreachable }) = hello else {
             bail!("no greeting")
         };
         if version > VERSION {
@@ -109,7 +109,7 @@ impl Server {
                 "it speaks protocol {version} and the controller {VERSION}; upgrade the controller"
             )));
         }
-        let caller = if leader_unreachable {
+        let caller = if owner_unreachable {
             Caller::TurnedAway
         } else if sets.values().all(|set_report| set_report.report.active.is_some()) {
             Caller::Running

@@ -7,7 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::contents::Content;
+use super::content::Content;
+use super::contents::Download;
 use super::table::{Candidate, Desired, SessionHandle, SessionTable, Waiting};
 use crate::api::ConfigMapSet;
 use crate::controller::index::{PodInfo, Pods, Sets};
@@ -40,8 +41,8 @@ pub struct Session {
     pod: Key,
     uid: String,
     role: Role,
-    /// By set, as of the greeting.
-    set_reports: BTreeMap<String, SetReport>,
+    /// By set, as of the greeting. A map would take room for eleven.
+    set_reports: Box<[(String, SetReport)]>,
     told: BTreeMap<String, Desired>,
     pub news: Listener,
 }
@@ -66,6 +67,7 @@ impl Session {
         if !matches!(role, Role::Managed(_)) {
             set_reports.keys().for_each(|set| news.add(&sets.changed, pod.key.sibling(set)));
         }
+        let set_reports = set_reports.into_iter().collect();
         Self { sets, pods, pod: pod.key.clone(), uid: pod.uid.clone(), role, set_reports, told: BTreeMap::new(), news }
     }
 
@@ -120,16 +122,7 @@ impl Session {
         let now = Timestamp::now();
         let assignment = match &self.role {
             Role::Validator(candidate) if Some(candidate.revision.set()) == set.metadata.name.as_deref() => {
-                Assignment {
-                    revision: candidate.revision.clone(),
-                    version: None,
-                    at: now,
-                    was_healthy: false,
-                    first: true,
-                    known_good: false,
-                    prefetch: None,
-                    refusals: 0,
-                }
+                Assignment::first(candidate.revision.clone(), now)
             }
             _ => rollout::without_owner(set, &pod.state(set, Some(set_report), Some(now)), now).map_err(Waiting)?,
         };
@@ -143,12 +136,19 @@ impl Session {
         }))
     }
 
+    /// What the pod will ask for, now that it has been told of this set, and may read.
+    pub fn next_download(&self, name: &str) -> Option<Download> {
+        let Role::Managed(handle) = &self.role else { return None };
+        let (desired, held) = (self.told.get(name)?.as_ref().ok()?, handle.held(name)?);
+        let revision = desired.assignment.revisions().find(|revision| !held.contains(revision))?.clone();
+        Some(Download { set: self.pod_and_set(name)?.1, revision, decrypted: desired.decrypted, held })
+    }
+
     /// A pod may read only what it has been told to use or to download ahead.
     pub fn authorize(&self, request: &Request) -> Option<Readable> {
         let name = request.revision.set();
         let desired = self.told.get(name)?.as_ref().ok()?;
-        let Assignment { revision, prefetch, .. } = &desired.assignment;
-        let is_named = [Some(revision), prefetch.as_ref()].contains(&Some(&request.revision));
+        let is_named = desired.assignment.revisions().any(|revision| *revision == request.revision);
         if !is_named || desired.decrypted != request.decrypted {
             return None;
         }

@@ -1,18 +1,17 @@
 //! What each reloader last reported, and what it is to be told.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::activity::Activity;
-use super::contents::Content;
+use super::content::Content;
 use crate::api::RevisionName;
 use crate::controller::index::{PodInfo, Pods};
-use crate::k8s::{Fence, Key, Notifier, Registry};
-use crate::protocol::{Counts, DesiredState, MAX_CHECKS, MAX_ERROR_CHARS, Reading, Readings, SetReport};
+use crate::k8s::{Activity, Fence, Key, Notifier, Registry};
+use crate::protocol::{Assignment, Counts, DesiredState, MAX_CHECKS, MAX_ERROR_CHARS, Reading, Readings, SetReport};
 use crate::revision::one_line;
 
 /// Why a pod gets no desired state yet.
@@ -44,6 +43,9 @@ pub struct PodReport {
     pub desired: Option<Desired>,
 }
 
+/// By set. The values are boxed, since a map takes room for eleven at once.
+type Entry = BTreeMap<String, Box<PodReport>>;
+
 /// By the name of each namespace that this replica owns.
 pub type Tables = Registry<SessionTable>;
 
@@ -62,8 +64,8 @@ pub struct SessionTable {
     pub(super) desired_changed: Notifier,
     pub(super) fence: Arc<Fence>,
     activity: Arc<Activity>,
-    /// By the pod's uid, and then by set. An entry outlives its stream, so a silent pod is known by its last report.
-    entries: Mutex<HashMap<String, BTreeMap<String, PodReport>>>,
+    /// By the pod's uid. An entry outlives its stream, so a silent pod is known by its last report.
+    entries: Mutex<HashMap<String, Entry>>,
 }
 
 impl SessionTable {
@@ -92,7 +94,7 @@ impl SessionTable {
     }
 
     pub(super) fn report(&self, pod: &PodInfo, set: &str) -> Option<PodReport> {
-        self.entries.lock().get(&pod.uid)?.get(set).cloned()
+        self.entries.lock().get(&pod.uid)?.get(set).map(|it| PodReport::clone(it))
     }
 
     /// Nothing is sent on a stream other than the given one.
@@ -170,7 +172,7 @@ impl SessionHandle {
         let stream = Stream { number: fastrand::u64(..), since: Timestamp::now() };
         let entry = set_reports.iter().map(|(set, set_report)| {
             let set_report = sanitized(set, set_report.clone());
-            (set.clone(), PodReport { set_report, stream: Some(stream), desired: None })
+            (set.clone(), Box::new(PodReport { set_report, stream: Some(stream), desired: None }))
         });
         table.entries.lock().insert(pod.uid.clone(), entry.collect());
         // An earlier stream of the pod then ends.
@@ -181,7 +183,7 @@ impl SessionHandle {
         handle
     }
 
-    fn with_entry<T>(&self, act: impl FnOnce(&mut BTreeMap<String, PodReport>) -> T) -> Option<T> {
+    fn with_entry<T>(&self, act: impl FnOnce(&mut Entry) -> T) -> Option<T> {
         let mut entries = self.table.entries.lock();
         entries.get_mut(&self.uid).filter(|sets| sets.values().all(|it| it.stream == Some(self.stream))).map(act)
     }
@@ -207,6 +209,15 @@ impl SessionHandle {
         self.table.activity.note();
         self.announce(&[set.to_owned()]);
         set_report.report.active.filter(|active| before.report.active.is_some_and(|before| before != *active))
+    }
+
+    /// The revisions that the reloader has, or is getting, by its last report.
+    pub fn held(&self, set: &str) -> Option<BTreeSet<RevisionName>> {
+        self.with_entry(|sets| {
+            let report = &sets.get(set)?.set_report.report;
+            let assigned = report.assigned.iter().flat_map(Assignment::revisions);
+            Some(assigned.chain(&report.active).chain(&report.last_known_good).cloned().collect())
+        })?
     }
 
     /// By set; `None` once another stream has the entry, or the Lease is lost.

@@ -130,6 +130,24 @@ fn a_pod_reads_only_what_it_was_told_and_only_while_it_is_selected() {
 }
 
 #[test]
+fn a_pod_is_expected_to_download_only_what_it_lacks_and_may_read() {
+    let (caches, one) = start();
+    let mut session = connect(&caches, &one, running('a'));
+    let mut next_download = |assignment| {
+        send(&caches, &one, assignment);
+        told(&mut session);
+        session.next_download("web").map(|download| (download.revision, Vec::from_iter(download.held)))
+    };
+    let beside_a = |digit| Some((revision(digit), vec![revision('a')]));
+
+    assert_eq!(next_download(assignment('a')), None);
+    assert_eq!(next_download(Assignment { prefetch: Some(revision('c')), ..assignment('a') }), beside_a('c'));
+    assert_eq!(next_download(assignment('b')), beside_a('b'));
+    caches.add_pod(pod("one", &set(json!({})), json!({"metadata": {"labels": {"app": "other"}}})));
+    assert!(session.next_download("web").is_none());
+}
+
+#[test]
 fn a_report_is_bounded_and_names_no_other_sets_revision() {
     let (caches, pod) = start();
     let mut forged = running('a');

@@ -10,7 +10,7 @@ use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{from_value, json};
 
-use super::contents::Content;
+use super::content::Content;
 use crate::api::{ConfigMapSet, keys};
 use crate::controller::index::PodInfo;
 use crate::controller::metrics::Metrics;

@@ -45,6 +45,6 @@ impl Nodes {
     }
 
     pub fn labels(&self, node: &str) -> Option<Arc<Labels>> {
-        Some(self.cache.get(&Key::new("", node))?.0.clone())
+        Some(self.cache.get(&Key::cluster_scoped(node))?.0.clone())
     }
 }

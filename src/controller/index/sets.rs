@@ -51,7 +51,7 @@ impl Sets {
         for git in advancing.filter_map(|set| set.spec.source.git.as_ref()) {
             self.advancing_changed.notify(&key.sibling(&git.repository));
         }
-        self.any_changed.notify(&Key::new("", &key.namespace));
+        self.any_changed.notify(&Key::cluster_scoped(&key.namespace));
     }
 
     /// The sets that serve a pod with these labels, by name.

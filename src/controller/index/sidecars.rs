@@ -72,7 +72,7 @@ impl Sidecars {
                 other.spec.reloader_class_name
             ));
         }
-        let Some(class) = self.classes.get(&Key::new("", name)) else {
+        let Some(class) = self.classes.get(&Key::cluster_scoped(name)) else {
             let missing =
                 || format!("ReloaderClass {name:?} does not exist; create it, or change spec.reloaderClassName");
             return (name == DEFAULT_CLASS).then(|| self.built_in.clone()).ok_or_else(missing);

@@ -63,7 +63,7 @@ impl Surroundings {
 
     /// What a pod of the namespace skips if it has no list of its own.
     pub fn skipped_ports(&self, namespace: &str) -> SkippedPorts {
-        let of_namespace = self.namespaces.get(&Key::new("", namespace)).unwrap_or_default();
+        let of_namespace = self.namespaces.get(&Key::cluster_scoped(namespace)).unwrap_or_default();
         let ports = |mesh: Mesh, settings: &Cache<Skipped>| {
             let installed: Vec<String> = settings.all().iter().filter_map(|it| it.0.get(&mesh).cloned()).collect();
             (mesh, of_namespace.skipped_ports.get(&mesh).cloned().unwrap_or_else(|| installed.join(",")))

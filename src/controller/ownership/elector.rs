@@ -144,7 +144,7 @@ impl Elector {
             };
             for namespace in namespaces {
                 if running.contains_key(&namespace) {
-                    self.contents_changed.notify(&Key::new("", &namespace));
+                    self.contents_changed.notify(&Key::cluster_scoped(&namespace));
                 } else if self.owners.is_needed(&namespace) || self.owners.lease(&namespace).is_some() {
                     running.insert(namespace.clone(), tasks.spawn(self.clone().keep_namespace(namespace)).id());
                 }
@@ -155,7 +155,7 @@ impl Elector {
     /// Returns when the namespace needs no owner and has no Lease.
     async fn keep_namespace(self: Arc<Self>, namespace: String) {
         let (mut listener, mut last_holder) = (self.owners.listen(&namespace), LastHolder::default());
-        listener.add(&self.contents_changed, Key::new("", &namespace));
+        listener.add(&self.contents_changed, Key::cluster_scoped(&namespace));
         let mut pause = RETRY;
         loop {
             let lease = self.owners.lease(&namespace);

@@ -1,4 +1,4 @@
-//! Writes a set's ConfigHistory behind its status. No rollout waits for it, and no record stays in memory.
+//! Writes a set's ConfigHistory later, in batches, from the statuses that the set has had. No rollout waits for it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use kube::api::PostParams;
 use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::actions::Actions;
 use crate::api::{ConfigHistory, ConfigHistorySpec, ConfigMapSet, Reason};
 use crate::controller::index::Sets;
 use crate::controller::metrics::Metrics;
 use crate::history::Snapshot;
-use crate::k8s::{Events, FairSemaphore, Key, Listener, WithTimeout, error_message, has_code};
+use crate::k8s::{Activity, Events, FairSemaphore, Key, Listener, WithTimeout, error_message, has_code};
 
 /// What happens to a change within this time becomes one write.
 const COALESCE: Duration = Duration::from_secs(1);
@@ -31,16 +31,20 @@ type Seen = (Arc<Snapshot>, Timestamp);
 struct Pending {
     queue: Mutex<VecDeque<Seen>>,
     added: Notify,
-    /// Whoever acts is likely to look at the history next, so an action is written at once.
-    acted: Notify,
+    /// The write waits for nothing.
+    urgent: Notify,
 }
 
 impl Pending {
     fn add(&self, snapshot: Arc<Snapshot>, last: Option<&Snapshot>) {
-        if last.is_some_and(|last| last.actions != snapshot.actions) {
-            self.acted.notify_one();
-        }
         let mut queue = self.queue.lock();
+        // Whoever acts is likely to look at the history next.
+        let has_acted = last.is_some_and(|last| last.actions != snapshot.actions);
+        let could_be_lost = queue.len() >= MAX_PENDING / 2
+            || queue.back().is_some_and(|(before, _)| snapshot.omits_a_change_of(before));
+        if has_acted || could_be_lost {
+            self.urgent.notify_one();
+        }
         queue.push_back((snapshot, Timestamp::now()));
         let surplus = queue.len().saturating_sub(MAX_PENDING);
         queue.drain(..surplus);
@@ -57,6 +61,7 @@ pub struct HistoryReconciler {
     pub sets: Arc<Sets>,
     pub actions: Actions,
     pub writes: Arc<FairSemaphore>,
+    pub activity: Arc<Activity>,
     pub events: Events,
     pub metrics: Arc<Metrics>,
 }
@@ -72,7 +77,7 @@ impl HistoryReconciler {
 
     async fn observe(&self, key: &Key, pending: &Pending) {
         let mut listener = Listener::to(key, &[&self.sets.changed]);
-        listener.add(&self.actions.namespaces.changed, Key::new("", &key.namespace));
+        listener.add(&self.actions.namespaces.changed, Key::cluster_scoped(&key.namespace));
         let mut last: Option<Arc<Snapshot>> = None;
         while let Some(set) = self.sets.get(key) {
             let actions = self.actions.signed(&set);
@@ -88,7 +93,14 @@ impl HistoryReconciler {
         let mut pause = COALESCE;
         loop {
             pending.added.notified().await;
-            drop(timeout(COALESCE, pending.acted.notified()).await);
+            let later = async {
+                sleep(COALESCE).await;
+                self.activity.quiet(Instant::now()).await;
+            };
+            tokio::select! {
+                () = later => {}
+                () = pending.urgent.notified() => {}
+            }
             let permit = self.writes.take(&key.namespace).await;
             let seen = Vec::from(pending.queue.lock().clone());
             let Some(set) = self.sets.get(key).filter(|_| !seen.is_empty()) else { continue };

@@ -8,8 +8,7 @@ use super::notifier::Paces;
 use super::pod;
 use super::repository::Hosts;
 use super::source::build_bytes;
-use crate::controller::delivery::Activity;
-use crate::k8s::FairSemaphore;
+use crate::k8s::{Activity, FairSemaphore};
 use crate::revision::Limits;
 
 pub struct Limiters {
@@ -35,7 +34,7 @@ pub struct Limiters {
 }
 
 impl Limiters {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &Limits, activity: Arc<Activity>) -> Self {
         // Room for one build beside the two of a namespace, whatever the limit.
         let build = usize::try_from(build_bytes(limits)).unwrap_or_default();
         Self {
@@ -50,7 +49,7 @@ impl Limiters {
             annotations: Semaphore::new(pod::CONCURRENT_WRITES).into(),
             pod_lists: Semaphore::new(8),
             hosts: Arc::default(),
-            activity: Arc::default(),
+            activity,
         }
     }
 }

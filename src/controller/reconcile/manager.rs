@@ -1,12 +1,10 @@
-//! Gives each reconciler what it uses, and runs one for each object.
+//! Gives each reconciler what it uses.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::future::BoxFuture;
 use kube::Client;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::actions::Actions;
 use super::advance::AdvanceReconciler;
@@ -20,26 +18,18 @@ use super::pod::{Annotator, PodReconciler, Restarter, Upgrader};
 use super::pod_writer::PodWriter;
 use super::pushes::Pushes;
 use super::repository::{self, Repository, RepositoryReconciler};
-use super::resolved::Resolved;
 use super::set::{self, PlanInputs, Querier, SetReconciler};
 use super::source::{Builder, Collector, SourceReconciler, Validators, Verifier};
-use super::timing::RETRY;
 use super::trust::{ServiceAddress, TrustReconciler};
 use super::webhook_config::WebhookReconciler;
 use crate::controller::admission::Certificates;
 use crate::controller::delivery::{Contents, SessionTable, Tables};
-use crate::controller::index::{Index, PodInfo, PodWatches, Sidecars};
+use crate::controller::index::{Index, PodWatches, Sidecars};
 use crate::controller::metrics::Metrics;
-use crate::controller::ownership::{Owners, Work};
+use crate::controller::ownership::Owners;
 use crate::controller::settings::Settings;
-use crate::k8s::{Events, Fence, Key, Registry, hold_permit_at_most, supervise};
+use crate::k8s::{Events, Fence, Registry};
 use crate::store::Store;
-
-/// A slower list holds up no other namespace.
-const LONGEST_POD_LIST: Duration = Duration::from_secs(5);
-const LONGEST_RECONNECTION: Duration = Duration::from_secs(30);
-/// Fewer reloaders than this connect in no time, whatever else goes on.
-const MANY_RELOADERS: usize = 200;
 
 pub struct Manager {
     pub settings: Arc<Settings>,
@@ -58,113 +48,27 @@ pub struct Manager {
 }
 
 /// What lasts only as long as one namespace is owned.
-struct Owned {
+pub(super) struct Owned {
     /// Both are fenced.
-    client: Client,
-    events: Events,
-    sessions: Arc<SessionTable>,
-    repositories: Arc<Registry<Repository>>,
-    budgets: Arc<Budgets>,
-    coverage: Arc<Coverage>,
-    pushes: Arc<Pushes>,
-    fence: Arc<Fence>,
-    since: Instant,
+    pub client: Client,
+    pub events: Events,
+    pub sessions: Arc<SessionTable>,
+    pub repositories: Arc<Registry<Repository>>,
+    pub budgets: Arc<Budgets>,
+    pub coverage: Arc<Coverage>,
+    pub pushes: Arc<Pushes>,
+    pub fence: Arc<Fence>,
+    pub since: Instant,
 }
 
 impl Owned {
     fn pod_writer(&self) -> PodWriter {
         PodWriter { client: self.client.clone(), pods: self.sessions.pods.clone(), events: self.events.clone() }
     }
-
-    /// With many pods, the reloaders connect before every set is built again. Until then no pod could be given
-    /// anything new anyway.
-    async fn wait_for_most_reloaders(&self) {
-        let is_awaited =
-            |pod: &Arc<PodInfo>| pod.reloader_runs() && !pod.marked_lost && !self.sessions.is_connected(pod);
-        while self.since.elapsed() < LONGEST_RECONNECTION
-            && self.sessions.pods.all().into_iter().filter(is_awaited).count() > MANY_RELOADERS
-        {
-            sleep(RETRY / 2).await;
-        }
-    }
-}
-
-impl Work for Manager {
-    fn own(self: Arc<Self>, namespace: String, fence: Arc<Fence>) -> BoxFuture<'static, ()> {
-        Box::pin(async move {
-            // After a partition, the caches may still lack what the owner in between has done.
-            self.index.current().await;
-            let permit = self.limiters.pod_lists.acquire().await;
-            let watch = self.pod_watches.start(Some(&namespace));
-            hold_permit_at_most(permit, LONGEST_POD_LIST, watch.pods.filled()).await;
-            let owned = Owned {
-                client: fence.client(&self.client),
-                events: self.events.fenced(&fence),
-                sessions: SessionTable::new(watch.pods.clone(), fence.clone(), self.limiters.activity.clone()),
-                repositories: Arc::default(),
-                budgets: Arc::default(),
-                coverage: Arc::default(),
-                pushes: Arc::default(),
-                fence,
-                since: Instant::now(),
-            };
-            let _streams = owned.sessions.closed.drop_guard_ref();
-            let _registration = self.tables.register(Key::new("", &namespace), owned.sessions.clone());
-            self.reconcile_namespace(&namespace, &owned).await;
-        })
-    }
-
-    fn lead(self: Arc<Self>, fence: Arc<Fence>) -> BoxFuture<'static, ()> {
-        Box::pin(async move {
-            let (client, events) = (fence.client(&self.client), self.events.fenced(&fence));
-            let (webhook, class) = (self.webhook(client.clone(), events.clone()), self.class(client, events));
-            tokio::join!(webhook.run(), supervise(&self.index.classes, None, |_| true, |key| class.clone().run(key)));
-        })
-    }
 }
 
 impl Manager {
-    async fn reconcile_namespace(&self, namespace: &str, owned: &Owned) {
-        let reconnected = watch::Sender::new(false);
-        let of_sets = Arc::new((self.source(owned), self.set(owned), self.history(owned)));
-        let each_set = |key: Key| {
-            let (reconcilers, mut reconnected) = (of_sets.clone(), reconnected.subscribe());
-            async move {
-                let (source, set, history) = &*reconcilers;
-                let (sources, resolved) = watch::channel(Resolved::default());
-                let after_reconnection = async {
-                    drop(reconnected.wait_for(|is_over| *is_over).await);
-                    tokio::join!(source.run(&key, sources), history.run(&key));
-                };
-                tokio::join!(after_reconnection, set.run(&key, resolved));
-            }
-        };
-        let (repository, advance) = (self.repository(owned), Arc::new(self.advance(owned)));
-        let each_repository = |key: Key| {
-            let (repository, advance) = (repository.clone(), advance.clone());
-            async move {
-                tokio::select! {
-                    () = repository.run(key.clone()) => {}
-                    () = advance.run(&key) => {}
-                }
-            }
-        };
-        let (pod, notifier) = (self.pod(owned), self.notifier(owned));
-        let reconnection = async {
-            owned.wait_for_most_reloaders().await;
-            reconnected.send_replace(true);
-        };
-        tokio::join!(
-            reconnection,
-            self.trust(owned).run(namespace),
-            supervise(&self.index.repositories, Some(namespace), |_| true, each_repository),
-            supervise(&self.index.notifiers, Some(namespace), |_| true, |key| notifier.clone().run(key)),
-            supervise(&self.index.sets, Some(namespace), |set| set.metadata.deletion_timestamp.is_none(), each_set),
-            supervise(&owned.sessions.pods, None, |pod| pod.injection.is_injected(), |key| pod.clone().run(key)),
-        );
-    }
-
-    fn repository(&self, owned: &Owned) -> Arc<RepositoryReconciler> {
+    pub(super) fn repository(&self, owned: &Owned) -> Arc<RepositoryReconciler> {
         let repositories = self.index.repositories.clone();
         Arc::new(RepositoryReconciler {
             settings: self.settings.clone(),
@@ -181,7 +85,7 @@ impl Manager {
         })
     }
 
-    fn advance(&self, owned: &Owned) -> AdvanceReconciler {
+    pub(super) fn advance(&self, owned: &Owned) -> AdvanceReconciler {
         AdvanceReconciler {
             sets: self.index.sets.clone(),
             repositories: self.index.repositories.clone(),
@@ -194,7 +98,7 @@ impl Manager {
         }
     }
 
-    fn notifier(&self, owned: &Owned) -> Arc<NotifierReconciler> {
+    pub(super) fn notifier(&self, owned: &Owned) -> Arc<NotifierReconciler> {
         Arc::new(NotifierReconciler {
             client: owned.client.clone(),
             notifiers: self.index.notifiers.clone(),
@@ -219,7 +123,7 @@ impl Manager {
         Actions { namespaces: self.index.surroundings.namespaces.clone(), certificates: self.certificates.clone() }
     }
 
-    fn source(&self, owned: &Owned) -> SourceReconciler {
+    pub(super) fn source(&self, owned: &Owned) -> SourceReconciler {
         let store = Store::new(owned.client.clone(), self.settings.limits);
         SourceReconciler {
             sets: self.index.sets.clone(),
@@ -256,7 +160,7 @@ impl Manager {
         }
     }
 
-    fn set(&self, owned: &Owned) -> SetReconciler {
+    pub(super) fn set(&self, owned: &Owned) -> SetReconciler {
         SetReconciler {
             inputs: PlanInputs {
                 sets: self.index.sets.clone(),
@@ -273,6 +177,7 @@ impl Manager {
                 client: owned.client.clone(),
                 sets: self.index.sets.clone(),
                 writes: self.limiters.writes.clone(),
+                activity: self.limiters.activity.clone(),
                 events: owned.events.clone(),
                 metrics: self.metrics.clone(),
             },
@@ -290,18 +195,19 @@ impl Manager {
         }
     }
 
-    fn history(&self, owned: &Owned) -> HistoryReconciler {
+    pub(super) fn history(&self, owned: &Owned) -> HistoryReconciler {
         HistoryReconciler {
             client: owned.client.clone(),
             sets: self.index.sets.clone(),
             actions: self.actions(),
             writes: self.limiters.histories.clone(),
+            activity: self.limiters.activity.clone(),
             events: owned.events.clone(),
             metrics: self.metrics.clone(),
         }
     }
 
-    fn pod(&self, owned: &Owned) -> Arc<PodReconciler> {
+    pub(super) fn pod(&self, owned: &Owned) -> Arc<PodReconciler> {
         Arc::new(PodReconciler {
             sessions: owned.sessions.clone(),
             restarter: Restarter {
@@ -327,7 +233,7 @@ impl Manager {
         })
     }
 
-    fn trust(&self, owned: &Owned) -> TrustReconciler {
+    pub(super) fn trust(&self, owned: &Owned) -> TrustReconciler {
         TrustReconciler {
             client: owned.client.clone(),
             sets: self.index.sets.clone(),
@@ -340,12 +246,12 @@ impl Manager {
         }
     }
 
-    fn class(&self, client: Client, events: Events) -> Arc<ClassReconciler> {
+    pub(super) fn class(&self, client: Client, events: Events) -> Arc<ClassReconciler> {
         let (sets, sidecars, pod_watches) = (self.index.sets.clone(), self.sidecars.clone(), self.pod_watches.clone());
         Arc::new(ClassReconciler { client, sets, sidecars, pod_watches, events })
     }
 
-    fn webhook(&self, client: Client, events: Events) -> WebhookReconciler {
+    pub(super) fn webhook(&self, client: Client, events: Events) -> WebhookReconciler {
         WebhookReconciler {
             client,
             settings: self.settings.clone(),

@@ -19,6 +19,7 @@ mod resolved;
 mod set;
 mod snapshot;
 mod source;
+mod tasks;
 mod timing;
 mod trust;
 mod wanted_reloader;

@@ -38,7 +38,7 @@ impl ObservedPod {
             state.assignment = Some(desired.assignment.clone());
             (decrypted, sops) = (desired.decrypted, desired.sops.clone());
         }
-        // A released reloader, which sends no readings, knows nothing of SOPS.
+        // A 0.1 reloader, which sends no readings, knows nothing of SOPS.
         let is_as_asked = |it: &SetReport| it.decrypted == decrypted && (it.sops == sops || it.readings.is_none());
         let assigned = state.assignment.as_ref().map(|assignment| &assignment.revision);
         Self {

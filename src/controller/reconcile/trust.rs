@@ -69,7 +69,7 @@ impl TrustReconciler {
             let published = self.publish(namespace, issued.bundle(), !sets.is_empty()).await;
             let published =
                 published.map_err(|error| format!("cannot write ConfigMap {TRUST}: {}", error_message(&error)));
-            let webhooks = self.webhooks.get(&Key::new("", NAME));
+            let webhooks = self.webhooks.get(&Key::cluster_scoped(NAME));
             let is_trusted = webhooks.as_ref().is_some_and(|webhooks| webhooks.trust(issued.root()));
             // An injected pod mounts the ConfigMap.
             let outcome =

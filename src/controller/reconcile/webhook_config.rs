@@ -68,7 +68,7 @@ impl WebhookReconciler {
     /// Returns whether they are as they should be. The chart owns the configuration and the controller only fills it,
     /// so that uninstalling removes every webhook.
     async fn scope_webhooks(&self, bundle: &str) -> bool {
-        let Some(current) = self.webhooks.get(&Key::new("", NAME)) else { return false };
+        let Some(current) = self.webhooks.get(&Key::cluster_scoped(NAME)) else { return false };
         let (sets, token) = (self.sets.all(), self.certificates.signer().map(|it| it.token()).unwrap_or_default());
         let wanted = webhooks(sets.iter().map(Arc::as_ref), &self.settings.namespace, NAME, bundle.as_bytes(), &token);
         let Some(patch) = patch(&current.object, wanted) else { return true };

@@ -6,7 +6,7 @@ use std::{env, io};
 
 use base64::prelude::*;
 
-use super::order::REMOTE;
+use super::fetch_options::REMOTE;
 use super::secret_file::SecretFile;
 use super::ssh;
 use crate::api::SourceError;

@@ -10,7 +10,7 @@ use super::curl::Request;
 use super::transcript::Transcript;
 use crate::api::SourceReason::FetchFailed;
 use crate::git::address::{Protocol, Server};
-use crate::git::missing::Pointer;
+use crate::git::lfs_pointer::Pointer;
 use crate::git::{Fault, program};
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";

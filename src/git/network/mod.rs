@@ -3,9 +3,9 @@
 mod connection;
 mod curl;
 mod explain;
+mod fetch_options;
 mod github_app;
 mod lfs;
-mod order;
 mod push;
 mod run;
 mod secret_file;
@@ -13,8 +13,8 @@ mod ssh;
 mod transcript;
 
 pub use connection::Connection;
+pub use fetch_options::{Depth, FetchOptions, Filter, Outcome};
 pub use github_app::Tokens;
 pub use lfs::Lfs;
-pub use order::{Depth, Filter, Order, Outcome};
 pub use push::Pushed;
 pub use ssh::{answer_ssh_prompt, give_user_entry};

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use super::connection::Connection;
-use super::order::REMOTE;
+use super::fetch_options::REMOTE;
 use super::transcript::{TRACES, Transcript};
 use crate::api::SourceReason::FetchFailed;
 use crate::git::cache::Copy;

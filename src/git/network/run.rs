@@ -7,7 +7,7 @@ use std::process::{Child, ExitStatus, Stdio};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use super::connection::Connection;
-use super::order::{Filter, Order, Outcome};
+use super::fetch_options::{FetchOptions, Filter, Outcome};
 use super::transcript::{TRACES, Transcript};
 use crate::api::SourceError;
 use crate::api::SourceReason::FetchFailed;
@@ -21,10 +21,10 @@ pub const MAX_REDIRECTS: usize = 5;
 const LIST_REFS: &str = "/info/refs?service=git-upload-pack";
 
 impl Connection<'_> {
-    pub fn fetch(&mut self, copy: &Copy, order: &Order) -> Result<Outcome, Fault> {
+    pub fn fetch(&mut self, copy: &Copy, options: &FetchOptions) -> Result<Outcome, Fault> {
         for _ in 0..=MAX_REDIRECTS {
             let transcript = loop {
-                match copy.fetching(|| self.run(copy, order))?? {
+                match copy.fetching(|| self.run(copy, options))?? {
                     Ok(outcome) => return Ok(outcome),
                     Err(transcript) if self.adapt(&transcript) => {}
                     Err(transcript) => break transcript,
@@ -39,18 +39,20 @@ impl Connection<'_> {
     }
 
     /// The inner error is a failure that has yet to be explained.
-    fn run(&self, copy: &Copy, order: &Order) -> Result<Result<Outcome, Transcript>, Fault> {
-        let mut git = self.prepare("git", order.settings()).map_err(|error| FetchFailed.because(error.to_string()))?;
-        git.command.env("GIT_DIR", &copy.folder).envs(TRACES).args(order.arguments()).stdout(Stdio::null());
-        let mut child =
-            with_file_size_limit(order.room, || program::start(&mut git.command, order.refspecs().as_bytes()))??;
+    fn run(&self, copy: &Copy, options: &FetchOptions) -> Result<Result<Outcome, Transcript>, Fault> {
+        let mut git =
+            self.prepare("git", options.settings()).map_err(|error| FetchFailed.because(error.to_string()))?;
+        git.command.env("GIT_DIR", &copy.folder).envs(TRACES).args(options.arguments()).stdout(Stdio::null());
+        let mut child = with_file_size_limit(options.max_bytes, || {
+            program::start(&mut git.command, options.refspecs().as_bytes())
+        })??;
         let transcript =
-            child.stderr.take().map(|said| Transcript::read(said, &order.list)).transpose()?.unwrap_or_default();
+            child.stderr.take().map(|said| Transcript::read(said, &options.list)).transpose()?.unwrap_or_default();
         let status: ExitStatus = child.wait()?;
-        Ok(Ok(if status.success() && (transcript.spoke_git || order.list.is_empty()) {
+        Ok(Ok(if status.success() && (transcript.spoke_git || options.list.is_empty()) {
             Outcome::Fetched(transcript.refs)
         } else if status.signal() == Some(Signal::XFSZ.as_raw())
-            || copy.has_unfinished_pack_of(order.room)
+            || copy.has_unfinished_pack_of(options.max_bytes)
             || transcript.shows(Symptom::FileTooLarge)
         {
             Outcome::TooLarge
@@ -58,7 +60,8 @@ impl Connection<'_> {
             Outcome::RefMissing(transcript.refs)
         } else if transcript.shows(Symptom::IdRefused) {
             Outcome::IdRefused
-        } else if order.filter != Filter::Nothing && transcript.spoke_git && transcript.shows(Symptom::FilterRefused) {
+        } else if options.filter != Filter::Nothing && transcript.spoke_git && transcript.shows(Symptom::FilterRefused)
+        {
             Outcome::FilterRefused
         } else {
             return Ok(Err(transcript));

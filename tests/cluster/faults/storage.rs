@@ -35,6 +35,26 @@ fn deleted_revision_or_content_is_rebuilt() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn the_stable_revision_of_a_named_version_is_rebuilt_after_its_target_has_moved_on() {
+    let tenant = Tenant::new();
+    tenant.start_web(1, json!({}));
+    tenant.repo.git(&["switch", "--create", "next"]);
+    let version = |field: &str| tenant.status("web")["versions"][0][field].clone();
+    let first = tenant.repo.greet("first");
+    tenant.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 1}]}));
+    tenant.in_clone(&["wait", "web", "--commit", &first, "--stable", "--timeout=90s"]).succeed();
+    tenant.change_set("web", json!({"rollout": {"trialPeriod": "1h"}}));
+    eventually_eq("the version's commit", json!(tenant.repo.greet("second")), || version("commit"));
+    let stable = text(&version("stableRevision"));
+    let content = content_of(&tenant, &stable).unwrap();
+
+    tenant.objects("ConfigRevision").delete(&stable);
+
+    assert_rebuilt(&tenant, &stable, &content);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn replaced_content_is_never_served_and_is_rebuilt() {
     let tenant = Tenant::alone();
     let _installation = Installation::note();

@@ -60,7 +60,10 @@ impl Certificates {
 
     pub fn acceptor(&self) -> Result<TlsAcceptor, rustls::Error> {
         let builder = ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
-        Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(Arc::new(self.clone()))).into())
+        let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(self.clone()));
+        // Neither reloaders nor the API server resume a session.
+        config.send_tls13_tickets = 0;
+        Ok(Arc::new(config).into())
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Branch {
 }
 
 fn advance_of(set: &ConfigMapSet) -> Option<&AdvanceStatus> {
-    set.status.as_ref().filter(|status| Some(status.observed_generation) == set.metadata.generation)?.advance.as_ref()
+    set.current_status()?.advance.as_ref()
 }
 
 fn asks(set: &ConfigMapSet) -> Option<(Move, (Key, RevisionName))> {

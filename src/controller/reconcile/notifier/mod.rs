@@ -64,7 +64,7 @@ impl NotifierReconciler {
     async fn keep_looking(&self, key: &Key, queue: &Queue) {
         let mut listener = Listener::to(key, &[&self.notifiers.changed]);
         for notifier in [&self.sets.any_changed, &self.actions.namespaces.changed] {
-            listener.add(notifier, Key::new("", &key.namespace));
+            listener.add(notifier, Key::cluster_scoped(&key.namespace));
         }
         let mut counts = Counts::default();
         while let Some(notifier) = self.notifiers.get(key) {

@@ -10,14 +10,14 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{RevisionName, keys};
-use crate::controller::delivery::{Activity, SessionTable};
+use crate::controller::delivery::SessionTable;
 use crate::controller::index::PodInfo;
 use crate::controller::reconcile::timing::RETRY;
 use crate::inject::PodSetStatus;
-use crate::k8s::{Key, Listener, WithTimeout, error_message, has_code, version_of};
+use crate::k8s::{Activity, Key, Listener, WithTimeout, error_message, has_code, version_of};
 use crate::protocol::SetReport;
 
 /// Reports that follow one another this closely become one write.
@@ -64,8 +64,8 @@ impl Annotator {
     /// Returns the pod's new resourceVersion, if it was written.
     async fn reconcile(&self, key: &Key) -> Result<Option<u64>, kube::Error> {
         // Even the comparison waits for a permit, since a burst brings one for each pod.
-        let _permit = self.writes.acquire().await;
-        self.activity.quiet().await;
+        let (due, _permit) = (Instant::now(), self.writes.acquire().await);
+        self.activity.quiet(due).await;
         let pod = self.sessions.pods.get(key).filter(|pod| !pod.terminating);
         let Some(patch) = pod.and_then(|pod| patch(&pod, &self.sessions.reports_of(&pod)?, self.revision_label)) else {
             return Ok(None);

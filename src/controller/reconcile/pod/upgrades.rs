@@ -59,7 +59,7 @@ impl Upgrader {
         let Some(mark) = pod.upgrade_mark.as_deref() else { return Ok(None) };
         let sets = sets_of(&self.sets, pod);
         let class =
-            sets.first().and_then(|set| self.sidecars.classes.get(&Key::new("", &set.spec.reloader_class_name)));
+            sets.first().and_then(|set| self.sidecars.classes.get(&Key::cluster_scoped(&set.spec.reloader_class_name)));
         // Only with an open stream can the result be seen. Nobody takes back the mark of a class that was deleted.
         let Some(class) = class.filter(|_| self.sessions.is_connected(pod)) else { return Ok(Some(RETRY * 60)) };
         let of_class = self.sidecars.built_in.of_class(&class.spec);

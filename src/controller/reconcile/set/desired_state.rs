@@ -8,9 +8,9 @@ use crate::api::{ConfigMapSet, Strategy};
 use crate::controller::delivery::{Desired, Waiting};
 use crate::controller::reconcile::snapshot::{ObservedPod, PodSnapshot};
 use crate::protocol::{Checks, DesiredState, Probe, ReloadAction, sops_fingerprint};
-use crate::rollout::{Plan, PodProbes};
+use crate::rollout::{Plan, PodProbes, PodState};
 
-/// For each pod that has one.
+/// The desired state of each pod that has an assignment or must wait.
 pub fn of_pods<'a>(
     set: &ConfigMapSet,
     snapshot: &'a PodSnapshot,
@@ -58,14 +58,13 @@ fn checks(asked: &PodProbes, probes: &[Option<Probe>]) -> Checks {
 /// Turning decryption on or off, or changing its globs, changes the files and not the revision, so no rollout paces
 /// it. Pods follow one at a time instead: an unready one at once, a healthy one while those before it are healthy.
 fn next_to_switch<'a>(set: &ConfigMapSet, snapshot: &'a PodSnapshot) -> Option<&'a String> {
-    if matches!(set.spec.load.strategy, Strategy::RecreatePod | Strategy::OnCreate) {
+    let strategy = set.spec.load.strategy;
+    if strategy == Strategy::RecreatePod {
         return None;
     }
     let globs = sops_fingerprint(&set.spec);
-    let running = snapshot
-        .pods
-        .iter()
-        .filter(|observed| observed.state.connected && !observed.state.terminating && !observed.state.of_job);
+    let can_swap = |pod: &PodState| pod.connected && !pod.terminating && !pod.keeps_revision(strategy);
+    let running = snapshot.pods.iter().filter(|observed| can_swap(&observed.state));
     let (switched, waiting): (Vec<&ObservedPod>, Vec<&ObservedPod>) =
         running.partition(|observed| observed.decrypted == set.spec.decryption.is_some() && observed.sops == globs);
     let is_settled = |observed: &&ObservedPod| {

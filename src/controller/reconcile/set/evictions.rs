@@ -30,7 +30,7 @@ pub struct EvictionTracker {
 }
 
 impl EvictionTracker {
-    /// That it has been evicted.
+    /// Records that the pod has been evicted.
     pub fn note(&mut self, observed: &ObservedPod) {
         if self.noted.insert(observed.pod.uid.clone()) {
             let state = PodState { terminating: true, connected: false, ..observed.state.clone() };

@@ -41,7 +41,7 @@ impl PlanInputs {
             listener.add(notifier, key.clone());
         }
         let set = self.sets.get(key)?;
-        listener.add(&self.sidecars.classes.changed, Key::new("", &set.spec.reloader_class_name));
+        listener.add(&self.sidecars.classes.changed, Key::cluster_scoped(&set.spec.reloader_class_name));
         suspects(&set).for_each(|name| listener.add(&self.sets.changed, key.sibling(name)));
         if let Some(git) = &set.spec.source.git {
             listener.add(&self.repositories.suspended_or_resumed, key.sibling(&git.repository));
@@ -49,7 +49,7 @@ impl PlanInputs {
         if set.spec.advance.is_some() {
             listener.add(&self.pushes.changed, key.clone());
         }
-        listener.add(&self.namespaces.changed, Key::new("", &key.namespace));
+        listener.add(&self.namespaces.changed, Key::cluster_scoped(&key.namespace));
         if set.spec.rollout.stage_label().is_some() {
             listener.add_any(&self.nodes.relabelled);
             self.nodes.want();
@@ -93,7 +93,7 @@ impl PlanInputs {
             others.into_iter().filter_map(|name| Some((name.clone(), self.sets.get(&key.sibling(name))?))).collect();
         let repository =
             set.spec.source.git.as_ref().and_then(|git| self.repositories.get(&key.sibling(&git.repository)));
-        let namespace = self.namespaces.get(&Key::new("", &key.namespace)).unwrap_or_default();
+        let namespace = self.namespaces.get(&Key::cluster_scoped(&key.namespace)).unwrap_or_default();
         let mut plan = rollout::plan(&Input {
             set,
             sources,

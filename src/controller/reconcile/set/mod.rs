@@ -4,6 +4,7 @@ mod calls;
 mod desired_state;
 mod evictions;
 mod inputs;
+mod pace;
 mod queries;
 mod status;
 #[cfg(test)]
@@ -12,8 +13,9 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kube::ResourceExt;
 use tokio::sync::{Mutex, watch};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use self::evictions::EvictionTracker;
 pub use self::inputs::PlanInputs;
@@ -30,9 +32,6 @@ use crate::controller::delivery::SessionTable;
 use crate::controller::index::{Credentials, PodInfo};
 use crate::k8s::{Key, Listener, error_message, has_code, until};
 use crate::rollout::{Answers, Plan, Sources};
-
-const LONGEST_REST: Duration = Duration::from_millis(200);
-const TIMER_TICK: Duration = Duration::from_millis(1);
 
 pub struct SetReconciler {
     pub inputs: PlanInputs,
@@ -66,6 +65,7 @@ impl SetReconciler {
             let began = Instant::now();
             let sources = resolved.borrow_and_update().of(&set);
             let answers = answered.borrow_and_update().clone();
+            let edited = self.edited(key, &set);
             let reconciled = self.reconcile(set, &sources, &answers, &mut evictions, &mut queries);
             let requeue_after = Box::pin(reconciled).await.unwrap_or_else(|error| {
                 // A conflict means that a newer object is on its way from the watch.
@@ -75,15 +75,25 @@ impl SetReconciler {
                 Some(RETRY)
             });
             drop(spending);
-            let due = requeue_after.map(|requeue_after| Instant::now() + requeue_after);
-            let next = async {
-                rest(began.elapsed()).await;
-                listener.wait_at_most(due.map(|due| due.saturating_duration_since(Instant::now()))).await;
-            };
             tokio::select! {
-                () = next => {}
+                () = pace::next_plan(&listener, began.elapsed(), requeue_after) => {}
+                () = edited => {}
                 Ok(()) = resolved.changed() => {}
                 Ok(()) = answered.changed() => {}
+            }
+        }
+    }
+
+    /// Returns when the set has another spec or other annotations. A rollback must not wait for a burst of reports.
+    fn edited<'a>(&'a self, key: &'a Key, set: &ConfigMapSet) -> impl Future<Output = ()> + use<'a> {
+        let (sets, generation, annotations) = (&self.inputs.sets, set.metadata.generation, set.annotations().clone());
+        async move {
+            let listener = Listener::to(key, &[&sets.changed]);
+            while sets
+                .get(key)
+                .is_some_and(|it| it.metadata.generation == generation && *it.annotations() == annotations)
+            {
+                listener.wait().await;
             }
         }
     }
@@ -119,24 +129,16 @@ impl SetReconciler {
         }
     }
 
-    /// Or the first plan would take the running reloaders for silent.
+    /// Waits for running reloaders to connect, so that the first plan does not count them as silent.
     async fn wait_for_reloaders(&self, key: &Key, listener: &Listener) {
         let is_awaited = |pod: &Arc<PodInfo>| pod.reloader_runs() && !self.sessions.is_connected(pod);
         let wait = async {
+            let mut began = Instant::now();
             while self.inputs.sets.get(key).is_some_and(|set| self.sessions.pods.of_set(&set).iter().any(is_awaited)) {
-                sleep(RECONNECT_GRACE / 200).await;
-                listener.wait().await;
+                pace::next_plan(listener, began.elapsed(), None).await;
+                began = Instant::now();
             }
         };
         drop(timeout_at(self.since + RECONNECT_GRACE, wait).await);
-    }
-}
-
-/// Each report calls for a plan, and each plan looks at every pod. Resting in proportion gathers a burst of reports
-/// into a few plans and status writes, and leaves the time to their delivery.
-async fn rest(worked: Duration) {
-    match (worked * 3).min(LONGEST_REST) {
-        rest if rest < TIMER_TICK => tokio::task::yield_now().await,
-        rest => sleep(rest).await,
     }
 }

@@ -9,13 +9,14 @@ use kube::{Api, Client, Resource};
 use crate::api::{ConfigMapSet, ConfigMapSetStatus, Rejection, Verdict};
 use crate::controller::index::Sets;
 use crate::controller::metrics::Metrics;
-use crate::k8s::{Events, FairSemaphore, Key, WithTimeout};
+use crate::k8s::{Activity, Events, FairSemaphore, Key, WithTimeout};
 use crate::rollout::Plan;
 
 pub struct StatusWriter {
     pub client: Client,
     pub sets: Arc<Sets>,
     pub writes: Arc<FairSemaphore>,
+    pub activity: Arc<Activity>,
     pub events: Events,
     pub metrics: Arc<Metrics>,
 }
@@ -38,6 +39,7 @@ impl StatusWriter {
         let api = Api::<ConfigMapSet>::namespaced(self.client.clone(), &namespace);
         self.sets.wrote(api.replace_status(&name, &PostParams::default(), &updated).with_timeout().await?);
         drop(permit);
+        self.activity.note();
 
         let is_new = |it: &&Rejection| planned_from.is_none_or(|before| before.rejection(&it.revision).is_none());
         plan.status.rejected.iter().filter(is_new).for_each(|rejection| self.metrics.rejected(rejection.requested));

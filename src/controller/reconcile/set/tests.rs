@@ -88,6 +88,19 @@ fn decryption_is_turned_on_one_pod_at_a_time_and_stops_at_an_error() {
 }
 
 #[test]
+fn decryption_is_not_switched_under_a_sub_path_mount_which_that_would_empty() {
+    let web = set(json!({"spec": {"decryption": {"secretRef": {"name": "age"}}}}));
+    let caches = Caches::with(&web);
+    let _streams = ["a", "b"].map(|name| connect(&caches, &web, name, running('a')));
+    let mut snapshot = PodSnapshot::take(&caches.sessions, &web);
+    snapshot.pods[0].state.bound_to_folder = true;
+
+    let told = of_pods(&web, &snapshot, &empty_plan(), &ReloadAction::None, &[]);
+
+    assert_eq!(Vec::from_iter(told.into_iter().map(|(_, desired)| desired.ok().unwrap().decrypted)), [false, true]);
+}
+
+#[test]
 fn a_reload_call_is_blocked_until_its_secret_holds_one_line() {
     let header = json!({"name": "Authorization", "valueFrom": {"secretKeyRef": {"name": "admin", "key": "token"}}});
     let web =

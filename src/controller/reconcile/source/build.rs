@@ -43,7 +43,7 @@ pub enum Origin<'a> {
 }
 
 #[derive(Clone)]
-pub struct Made {
+pub struct BuiltRevision {
     pub revision: RevisionName,
     /// Absent if there is no commit, or none could be named.
     pub change: Option<Change>,
@@ -52,13 +52,13 @@ pub struct Made {
 }
 
 #[derive(Clone)]
-pub enum Unmade {
+pub enum BuildError {
     Failed(Failure),
     /// Its validators wait for so many bytes. Nothing of it is kept meanwhile.
     Queued(u64),
 }
 
-impl From<Failure> for Unmade {
+impl From<Failure> for BuildError {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
@@ -105,9 +105,9 @@ impl Builder {
         origin: Origin<'_>,
         stored: &mut Stored<'_>,
         reservation: &mut Reservation,
-    ) -> Result<Made, Unmade> {
+    ) -> Result<BuiltRevision, BuildError> {
         let mut made = self.make(set, origin, stored, reservation).await;
-        if let (Err(Unmade::Failed(failure)), Origin::Commit(tip)) = (&mut made, origin) {
+        if let (Err(BuildError::Failed(failure)), Origin::Commit(tip)) = (&mut made, origin) {
             tip.blame(set, &mut failure.error).await;
             // A full quota may pass, and no commit is the cause of it.
             let is_the_commits = failure.is_verdict || failure.retry_after.is_none();
@@ -122,7 +122,7 @@ impl Builder {
         origin: Origin<'_>,
         stored: &mut Stored<'_>,
         reservation: &mut Reservation,
-    ) -> Result<Made, Unmade> {
+    ) -> Result<BuiltRevision, BuildError> {
         self.metrics.builds.inc();
         let Prepared { packed, content, change, read_set, mut permit } =
             self.prepare(set, origin, stored.shareable(set)).await?;
@@ -131,15 +131,16 @@ impl Builder {
 
         let commands: Vec<&Validator> =
             set.spec.validate.iter().filter(|validator| validator.command.is_some()).collect();
-        let seal = match (&set.spec.env[..], set.spec.sops_globs()) {
-            // As stored revisions have it.
+        let validation = match (&set.spec.env[..], set.spec.sops_globs()) {
+            // Revisions that 0.1 stored have this fingerprint.
             ([], []) => fingerprint(&commands),
             more => fingerprint(&(&commands, more)),
         };
         let record = self.revisions.records.get(&key);
-        let is_sealed = record.as_ref().is_some_and(|record| record.annotations().get(keys::VALIDATED) == Some(&seal));
+        let is_validated =
+            record.as_ref().is_some_and(|record| record.annotations().get(keys::VALIDATED) == Some(&validation));
         let candidate = Arc::new(Candidate { revision: revision.clone(), content: content.clone() });
-        let must_run = !commands.is_empty() && !is_sealed;
+        let must_run = !commands.is_empty() && !is_validated;
         // A command may take minutes, and other builds must go on meanwhile.
         let _permit = if must_run {
             let bytes = (content.size() + packed.stored_size()) as u64;
@@ -165,21 +166,21 @@ impl Builder {
             }
         }
         if passed {
-            self.seal(&key, &seal).await;
+            self.mark_validated(&key, &validation).await;
         }
         self.contents.insert(set, &revision, content);
         // Commands that were skipped for want of a pod get their chance with the next commit.
-        Ok(Made { revision, change, read_set: read_set.filter(|_| !must_run || passed) })
+        Ok(BuiltRevision { revision, change, read_set: read_set.filter(|_| !must_run || passed) })
     }
 
-    fn queued(&self, set: &ConfigMapSet, revision: &RevisionName, bytes: u64) -> Unmade {
+    fn queued(&self, set: &ConfigMapSet, revision: &RevisionName, bytes: u64) -> BuildError {
         let message = format!(
             "{revision} waits for other validators to end, as the controller needs {} for it",
             format_size(bytes)
         );
         self.events.normal(set.object_ref(&()), Reason::ValidatorQueued, &message);
         self.metrics.queued_validators.inc();
-        Unmade::Queued(bytes.max(LEAST_VALIDATOR_BYTES))
+        BuildError::Queued(bytes.max(LEAST_VALIDATOR_BYTES))
     }
 
     async fn reserve(&self, set: &ConfigMapSet) -> Permit {
@@ -201,7 +202,7 @@ impl Builder {
     }
 
     /// Notes the commands that a revision has passed. If this fails, they only run once more.
-    async fn seal(&self, revision: &Key, commands: &str) {
+    async fn mark_validated(&self, revision: &Key, commands: &str) {
         let patch = Patch::Merge(json!({"metadata": {"annotations": {keys::VALIDATED: commands}}}));
         let api = Api::<ConfigRevision>::namespaced(self.client.clone(), &revision.namespace);
         drop(api.patch(&revision.name, &PatchParams::default(), &patch).with_timeout().await);

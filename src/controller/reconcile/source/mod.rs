@@ -30,9 +30,7 @@ use crate::api::ConfigMapSet;
 use crate::controller::index::{Pods, Repositories, Sets};
 use crate::inject::selects;
 use crate::k8s::{Key, Listener, Registry, error_message};
-
-/// More than the status lists would be built and never used.
-const MAX_PINS: usize = 64;
+use crate::rollout::MAX_PINS;
 
 pub struct SourceReconciler {
     pub sets: Arc<Sets>,

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::blame::Tip;
-use super::build::{Builder, Made, Origin, Unmade};
+use super::build::{BuildError, Builder, BuiltRevision, Origin};
 use super::config_map::Watched;
 use super::failure::Failure;
 use super::reservation::Reservation;
@@ -28,12 +28,12 @@ use crate::rollout::{Candidate, Resolution, expanded, remembered, settings};
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
 struct LastBuild {
-    outcome: Result<Made, Unmade>,
+    outcome: Result<BuiltRevision, BuildError>,
     at: Instant,
     /// Whether the present pass has used it.
     used: bool,
     /// How often a server had failed this build before, in a row.
-    earlier: u32,
+    download_failures: u32,
 }
 
 impl LastBuild {
@@ -42,17 +42,17 @@ impl LastBuild {
     }
 
     fn failure(&self) -> Option<&Failure> {
-        if let Err(Unmade::Failed(failure)) = &self.outcome { Some(failure) } else { None }
+        if let Err(BuildError::Failed(failure)) = &self.outcome { Some(failure) } else { None }
     }
 
     fn queued_bytes(&self) -> Option<u64> {
-        if let Err(Unmade::Queued(bytes)) = self.outcome { Some(bytes) } else { None }
+        if let Err(BuildError::Queued(bytes)) = self.outcome { Some(bytes) } else { None }
     }
 
     /// How long until a failure is worth another attempt, if it ever is.
     fn retry_in(&self) -> Option<Duration> {
         let first = self.failure()?.retry_after?;
-        let pause = first.saturating_mul(1 << self.earlier.min(8)).min(LONGEST_RETRY).max(first);
+        let pause = first.saturating_mul(1 << self.download_failures.min(8)).min(LONGEST_RETRY).max(first);
         Some(pause.saturating_sub(self.at.elapsed()))
     }
 }
@@ -80,11 +80,11 @@ fn pinned(set: &ConfigMapSet, reference: &GitRef, sha: Option<&str>) -> GitRef {
     GitRef { commit: sha.map(|sha| expanded(set, sha)), ..reference.clone() }
 }
 
-fn ref_want(set: &ConfigMapSet, reference: &GitRef) -> RefQuery {
+fn ref_query(set: &ConfigMapSet, reference: &GitRef) -> RefQuery {
     RefQuery::Ref(pinned(set, reference, reference.commit.as_deref()))
 }
 
-fn pin_want(set: &ConfigMapSet, git: &GitSource, sha: &str) -> RefQuery {
+fn pin_query(set: &ConfigMapSet, git: &GitSource, sha: &str) -> RefQuery {
     RefQuery::Within(pinned(set, &git.reference, Some(sha)))
 }
 
@@ -115,16 +115,25 @@ impl<'a> Resolver<'a> {
     /// The commits of revisions that pods may have to go back to, and that are no longer whole in the cluster.
     pub async fn lost(&mut self, set: &ConfigMapSet) -> Vec<RefQuery> {
         let Some((status, git)) = set.status.as_ref().zip(set.spec.source.git.as_ref()) else { return Vec::new() };
-        let versions = status.versions.iter().map(|version| &version.stable_revision);
-        let fallbacks = [&status.stable_revision, &status.progress.previous_revision].into_iter().chain(versions);
+        let in_history = |revision: &RevisionName| {
+            let mut entries = status.history.iter().filter(|entry| entry.settings == settings(set));
+            let change = &entries.find(|entry| entry.revision == *revision)?.change;
+            Some(pinned(set, &git.reference, Some(change.tip.as_ref().or(change.commit.as_ref())?.as_str())))
+        };
+        let of_version = |version: &VersionStatus| {
+            let reference = set.spec.versions.iter().find(|it| it.name == version.name)?.reference.as_ref()?;
+            Some(pinned(set, reference, Some(version.progress.stable_commit.as_ref()?.as_str())))
+        };
+        let main = [&status.stable_revision, &status.progress.previous_revision].into_iter().flatten();
+        let versions = status.versions.iter().filter_map(|version| {
+            let revision = version.stable_revision.as_ref()?;
+            Some((revision, in_history(revision).or_else(|| of_version(version))?))
+        });
+        let fallbacks = main.filter_map(|revision| Some((revision, in_history(revision)?))).chain(versions);
         let mut lost = Vec::new();
-        for revision in fallbacks.flatten().collect::<Vec<_>>() {
-            let entry =
-                status.history.iter().find(|entry| entry.revision == *revision && entry.settings == settings(set));
-            if let Some(commit) = entry.and_then(|entry| entry.change.tip.as_ref().or(entry.change.commit.as_ref()))
-                && !self.stored.is_intact(revision).await
-            {
-                lost.push(RefQuery::Lost(pinned(set, &git.reference, Some(commit.as_str()))));
+        for (revision, reference) in Vec::from_iter(fallbacks) {
+            if !self.stored.is_intact(revision).await {
+                lost.push(RefQuery::Lost(reference));
             }
         }
         lost
@@ -170,10 +179,10 @@ impl<'a> Resolver<'a> {
         if let (Some(git), Some(repository)) = (&source.git, &repository) {
             let refs =
                 set.spec.versions.iter().filter_map(|version| version.reference.as_ref()).chain([&git.reference]);
-            let pins = pins.iter().filter(|sha| is_commit_prefix(sha)).map(|sha| pin_want(set, git, sha));
+            let pins = pins.iter().filter(|sha| is_commit_prefix(sha)).map(|sha| pin_query(set, git, sha));
             repository.want(
                 &self.key.name,
-                refs.map(|reference| ref_want(set, reference)).chain(pins).chain(lost.iter().cloned()).collect(),
+                refs.map(|reference| ref_query(set, reference)).chain(pins).chain(lost.iter().cloned()).collect(),
             );
         }
         self.repository = repository;
@@ -216,7 +225,7 @@ impl<'a> Resolver<'a> {
         let mut versions = set.status.iter().flat_map(|status| status.all_versions());
         let known = versions.find(|version| version.name == name).unwrap_or_default();
         let resolution =
-            self.commit(set, git, reference.commit.as_deref(), ref_want(set, reference), Some(&known)).await;
+            self.commit(set, git, reference.commit.as_deref(), ref_query(set, reference), Some(&known)).await;
         // An outage of the git host leaves the set Ready, and must not hide a key that opens nothing.
         if let (Some(Err(error)), Some(target)) = (&resolution, &known.target_revision)
             && error.reason == SourceReason::FetchFailed
@@ -245,7 +254,7 @@ impl<'a> Resolver<'a> {
     pub async fn pin(&mut self, set: &ConfigMapSet, sha: &str) -> Option<Resolution> {
         let refusal = match &set.spec.source.git {
             Some(git) if is_commit_prefix(sha) => {
-                return self.commit(set, git, Some(sha), pin_want(set, git, sha), None).await;
+                return self.commit(set, git, Some(sha), pin_query(set, git, sha), None).await;
             }
             Some(_) => "a pin is a commit sha of 7 to 40 hex digits",
             None => "a ConfigMap source has no commits to pin",
@@ -284,7 +293,7 @@ impl<'a> Resolver<'a> {
             Err(error) => return Some(Err(error)),
         };
         // A build may serve several refs and later commits, and the change that gave it need not be this one's.
-        let Made { revision, mut change, .. } = made;
+        let BuiltRevision { revision, mut change, .. } = made;
         let is_target = known.is_none_or(|known| known.target_revision.as_ref() == Some(&revision));
         let is_own = change.as_ref().is_some_and(|change| change.matches(commit.id.as_str()).is_some());
         if !is_target && !is_own {
@@ -304,15 +313,21 @@ impl<'a> Resolver<'a> {
         Some(built.map(|made| anonymous(set, made.revision, subject, found.seen)))
     }
 
-    async fn built(&mut self, set: &ConfigMapSet, id: &str, origin: Origin<'_>) -> Option<Result<Made, SourceError>> {
+    async fn built(
+        &mut self,
+        set: &ConfigMapSet,
+        id: &str,
+        origin: Origin<'_>,
+    ) -> Option<Result<BuiltRevision, SourceError>> {
         let mut build = self.builds.remove(id);
-        let is_the_servers = |build: &LastBuild| build.failure().is_some_and(|failure| failure.is_download);
+        let is_download_failure = |build: &LastBuild| build.failure().is_some_and(|failure| failure.is_download);
         let due = build.take_if(|build| build.retry_in() == Some(Duration::ZERO));
-        let earlier = due.filter(is_the_servers).map_or(0, |build| build.earlier.saturating_add(1));
+        let download_failures =
+            due.filter(is_download_failure).map_or(0, |build| build.download_failures.saturating_add(1));
         if let (None, Origin::Commit(tip)) = (&build, &origin) {
             build = self.unchanged_by(tip.repository, tip.commit).await;
         }
-        if let Some(LastBuild { outcome: Ok(Made { revision, .. }), .. }) = &build
+        if let Some(LastBuild { outcome: Ok(BuiltRevision { revision, .. }), .. }) = &build
             && !self.stored.is_intact(revision).await
         {
             tracing::warn!("rebuilding revision {revision} of ConfigMapSet {}", set.name_any());
@@ -324,13 +339,13 @@ impl<'a> Resolver<'a> {
                 outcome: Box::pin(self.builder.build(set, origin, &mut self.stored, &mut self.reservation)).await,
                 at: Instant::now(),
                 used: true,
-                earlier,
+                download_failures,
             },
         };
         let outcome = match build.outcome.clone() {
             Ok(made) => Some(Ok(made)),
-            Err(Unmade::Failed(failure)) => Some(Err(failure.error)),
-            Err(Unmade::Queued(_)) => None,
+            Err(BuildError::Failed(failure)) => Some(Err(failure.error)),
+            Err(BuildError::Queued(_)) => None,
         };
         self.builds.insert(id.to_owned(), build);
         outcome
@@ -340,13 +355,13 @@ impl<'a> Resolver<'a> {
     async fn unchanged_by(&self, repository: &Repository, commit: &CommitId) -> Option<LastBuild> {
         let earlier =
             self.builds.values().filter_map(|build| Some((build.outcome.as_ref().ok()?, build.read_set()?.clone())));
-        let (made, read_sets): (Vec<&Made>, Vec<ReadSet>) = earlier.unzip();
+        let (made, read_sets): (Vec<&BuiltRevision>, Vec<ReadSet>) = earlier.unzip();
         if made.is_empty() {
             return None;
         }
         let verdicts = repository.worker.lock().await.compare(commit, read_sets).await;
         let (made, _) = made.into_iter().zip(verdicts).find(|(_, holds)| *holds)?;
-        Some(LastBuild { outcome: Ok(made.clone()), at: Instant::now(), used: true, earlier: 0 })
+        Some(LastBuild { outcome: Ok(made.clone()), at: Instant::now(), used: true, download_failures: 0 })
     }
 }
 

@@ -5,7 +5,7 @@ use crate::git::refs::Refs;
 /// The cache's name for its server. No user has settings for it.
 pub const REMOTE: &str = "cmset";
 
-pub struct Order {
+pub struct FetchOptions {
     /// The refs whose names begin with one of these are listed.
     pub list: Vec<String>,
     /// Full names of refs, ids of objects, or refspecs.
@@ -17,7 +17,7 @@ pub struct Order {
     /// Whether to fetch also what is here.
     pub refetch: bool,
     /// The most bytes that may arrive.
-    pub room: u64,
+    pub max_bytes: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,10 +47,10 @@ pub enum Outcome {
     IdRefused,
 }
 
-impl Order {
-    pub fn new(room: u64) -> Self {
+impl FetchOptions {
+    pub fn new(max_bytes: u64) -> Self {
         let (depth, filter) = (Depth::New, Filter::Nothing);
-        Self { list: Vec::new(), wants: Vec::new(), depth, filter, negotiate: true, refetch: false, room }
+        Self { list: Vec::new(), wants: Vec::new(), depth, filter, negotiate: true, refetch: false, max_bytes }
     }
 
     pub(super) fn arguments(&self) -> Vec<String> {
