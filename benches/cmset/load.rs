@@ -55,9 +55,20 @@ impl<'a> Load<'a> {
         (origin, load)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.generator.0.id()
+    }
+
+    /// Real reloaders are on other nodes. Here, many generators' threads would leave the API server too little of the
+    /// cores to renew the replicas' Lease.
+    pub fn lower_priority(&self) {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        Command::new("renice").args(["-n", "10", "-p"]).args(threads.map(|thread| thread.file_name())).succeed();
+    }
+
     /// A stream that is opened again has another.
     pub fn sockets(&self) -> BTreeSet<PathBuf> {
-        let open = std::fs::read_dir(format!("/proc/{}/fd", self.generator.0.id())).unwrap().flatten();
+        let open = std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().flatten();
         let targets = open.filter_map(|file| std::fs::read_link(file.path()).ok());
         let sockets = BTreeSet::from_iter(targets.filter(|it| it.to_string_lossy().starts_with("socket:")));
         assert!(sockets.len() >= self.pods.len());

@@ -1,5 +1,6 @@
 //! Clocks, counters and memory.
 
+use std::collections::BTreeMap;
 use std::fs::read_to_string;
 use std::path::PathBuf;
 use std::process::{Child, Command};
@@ -8,10 +9,12 @@ use std::time::{Duration, Instant};
 use crate::support::Run;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
+/// Enough to annotate 50,000 pods.
+const LONGEST_WRITING: Duration = Duration::from_secs(900);
 /// As many as the API server's own time is measured with.
 const WRITERS: usize = 32;
 /// So long without a write means that none is to come.
-pub const QUIET: Duration = Duration::from_secs(2);
+const QUIET: Duration = Duration::from_secs(2);
 
 /// A program that runs until this is dropped.
 pub struct Running(pub Child);
@@ -83,6 +86,13 @@ pub fn settled_resident(pid: u32) -> f64 {
     resident_with_children(pid)
 }
 
+/// By the id of each of its children, the most that this has had resident, in MiB.
+pub fn peaks_of_children(pid: u32) -> BTreeMap<String, f64> {
+    let peak = |child: &str| Some(status_number(&read_to_string(format!("/proc/{child}/status")).ok()?, "VmHWM"));
+    let children = of_each_thread(pid, "children").join(" ");
+    children.split_whitespace().filter_map(|child| Some((child.to_owned(), peak(child)? / 1024.0))).collect()
+}
+
 pub fn forget_peak(pid: u32) {
     std::fs::write(format!("/proc/{pid}/clear_refs"), "5").unwrap();
 }
@@ -91,6 +101,14 @@ pub fn forget_peak(pid: u32) {
 pub fn peak_resident(pid: u32) -> f64 {
     let children = resident_with_children(pid) - resident(pid);
     children + status_number(&read_to_string(format!("/proc/{pid}/status")).unwrap(), "VmHWM") / 1024.0
+}
+
+/// The processor time that the threads of a process have had, in ms.
+pub fn cpu_time(pid: u32) -> f64 {
+    let stat = read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    // The user's and the system's, in hundredths of a second.
+    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
 }
 
 pub fn wake_ups(pid: u32) -> f64 {
@@ -130,8 +148,19 @@ pub fn api_writes() -> f64 {
     api_writes_of(|resource| resource != "leases")
 }
 
-pub fn await_no_writes() {
-    until(Duration::ZERO, || growth(api_writes, || std::thread::sleep(QUIET)) == 0.0);
+/// Returns when the last one was seen, which is up to a second late.
+pub fn await_no_writes() -> Instant {
+    let (began, mut writes) = (Instant::now(), api_writes());
+    let mut last = began;
+    while last.elapsed() < QUIET {
+        std::thread::sleep(Duration::from_secs(1));
+        let before = std::mem::replace(&mut writes, api_writes());
+        if writes > before {
+            last = Instant::now();
+        }
+        assert!(began.elapsed() < LONGEST_WRITING, "the writes do not end");
+    }
+    last
 }
 
 /// How much `counter` grew during `work`.

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::measure::{Running, metric, millis, until};
 use crate::support::installation::helm;
@@ -157,7 +158,12 @@ impl Replicas {
         until(Duration::from_secs(1), || self.owner(tenant).metric("cmset_streams") >= pods as f64);
     }
 
-    pub fn stop(&mut self) {
-        self.running.clear();
+    /// Freezes every replica for the length of `work`.
+    pub fn paused<T>(&self, work: impl FnOnce() -> T) -> T {
+        let send = |signal| self.all().for_each(|it| kill_process(Pid::from_child(&it.process.0), signal).unwrap());
+        send(Signal::STOP);
+        let outcome = work();
+        send(Signal::CONT);
+        outcome
     }
 }

@@ -6,7 +6,8 @@ use super::sets::{await_sets, write_history};
 use crate::delivery::{Delivery, all_at_once, idle_app};
 use crate::load::Load;
 use crate::measure::{
-    api_metrics, bytes_received, forget_peak, growth, metric, millis, peak_resident, resident, resident_with_children,
+    api_metrics, bytes_received, forget_peak, growth, metric, millis, peak_resident, peaks_of_children, resident,
+    resident_with_children, settled_resident,
 };
 use crate::origin::Origin;
 use crate::replicas::Replicas;
@@ -54,8 +55,8 @@ pub fn large_revision(report: &mut Report, tenant: &Tenant) {
     };
     let (times, written, sent): (Vec<f64>, Vec<f64>, Vec<f64>) = (0..7).map(sample).collect();
     report.figure("Two small files change in a 30 MiB revision", "ms", &times, Goal::None);
-    report.figure("The share of that revision that is stored again", "%", &written, Goal::AtMost(5.0));
-    report.figure("The share of that revision that is sent to a pod", "%", &sent, Goal::AtMost(1.0));
+    report.figure("The share of a 30 MiB revision that is stored again", "%", &written, Goal::AtMost(5.0));
+    report.figure("The share of a 30 MiB revision that is sent to a pod", "%", &sent, Goal::AtMost(1.0));
     report.figure("A reloader's memory with a 30 MiB revision", "MiB", &[resident(pid)], Goal::None);
 }
 
@@ -78,21 +79,28 @@ pub fn files_and_history(report: &mut Report, tenant: &Tenant) {
     let work = "A replica's peak memory for 10,000 new files";
     report.compare(work, "MiB", &memory, ("1,000 files", &tenth_memory), Goal::Within(12.0));
     drop(load);
+    settled_resident(owner);
 
-    let [tenth_times, times] = [2000, 20_000].map(|commits| {
+    let [(tenth_times, tenth_memory), (times, memory)] = [2000, 20_000].map(|commits| {
         let repository = tenant.neighbour();
         write_history(&repository, 10, commits);
         let (origin, head) = (Origin::serve(&repository), repository.repo.git(&["rev-parse", "HEAD"]));
         // The first commit is the last that changed this set's files, and is looked for.
         let sets = ["app-001".to_owned()];
-        [(); SAMPLES].map(|()| {
+        let sample = |_| {
+            let before = peaks_of_children(owner);
             let namespace = tenant.neighbour();
             origin.declare_in(&namespace);
-            millis(|| {
+            let time = millis(|| {
                 namespace.apply(all_at_once(&sets[0], json!({})));
                 await_sets(&namespace, &sets, &head);
-            })
-        })
+            });
+            let new = peaks_of_children(owner).into_iter().filter(|(child, _)| !before.contains_key(child));
+            (time, new.map(|(_, peak)| peak).reduce(f64::max).unwrap())
+        };
+        (0..SAMPLES).map(sample).unzip::<f64, f64, Vec<f64>, Vec<f64>>()
     });
     report.compare("A new set on 20,000 commits", "ms", &times, ("2,000 commits", &tenth_times), Goal::Within(12.0));
+    let work = "The git worker's peak memory for a new set on 20,000 commits";
+    report.compare(work, "MiB", &memory, ("2,000 commits", &tenth_memory), Goal::Within(12.0));
 }

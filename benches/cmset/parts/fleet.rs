@@ -8,30 +8,56 @@ use crate::measure::{
 };
 use crate::replicas::Replicas;
 use crate::report::{Goal, Report};
+use crate::support::objects::{backed_up, with};
 use crate::support::*;
 
 const PODS: usize = 5000;
 const SAMPLES: usize = 3;
+const PATCHES: &str = "one patch to each pod";
 
-/// The times of `SAMPLES` rollouts and of their rollbacks, and the bytes that each rollback sent.
-fn there_and_back(load: &Load, replicas: &Replicas) -> (Vec<f64>, Vec<f64>, Vec<f64>) {
+/// The API server's own time: one patch to each of so many pods. They are copies of the load's, in a namespace that
+/// has no set, so cmset can stay up and the sides take turns.
+struct Patches {
+    tenant: Tenant,
+    pods: Vec<String>,
+}
+
+impl Patches {
+    fn to_copies_of(load: &Load) -> Self {
+        let (original, tenant) = (load.delivery.tenant.objects("Pod"), load.delivery.tenant.neighbour());
+        let (pod, copies) = (original.get(&load.pods[0]), tenant.objects("Pod"));
+        in_parallel(&load.pods, |name| {
+            // With that label, a pod that no set selects is refused.
+            let metadata = json!({"name": name, "labels": {"cmset.dev/inject": null}});
+            tenant.apply(with(backed_up(&pod), json!({"metadata": metadata})));
+            copies.patch(&format!("{name}/status"), json!({"status": pod["status"]}));
+        });
+        Self { tenant, pods: load.pods.clone() }
+    }
+
+    fn time(&self) -> f64 {
+        let (pods, patch) =
+            (self.tenant.objects("Pod"), json!({"metadata": {"annotations": {"patched": random_word()}}}));
+        millis(|| in_parallel(&self.pods, |pod| pods.patch(pod, patch.clone())))
+    }
+}
+
+/// The times of a rollout and of its rollback, and the bytes that the rollback sent.
+fn there_and_back(load: &Load, replicas: &Replicas) -> (f64, f64, f64) {
     let delivery = &load.delivery;
     let stable = text(&delivery.tenant.status("web")["stableRevision"]);
     delivery.await_annotations("lastKnownGood", &stable);
     let greeting = std::fs::read_to_string(&delivery.files[0]).unwrap();
-    let sample = |_| {
-        let (there, mut back) = (delivery.time(), 0.0);
-        let roll_back = || {
-            back = millis(|| {
-                delivery.tenant.cmset(&["rollback", "web"]).succeed();
-                await_text(&delivery.files, &greeting);
-            });
-        };
-        let sent = growth(|| replicas.owner(delivery.tenant).metric("cmset_sent_bytes_total"), roll_back);
-        delivery.await_annotations("active", &stable);
-        (there, back, sent)
+    let (there, mut back) = (delivery.time(), 0.0);
+    let roll_back = || {
+        back = millis(|| {
+            delivery.tenant.cmset(&["rollback", "web"]).succeed();
+            await_text(&delivery.files, &greeting);
+        });
     };
-    (0..SAMPLES).map(sample).collect()
+    let sent = growth(|| replicas.owner(delivery.tenant).metric("cmset_sent_bytes_total"), roll_back);
+    delivery.await_annotations("active", &stable);
+    (there, back, sent)
 }
 
 fn writes(report: &mut Report, load: &Load) {
@@ -51,11 +77,10 @@ fn writes(report: &mut Report, load: &Load) {
     report.figure("API writes in 16 idle seconds with 3 polls, Leases aside", "", &[writes], Goal::AtMost(0.0));
 }
 
-/// Gives the times until all pods are back.
-fn kill_owners(report: &mut Report, tenant: &Tenant, replicas: &mut Replicas) -> Vec<f64> {
+fn kill_owners(report: &mut Report, tenant: &Tenant, replicas: &mut Replicas, patches: &Patches) {
     let mut memory = vec![peak_resident(replicas.owner(tenant).pid())];
     let reviews = || api_writes_of(|resource| resource == "tokenreviews");
-    let (before, mut times, mut disturbed) = (reviews(), Vec::new(), Vec::new());
+    let (before, [mut times, mut patched, mut disturbed]) = (reviews(), <[Vec<f64>; 3]>::default());
     for _ in 0..SAMPLES {
         let other = replicas.namespace_of_another(tenant);
         let (_origin, bystanders) = Load::of_three_files(&other, 100);
@@ -65,11 +90,18 @@ fn kill_owners(report: &mut Report, tenant: &Tenant, replicas: &mut Replicas) ->
         memory.push(peak_resident(replicas.owner(tenant).pid()));
         drop(bystanders);
         replicas.add_one(tenant, PODS);
+        patched.push(patches.time());
     }
+    report.compare(
+        "5,000 pods are back after their replica is killed",
+        "ms",
+        &times,
+        (PATCHES, &patched),
+        Goal::Better(3.0),
+    );
     report.figure("TokenReviews after a replica is killed", "", &[reviews() - before], Goal::AtMost(0.0));
-    report.figure("Streams of 100 pods of another replica that end then", "", &disturbed, Goal::AtMost(0.0));
+    report.figure("Streams that end when another replica is killed, of 100", "", &disturbed, Goal::AtMost(0.0));
     report.figure("A replica's peak memory with 5,000 pods", "MiB", &memory, Goal::AtMost(350.0));
-    times
 }
 
 pub fn run(report: &mut Report, tenant: &Tenant) {
@@ -77,32 +109,21 @@ pub fn run(report: &mut Report, tenant: &Tenant) {
     let (_origin, mut load) = Load::of_three_files(tenant, 1);
     let owner = replicas.owner(tenant).pid();
     let before = settled_resident(owner);
-    let [((tenth_times, ..), tenth_memory), ((rollouts, rollbacks, sent), memory)] = [PODS / 10, PODS].map(|pods| {
-        load.grow_to(pods);
-        (there_and_back(&load, &replicas), [settled_resident(owner) - before])
-    });
-    report.compare("A rollout to 5,000 pods", "ms", &rollouts, ("500 pods", &tenth_times), Goal::Within(12.0));
-    report.compare(
-        "A replica's memory for 5,000 pods",
-        "MiB",
-        &memory,
-        ("500 pods", &tenth_memory),
-        Goal::Within(12.0),
-    );
-    writes(report, &load);
-    let failovers = kill_owners(report, tenant, &mut replicas);
+    load.grow_to(PODS / 10);
+    let tenth_times = [(); SAMPLES].map(|()| there_and_back(&load, &replicas).0);
+    let tenth_memory = [settled_resident(owner) - before];
 
-    // The API server gets the machine to itself.
-    let (names, pods) = (std::mem::take(&mut load.pods), tenant.objects("Pod"));
-    drop(load);
-    replicas.stop();
-    let patches = [(); SAMPLES].map(|()| {
-        let patch = json!({"metadata": {"annotations": {"patched": random_word()}}});
-        millis(|| in_parallel(&names, |pod| pods.patch(pod, patch.clone())))
-    });
-    let peer = ("one patch to each pod", &patches[..]);
-    report.compare("A rollout to 5,000 pods", "ms", &rollouts, peer, Goal::Better(12.0));
-    report.compare("A rollback of 5,000 pods", "ms", &rollbacks, peer, Goal::Better(20.0));
+    load.grow_to(PODS);
+    let patches = Patches::to_copies_of(&load);
+    let (own, patched): (Vec<_>, Vec<f64>) =
+        (0..SAMPLES).map(|_| (there_and_back(&load, &replicas), patches.time())).unzip();
+    let (rollouts, rollbacks, sent): (Vec<f64>, Vec<f64>, Vec<f64>) = own.into_iter().collect();
+    report.compare("A rollout to 5,000 pods", "ms", &rollouts, (PATCHES, &patched), Goal::Better(12.0));
+    report.compare("A rollout to 5,000 pods", "ms", &rollouts, ("500 pods", &tenth_times), Goal::Within(12.0));
+    report.compare("A rollback of 5,000 pods", "ms", &rollbacks, (PATCHES, &patched), Goal::Better(20.0));
     report.figure("Content that is sent for a rollback", "bytes", &sent, Goal::AtMost(0.0));
-    report.compare("5,000 pods are back after a kill", "ms", &failovers, peer, Goal::Better(3.0));
+    let (memory, tenth) = ([settled_resident(owner) - before], ("500 pods", &tenth_memory[..]));
+    report.compare("A replica's memory for 5,000 pods", "MiB", &memory, tenth, Goal::Within(12.0));
+    writes(report, &load);
+    kill_owners(report, tenant, &mut replicas, &patches);
 }

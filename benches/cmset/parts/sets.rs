@@ -59,47 +59,54 @@ pub fn await_sets(tenant: &Tenant, sets: &[String], commit: &str) -> Instant {
     }
 }
 
-/// Gives the time of a commit that changes every set, and the writes for each set until all is quiet.
-fn change_all(tenant: &Tenant, sets: &[String]) -> (f64, f64) {
+/// Gives the time of a commit that changes every set, the time until its last write, and the writes for each set.
+fn change_all(tenant: &Tenant, sets: &[String]) -> (f64, f64, f64) {
     sets.iter().for_each(|set| tenant.repo.write(&format!("{set}/greeting"), random_word()));
-    let (hook, commit, mut time) = (Hook::of(tenant), tenant.repo.push_all("Change every set"), 0.0);
+    let (hook, commit) = (Hook::of(tenant), tenant.repo.push_all("Change every set"));
+    let (mut time, mut writing) = (0.0, 0.0);
     let writes = growth(api_writes, || {
         let began = Instant::now();
         hook.call();
         time = (await_sets(tenant, sets, &commit) - began).as_secs_f64() * 1e3;
-        await_no_writes();
+        writing = (await_no_writes() - began).as_secs_f64() * 1e3;
     });
-    (time, writes / sets.len() as f64)
+    (time, writing, writes / sets.len() as f64)
 }
 
 /// The API server's own time for the writes that such a commit needs: each set's content, record and status. They are
-/// copies, written while cmset is stopped.
-fn needed_writes(tenant: &Tenant, set: &str) -> impl Fn(&Tenant) -> f64 + use<> {
+/// copies, written while cmset is paused.
+fn needed_writes(tenant: &Tenant, replicas: &Replicas, set: &str) -> f64 {
     let record = tenant.objects("ConfigRevision").get(&text(&tenant.status(set)["targetRevision"]));
     let content = tenant.objects("ConfigMap").get(&text(&record["spec"]["configMaps"][0]));
-    move |tenant| {
-        let copy = |original: &Value| {
-            let mut copy = backed_up(original);
-            copy["metadata"] = json!({"name": format!("copy-{}", random_word())});
-            copy
-        };
-        let mut all = tenant.objects("ConfigMapSet").list("");
-        all.iter_mut().for_each(|set| set["status"]["conditions"][0]["message"] = random_word().into());
-        let call = |kind: &str, method: &str, path: &str, body: &Value| {
-            tenant.objects(kind).call(method, path, "application/json", body).unwrap();
-        };
-        millis(|| {
-            in_parallel(&all, |set| {
-                call("ConfigMap", "POST", "", &copy(&content));
-                call("ConfigRevision", "POST", "", &copy(&record));
-                call("ConfigMapSet", "PUT", &format!("/{}/status", text(&set["metadata"]["name"])), set);
-            });
-        })
-    }
+    let copy = |original: &Value| {
+        let mut copy = backed_up(original);
+        copy["metadata"] = json!({"name": format!("copy-{}", random_word()), "labels": {"copy": "true"}});
+        copy
+    };
+    let mut all = tenant.objects("ConfigMapSet").list("");
+    all.iter_mut().for_each(|set| set["status"]["conditions"][0]["message"] = random_word().into());
+    let call = |kind: &str, method: &str, path: &str, body: &Value| {
+        tenant.objects(kind).call(method, path, "application/json", body).unwrap();
+    };
+    let write = |set: &Value| {
+        call("ConfigMap", "POST", "", &copy(&content));
+        call("ConfigRevision", "POST", "", &copy(&record));
+        call("ConfigMapSet", "PUT", &format!("/{}/status", text(&set["metadata"]["name"])), set);
+    };
+    // A quarter at a time, since a long pause would cost the replicas their Lease.
+    let write_some = |some: &[Value]| {
+        await_no_writes();
+        replicas.paused(|| millis(|| in_parallel(some, write)))
+    };
+    let time = all.chunks(SETS / 4).map(write_some).sum();
+    // Or the replicas' memory would count them.
+    call("ConfigRevision", "DELETE", "?labelSelector=copy", &json!({}));
+    await_no_writes();
+    time
 }
 
 pub fn run(report: &mut Report, tenant: &Tenant) {
-    let (mut replicas, sets) = (Replicas::install(2), set_names());
+    let (replicas, sets) = (Replicas::install(2), set_names());
     write_history(tenant, SETS, 20_000);
     let _origin = Origin::serve(tenant);
     tenant.apply_set(all_at_once(&sets[0], json!({})));
@@ -109,13 +116,26 @@ pub fn run(report: &mut Report, tenant: &Tenant) {
 
     let (owner, head) = (replicas.owner(tenant).pid(), || tenant.repo.git(&["rev-parse", "HEAD"]));
     let before = settled_resident(owner);
-    let [(tenth_times, _, tenth_memory), (times, writes, memory)] = [&sets[..SETS / 10], &sets].map(|sets| {
+    let grow_to = |sets: &[String]| {
         in_parallel(&sets[1..], |set| drop(tenant.apply(all_at_once(set, json!({})))));
         await_sets(tenant, sets, &head());
         await_no_writes();
-        let (times, writes): (Vec<f64>, Vec<f64>) = (0..SAMPLES).map(|_| change_all(tenant, sets)).unzip();
-        (times, writes, [settled_resident(owner) - before])
-    });
+    };
+    grow_to(&sets[..SETS / 10]);
+    let tenth_times = [(); SAMPLES].map(|()| change_all(tenant, &sets[..SETS / 10]).0);
+    let tenth_memory = [settled_resident(owner) - before];
+    grow_to(&sets);
+    let (own, own_time): (Vec<_>, Vec<f64>) =
+        (0..SAMPLES).map(|_| (change_all(tenant, &sets), needed_writes(tenant, &replicas, &sets[1]))).unzip();
+    let (times, writing, writes): (Vec<f64>, Vec<f64>, Vec<f64>) = own.into_iter().collect();
+    let (memory, needed) = ([settled_resident(owner) - before], ("the three writes that each needs", &own_time[..]));
+    report.compare("A commit changes all of 1,000 sets", "ms", &times, needed, Goal::Within(1.5));
+    report.figure(
+        "A commit changes all of 1,000 sets, until their events and histories are written",
+        "ms",
+        &writing,
+        Goal::None,
+    );
     report.compare("A commit changes all of 1,000 sets", "ms", &times, ("100 sets", &tenth_times), Goal::Within(12.0));
     report.figure("API writes for each set that a commit changes", "", &writes, Goal::None);
     report.compare(
@@ -129,23 +149,11 @@ pub fn run(report: &mut Report, tenant: &Tenant) {
     let (mut one, builds) = (load.delivery.times(1), || replicas.owner(tenant).metric("cmset_builds_total"));
     let built = growth(builds, || one.extend(load.delivery.times(6)));
     report.compare("A commit changes one of 1,000 sets", "ms", &one, ("its only set", &alone), Goal::Within(3.0));
-    report.figure("Sets that are built for such a commit", "", &[built / 6.0], Goal::AtMost(1.0));
+    report.figure("Sets that are built when a commit changes one of 1,000", "", &[built / 6.0], Goal::AtMost(1.0));
     let catching_up = {
         let pushed = Instant::now() + BETWEEN_SAMPLES;
         load.delivery.time();
         (await_sets(tenant, &sets, &head()) - pushed).as_secs_f64()
     };
-    report.figure("The other 999 sets show that commit's sha after", "s", &[catching_up], Goal::None);
-
-    await_no_writes();
-    let write = needed_writes(tenant, &sets[1]);
-    replicas.stop();
-    let own_time = [(); SAMPLES].map(|()| write(tenant));
-    report.compare(
-        "A commit changes all of 1,000 sets",
-        "ms",
-        &times,
-        ("the three writes that each needs", &own_time),
-        Goal::Within(1.5),
-    );
+    report.figure("A commit changes one of 1,000 sets, and all show its sha", "s", &[catching_up], Goal::None);
 }
