@@ -243,12 +243,15 @@ impl Tenant {
                 |line: &&str| line.contains(&self.namespace) || line.contains("ERROR") || line.contains("panic");
             log.lines().filter(is_ours).collect::<Vec<_>>().join("\n")
         };
+        // Without a node there are no logs, and kubectl would take minutes to find that out for thousands of pods.
+        let nodes = self.kubectl(&["get", "nodes", "--output=name"]).attempt();
+        let pod_logs = nodes.and_then(|nodes| if nodes.is_empty() { Ok(nodes) } else { self.pod_logs() });
         for (title, evidence) in [
             ("sets", self.kubectl(&["get", "cms,cmnotifier", "--output=yaml"]).attempt()),
             ("objects", self.kubectl(&["get", "cmrepo,cmrev,pods", "--output=wide"]).attempt()),
             ("reports", self.kubectl(&["get", "pods", "--output", annotations]).attempt()),
             ("events", self.kubectl(&["events"]).attempt()),
-            ("pod logs", self.pod_logs()),
+            ("pod logs", pod_logs),
             ("controller log", controller::log().map(ours)),
         ] {
             eprintln!("---- {title} of {}\n{}", self.namespace, evidence.unwrap_or_else(|complaint| complaint));
