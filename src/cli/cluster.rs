@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use k8s_openapi::NamespaceResourceScope;
 use kube::api::{ListParams, Patch, PatchParams};
-use kube::{Api, Client};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
@@ -25,6 +26,10 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     outcome
 }
 
+pub fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some("cmset".into()), ..PatchParams::default() }
+}
+
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
@@ -34,8 +39,20 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn set(&self, name: &str) -> Remote {
-        let sets = Api::namespaced(self.client.clone(), &self.namespace);
-        Remote { cluster: self.clone(), namespace: self.namespace.clone(), name: name.into(), sets }
+        Remote { cluster: self.clone(), namespace: self.namespace.clone(), name: name.into(), sets: self.api() }
+    }
+
+    /// The objects of one kind in the namespace of `-n`, or else of the context.
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// As `api`, for a command that takes `-A`.
+    pub fn api_or_all<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+        all_namespaces: bool,
+    ) -> Api<K> {
+        if all_namespaces { Api::all(self.client.clone()) } else { self.api() }
     }
 
     /// Hands over the objects a page at a time, so that thousands of pods need not be held whole.
@@ -103,8 +120,7 @@ impl Remote {
     }
 
     pub async fn merge(&self, patch: Value) -> anyhow::Result<ConfigMapSet> {
-        let params = PatchParams { field_manager: Some("cmset".into()), ..PatchParams::default() };
-        self.cluster.call(self.sets.patch(&self.name, &params, &Patch::Merge(patch))).await
+        self.cluster.call(self.sets.patch(&self.name, &patch_params(), &Patch::Merge(patch))).await
     }
 
     /// As committed, so encrypted files stay encrypted.

@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{Patch, PatchParams};
+use kube::api::Patch;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::cluster::{Cluster, block_on};
+use super::cluster::{Cluster, block_on, patch_params};
 use super::flags::{ClusterArgs, reason, set_name};
 use super::terminal::warn;
 use crate::api::{self, ConfigMapSet, Freeze, FreezeScope, FreezeStatus, keys};
@@ -105,11 +105,9 @@ impl Args {
     }
 
     async fn sets(&self, cluster: &Cluster) -> anyhow::Result<Vec<ConfigMapSet>> {
-        let client = cluster.client.clone();
         match &self.set {
             Some(set) => Ok(vec![cluster.set(set).get().await?]),
-            None if self.all_namespaces => cluster.list(&Api::all(client), "", Some).await,
-            None => cluster.list(&Api::namespaced(client, &cluster.namespace), "", Some).await,
+            None => cluster.list(&cluster.api_or_all(self.all_namespaces), "", Some).await,
         }
     }
 
@@ -165,7 +163,7 @@ fn in_force(set: &ConfigMapSet) -> Option<&FreezeStatus> {
 /// One that is refused does not keep the others from it.
 async fn annotate(cluster: &Cluster, names: BTreeSet<String>, patch: &Value) -> anyhow::Result<Vec<String>> {
     let api = Api::<Namespace>::all(cluster.client.clone());
-    let params = PatchParams { field_manager: Some("cmset".into()), ..PatchParams::default() };
+    let params = patch_params();
     let mut refusals = Vec::new();
     for name in &names {
         let patched = async {

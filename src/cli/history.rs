@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use jiff::Timestamp;
-use kube::Api;
 use serde_json::json;
 
 use super::cluster::Remote;
@@ -64,7 +63,7 @@ pub fn run(Args { target, at }: &Args) -> anyhow::Result<()> {
 
 /// The record comes first, so that the set is never the older of the two.
 async fn read(remote: &Remote) -> anyhow::Result<(ConfigMapSet, ConfigHistorySpec)> {
-    let records = Api::<ConfigHistory>::namespaced(remote.cluster.client.clone(), &remote.namespace);
+    let records = remote.cluster.api::<ConfigHistory>();
     let mut looks = 0;
     loop {
         let stored = remote.cluster.call(records.get_opt(&remote.name)).await;

@@ -1,13 +1,12 @@
 //! How people name a revision: by its name or digits, by a commit, or as `stable` or `target`.
 
 use anyhow::Context;
-use kube::Api;
 
 use super::cluster::Remote;
 use crate::api::{ConfigMapSetStatus, ConfigRevision, RevisionName, is_commit_prefix, keys};
 
 pub async fn revision(text: &str, remote: &Remote, status: &ConfigMapSetStatus) -> anyhow::Result<RevisionName> {
-    let Remote { name: set, namespace, cluster, .. } = remote;
+    let Remote { name: set, cluster, .. } = remote;
     match text {
         "target" => return status.target_revision.clone().with_context(|| format!("{set} has no revision yet")),
         "stable" => return status.stable_revision.clone().with_context(|| format!("{set} has no stable revision yet")),
@@ -18,7 +17,7 @@ pub async fn revision(text: &str, remote: &Remote, status: &ConfigMapSetStatus) 
         return Ok(revision);
     }
     // History is short, and has only the main version's commits.
-    let records: Api<ConfigRevision> = Api::namespaced(cluster.client.clone(), namespace);
+    let records = cluster.api::<ConfigRevision>();
     let fits = |record: ConfigRevision| {
         let by_digits = is_commit_prefix(text) && record.spec.digest.short().starts_with(&text.to_ascii_lowercase());
         let fits = by_digits || record.spec.commit.is_some_and(|commit| commit.matches(text));

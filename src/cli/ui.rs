@@ -74,7 +74,7 @@ impl Args {
             }
         }
         let namespace = &cluster.namespace;
-        let listed = cluster.call(Api::<ConfigMapSet>::namespaced(client.clone(), namespace).list_metadata(&one)).await;
+        let listed = cluster.call(cluster.api::<ConfigMapSet>().list_metadata(&one)).await;
         listed.with_context(|| format!("cannot list the sets of namespace {namespace} (-n chooses another)"))?;
         Ok(Some(namespace.clone()))
     }

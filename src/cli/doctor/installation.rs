@@ -214,7 +214,7 @@ async fn ca(cluster: &Cluster, answer: &ProbeAnswer) -> Finding {
     if answer.ca_expires < Timestamp::now() {
         return Finding::problem(CHECK, format!("it was {valid}"), logs);
     }
-    let api: Api<ConfigMap> = Api::namespaced(cluster.client.clone(), namespace);
+    let api = cluster.api::<ConfigMap>();
     let roots = call_api(cluster, api.get(TRUST)).await.map(|trust| trust.data?.remove(TRUST_CA_KEY));
     match roots {
         Ok(Some(roots)) if roots.contains(&answer.ca) => {

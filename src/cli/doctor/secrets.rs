@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
 use super::finding::{Finding, call_api};
 use crate::api::{ConfigMapSetSpec, ConfigRepositorySpec, keys};
@@ -37,7 +37,7 @@ pub fn of_set(spec: &ConfigMapSetSpec) -> Vec<(&str, SecretUse<'_>)> {
 pub async fn check(cluster: &Cluster, name: &str, purpose: &SecretUse<'_>) -> Vec<Finding> {
     let namespace = &cluster.namespace;
     let label = format!("run: kubectl -n {namespace} label secret {name} --overwrite {}=true", keys::CREDENTIAL);
-    let secret = match call_api(cluster, Api::<Secret>::namespaced(cluster.client.clone(), namespace).get(name)).await {
+    let secret = match call_api(cluster, cluster.api::<Secret>().get(name)).await {
         Ok(secret) => secret,
         Err(error) if error.is_not_found() => {
             return vec![Finding::problem(

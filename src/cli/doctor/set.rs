@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
 use super::finding::{Finding, call_api};
 use super::{secrets, workloads};
@@ -39,7 +39,7 @@ pub async fn check(cluster: &Cluster, name: &str) -> Vec<Finding> {
 
 async fn repository(cluster: &Cluster, name: &str) -> Vec<Finding> {
     const CHECK: &str = "repository";
-    let api: Api<ConfigRepository> = Api::namespaced(cluster.client.clone(), &cluster.namespace);
+    let api = cluster.api::<ConfigRepository>();
     let repository = match call_api(cluster, api.get(name)).await {
         Ok(repository) => repository,
         Err(error) if error.is_not_found() => {
@@ -106,7 +106,7 @@ fn advance(set: &ConfigMapSet) -> Option<Finding> {
 /// None is in a rollout's way, so one that fails is a warning. Those that the user may not list are left out.
 async fn notifiers(cluster: &Cluster, set: &ConfigMapSet) -> Vec<Finding> {
     const CHECK: &str = "notifier";
-    let api: Api<ConfigNotifier> = Api::namespaced(cluster.client.clone(), &cluster.namespace);
+    let api = cluster.api::<ConfigNotifier>();
     let all = cluster.list(&api, "", Some).await.unwrap_or_default();
     let judge = |it: NotifierSummary| {
         let words = format!("{}: {}: {}", it.name, it.reason, it.message);
@@ -119,7 +119,7 @@ async fn notifiers(cluster: &Cluster, set: &ConfigMapSet) -> Vec<Finding> {
 /// What a dry run cannot show: a reloader that does not start, or does not get its files.
 async fn pods(cluster: &Cluster, set: &ConfigMapSet) -> Finding {
     const CHECK: &str = "pods";
-    let api: Api<Pod> = Api::namespaced(cluster.client.clone(), &cluster.namespace);
+    let api = cluster.api::<Pod>();
     let judge = |pod: Pod| Some(trouble(&pod, &PodSummary::of(&pod, set)?));
     let troubles = match cluster.list(&api, &set.spec.selector.to_string(), judge).await {
         Ok(troubles) => troubles,

@@ -8,7 +8,6 @@ mod version;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use kube::Api;
 use serde_json::json;
 
 use self::branch::NewBranch;
@@ -57,7 +56,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let (set, must_sign) = match &args.filename {
         None => args.target.run(async |remote| {
             let set = remote.get().await?;
-            let repositories = Api::<ConfigRepository>::namespaced(remote.cluster.client.clone(), &remote.namespace);
+            let repositories = remote.cluster.api::<ConfigRepository>();
             let named = set.spec.source.git.as_ref().map(|git| git.repository.clone()).unwrap_or_default();
             // One who may not read it has git's own setting to go by.
             let repository = remote.cluster.call(repositories.get(&named)).await;

@@ -118,14 +118,11 @@ async fn survey(args: &Args, clusters: &[(Option<&String>, Cluster)]) -> Survey 
 
 /// None where the user may not list them, or the cluster has no such kind.
 async fn notifiers(args: &Args, cluster: &Cluster) -> Vec<ConfigNotifier> {
-    let client = cluster.client.clone();
-    let api = if args.all_namespaces { Api::all(client) } else { Api::namespaced(client, &cluster.namespace) };
-    cluster.list(&api, "", Some).await.unwrap_or_default()
+    cluster.list(&cluster.api_or_all(args.all_namespaces), "", Some).await.unwrap_or_default()
 }
 
 async fn sets(args: &Args, cluster: &Cluster, is_one_of_many: bool) -> anyhow::Result<Vec<ConfigMapSet>> {
-    let client = cluster.client.clone();
-    let api = if args.all_namespaces { Api::all(client) } else { Api::namespaced(client, &cluster.namespace) };
+    let api = cluster.api_or_all::<ConfigMapSet>(args.all_namespaces);
     match &args.set {
         Some(name) if !args.all_namespaces && !is_one_of_many => Ok(vec![cluster.set(name).get().await?]),
         name => {

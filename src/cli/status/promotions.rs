@@ -63,10 +63,7 @@ where
 {
     match cluster.list(&Api::all(cluster.client.clone()), "", Some).await {
         Ok(all) => all,
-        Err(_) => cluster
-            .list(&Api::namespaced(cluster.client.clone(), &cluster.namespace), "", Some)
-            .await
-            .unwrap_or_default(),
+        Err(_) => cluster.list(&cluster.api(), "", Some).await.unwrap_or_default(),
     }
 }
 

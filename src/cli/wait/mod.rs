@@ -9,7 +9,6 @@ mod set;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kube::Api;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -100,8 +99,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 async fn read(args: &Args, cluster: &Cluster) -> anyhow::Result<Vec<ConfigMapSet>> {
-    let client = cluster.client.clone();
-    let api = if args.all_namespaces { Api::all(client) } else { Api::namespaced(client, &cluster.namespace) };
+    let api = cluster.api_or_all::<ConfigMapSet>(args.all_namespaces);
     let Some(name) = &args.set else {
         let has_git = |set: &ConfigMapSet| set.spec.source.git.is_some();
         let sets =
