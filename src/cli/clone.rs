@@ -12,32 +12,35 @@ use super::terminal::progress;
 /// Long enough to type a password.
 const DEADLINE: Duration = Duration::from_secs(120);
 
-pub struct Git(Command, Vec<u8>);
+pub struct Git {
+    command: Command,
+    input: Vec<u8>,
+}
 
 pub fn git(args: &[&str]) -> Git {
     let mut command = Command::new("git");
     command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    Git(command, Vec::new())
+    Git { command, input: Vec::new() }
 }
 
 impl Git {
     pub fn env(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
-        self.0.env(name, value);
+        self.command.env(name, value);
         self
     }
 
     /// Only for commands that read all of it before they write much.
     pub fn input(mut self, bytes: Vec<u8>) -> Self {
-        self.1 = bytes;
+        self.input = bytes;
         self
     }
 
     async fn output(mut self) -> anyhow::Result<Output> {
-        let mut child = self.0.spawn().context("cannot run git; install it")?;
+        let mut child = self.command.spawn().context("cannot run git; install it")?;
         let run = async {
             if let Some(mut stdin) = child.stdin.take() {
                 // If git has gone already, its own words say why.
-                stdin.write_all(&self.1).await.ok();
+                stdin.write_all(&self.input).await.ok();
             }
             child.wait_with_output().await
         };
@@ -55,14 +58,20 @@ impl Git {
         Ok(self.success().await?.stdout)
     }
 
-    /// What it says on standard error.
-    pub async fn remarks(self) -> anyhow::Result<String> {
+    pub async fn stderr(self) -> anyhow::Result<String> {
         Ok(String::from_utf8_lossy(&self.success().await?.stderr).into_owned())
     }
 
     pub async fn text(self) -> anyhow::Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes().await?).trim_end().to_owned())
     }
+}
+
+/// `git fetch`, which fails where it would ask for a password.
+pub async fn fetch(flags: &[&str]) -> anyhow::Result<()> {
+    let mut args = vec!["fetch", "--quiet"];
+    args.extend_from_slice(flags);
+    git(&args).env("GIT_TERMINAL_PROMPT", "0").bytes().await.map(drop)
 }
 
 /// Absent if there is no clone here, or it lacks one of the commits or the history between them.
@@ -86,7 +95,7 @@ pub async fn deepen_until<T>(mut look: impl AsyncFnMut() -> Option<T>) -> Option
             return found;
         }
         progress("Fetching more history");
-        git(&["fetch", "--quiet", "--no-tags", more]).env("GIT_TERMINAL_PROMPT", "0").bytes().await.ok()?;
+        fetch(&["--no-tags", more]).await.ok()?;
     }
     look().await
 }

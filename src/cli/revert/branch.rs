@@ -41,7 +41,7 @@ impl<'a> NewBranch<'a> {
             progress(&format!("Pushing {name}"));
             let refspec = format!("refs/heads/{name}:refs/heads/{name}");
             let said =
-                git(&["push", "--quiet", "--no-follow-tags", "--set-upstream", "--", remote, &refspec]).remarks().await;
+                git(&["push", "--quiet", "--no-follow-tags", "--set-upstream", "--", remote, &refspec]).stderr().await;
             // A git host answers with the address at which to open the pull request.
             eprint!("{}", printable_lines(&said.with_context(|| format!("the branch {name} is made but not pushed"))?));
         }

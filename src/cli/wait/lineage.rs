@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 
 use crate::api::{
-    CommitId, ConfigMapSet, ConfigMapSetStatus, GitRef, HistoryEntry, Refusal, RevisionName, VersionStatus,
+    Change, CommitId, ConfigMapSet, ConfigMapSetStatus, GitRef, HistoryEntry, Refusal, RevisionName, VersionStatus,
 };
 use crate::cli::clone::{self, git};
 use crate::cli::local;
@@ -13,7 +13,7 @@ use crate::git::Checkout;
 
 pub struct Lineage<'a> {
     pub sha: &'a str,
-    /// What the clone in the current folder said of each; absent where it could not tell.
+    /// Whether each commit descends from the awaited one; absent where the clone could not tell.
     known: BTreeMap<String, Option<bool>>,
     /// Likewise, whether each of the remote's branches has the awaited commit.
     on_branch: BTreeMap<String, Option<bool>>,
@@ -39,7 +39,7 @@ impl<'a> Lineage<'a> {
     pub async fn is_in_clone(&mut self) -> bool {
         if self.is_in_clone.is_none() {
             if clone::commit(self.sha).await.is_err() {
-                git(&["fetch", "--quiet"]).env("GIT_TERMINAL_PROMPT", "0").bytes().await.ok();
+                clone::fetch(&[]).await.ok();
             }
             clone::deepen_until(async || clone::commit(&format!("{}^", self.sha)).await.ok()).await;
             self.is_in_clone = Some(clone::commit(self.sha).await.is_ok());
@@ -106,6 +106,7 @@ impl<'a> Lineage<'a> {
         }
     }
 
+    /// Whether `commit` is the awaited one or descends from it. Absent if the clone cannot tell.
     async fn covers(&mut self, commit: &str) -> Option<bool> {
         if commit.starts_with(self.sha) || self.sha.starts_with(commit) {
             return Some(true);
@@ -124,13 +125,13 @@ impl<'a> Lineage<'a> {
     /// Whether this is a clone with the awaited commit, and is now up to date.
     async fn fetch(&self) -> bool {
         clone::deepen_until(async || clone::commit(self.sha).await.ok()).await.is_some()
-            && git(&["fetch", "--quiet"]).env("GIT_TERMINAL_PROMPT", "0").bytes().await.is_ok()
+            && clone::fetch(&[]).await.is_ok()
     }
 
     /// Whether the version's stable revision came from the awaited commit or a descendant.
     pub async fn covers_stable(&mut self, version: &VersionStatus, status: &ConfigMapSetStatus) -> bool {
         for (index, entry) in status.history.iter().enumerate() {
-            if let Some(commit) = entry.change.tip.as_ref().or(entry.change.commit.as_ref())
+            if let Some(commit) = tip_of(&entry.change)
                 && Some(&entry.revision) == version.stable_revision.as_ref()
                 && self.covers(commit.as_str()).await.unwrap_or(came_before(&status.history[index..], self.sha))
             {
@@ -167,13 +168,14 @@ impl<'a> Lineage<'a> {
     /// Also if the remote's tags cannot be fetched.
     async fn may_be_in_a_tag(&mut self) -> bool {
         if self.may_be_in_a_tag.is_none() {
-            let fetched = git(&["fetch", "--quiet", "--tags"]).env("GIT_TERMINAL_PROMPT", "0").bytes().await;
+            let fetched = clone::fetch(&["--tags"]).await;
             let tags = git(&["tag", "--contains", self.sha]).text().await;
             self.may_be_in_a_tag = Some(fetched.is_err() || !tags.is_ok_and(|tags| tags.is_empty()));
         }
         self.may_be_in_a_tag == Some(true)
     }
 
+    /// Whether the clone could tell the ancestry of every commit that it was asked about.
     pub fn is_certain(&self) -> bool {
         self.known.values().all(Option::is_some)
     }
@@ -181,7 +183,7 @@ impl<'a> Lineage<'a> {
     /// The refusal of a ref that has the awaited commit, if there is one.
     pub async fn refusal<'s>(&mut self, status: &'s ConfigMapSetStatus) -> Option<&'s Refusal> {
         for refusal in &status.refused {
-            let Some(tip) = refusal.change.tip.as_ref().or(refusal.change.commit.as_ref()) else { continue };
+            let Some(tip) = tip_of(&refusal.change) else { continue };
             if refusal.change.matches(self.sha).is_some() || self.covers(tip.as_str()).await == Some(true) {
                 return Some(refusal);
             }
@@ -189,6 +191,7 @@ impl<'a> Lineage<'a> {
         None
     }
 
+    /// Whether the message names the awaited commit or a descendant, as `commit 4f2a9c1`.
     pub async fn is_named_in(&mut self, message: &str) -> bool {
         let words = message.split("commit ").skip(1).filter_map(|rest| rest.get(..7));
         for sha in words.filter(|word| crate::api::is_commit_prefix(word)) {
@@ -199,6 +202,7 @@ impl<'a> Lineage<'a> {
         false
     }
 
+    /// The first version that is at the awaited commit or a descendant.
     pub async fn version_with_it(&mut self, status: &ConfigMapSetStatus) -> Option<VersionStatus> {
         for version in status.all_versions() {
             let Some(commit) = &version.commit else { continue };
@@ -215,8 +219,13 @@ impl<'a> Lineage<'a> {
 /// The last commit that the set has judged.
 pub fn last_seen(set: &ConfigMapSet) -> Option<&CommitId> {
     let status = set.status.as_ref()?;
-    let refused = status.refusal().and_then(|it| it.change.tip.as_ref().or(it.change.commit.as_ref()));
+    let refused = status.refusal().and_then(|it| tip_of(&it.change));
     refused.or(status.commit.as_ref())
+}
+
+/// The commit that the ref was at when the change was seen.
+fn tip_of(change: &Change) -> Option<&CommitId> {
+    change.tip.as_ref().or(change.commit.as_ref())
 }
 
 /// Without a clone, the history has to do: the set had the commit, and its first entry is no older.
