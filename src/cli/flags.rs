@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::cluster::{Cluster, Remote, block_on};
 use super::terminal::{self, printable};
-use crate::api::{MAX_REASON, is_object_name};
+use crate::api::{MAX_REASON, is_commit_prefix, is_object_name};
 
 /// kubectl's flags, but for `--context`, which `status` takes several times.
 #[derive(clap::Args)]
@@ -75,6 +75,11 @@ pub fn set_name(text: &str) -> Result<String, String> {
     valid
         .then(|| text.to_owned())
         .ok_or_else(|| "a name is up to 63 lowercase letters and digits, with - and . between them".into())
+}
+
+pub fn sha(text: &str) -> Result<String, &'static str> {
+    let cure = "give 7 to 40 hex digits; `git rev-parse` finds them for a branch or a tag";
+    is_commit_prefix(text).then(|| text.to_ascii_lowercase()).ok_or(cure)
 }
 
 /// kubectl takes its flags before the command too. This moves the command in front of them.

@@ -4,10 +4,9 @@ use anyhow::{Context, bail};
 use serde_json::json;
 
 use super::cluster::Remote;
-use super::flags::ChangeArgs;
+use super::flags::{ChangeArgs, sha};
 use crate::api::{
-    ConditionExt, ConditionStatus, ConditionType, ConfigMapSet, ConfigMapSetStatus, Reason, SourceReason,
-    is_commit_prefix, keys,
+    ConditionExt, ConditionStatus, ConditionType, ConfigMapSet, ConfigMapSetStatus, Reason, SourceReason, keys,
 };
 
 #[derive(clap::Args)]
@@ -17,11 +16,6 @@ pub struct Args {
     /// The commit, by 7 or more hex digits
     #[arg(value_parser = sha)]
     sha: String,
-}
-
-pub fn sha(text: &str) -> Result<String, &'static str> {
-    let cure = "give 7 to 40 hex digits; `git rev-parse` finds them for a branch or a tag";
-    is_commit_prefix(text).then(|| text.to_ascii_lowercase()).ok_or(cure)
 }
 
 pub fn pin(args: &Args) -> anyhow::Result<()> {

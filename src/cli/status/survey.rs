@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::api::{ConfigMapSet, ConfigMapSetStatus};
-use crate::cli::flags::{Flags, set_name};
+use crate::cli::flags::{Flags, set_name, sha};
 use crate::inject::PodSummary;
 use crate::liveness::Liveness;
 use crate::notification::NotifierSummary;
@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long)]
     pub(super) all_pods: bool,
     /// Show how far this commit has come, in each set whose files it changed
-    #[arg(long, value_name = "SHA", value_parser = crate::cli::pin::sha)]
+    #[arg(long, value_name = "SHA", value_parser = sha)]
     pub(super) commit: Option<String>,
     /// A kubeconfig context to use; give several to see where clusters differ
     #[arg(long)]

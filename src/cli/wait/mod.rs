@@ -19,7 +19,7 @@ use self::lineage::Lineage;
 use self::progress::Progress;
 use self::set::Goal;
 use super::cluster::{Cluster, block_on};
-use super::flags::{ClusterArgs, set_name};
+use super::flags::{ClusterArgs, set_name, sha};
 use super::terminal;
 use crate::api::ConfigMapSet;
 use crate::k8s::Key;
@@ -43,7 +43,7 @@ pub struct Args {
     #[command(flatten)]
     cluster: ClusterArgs,
     /// The commit, by 7 or more hex digits. A descendant of it counts too
-    #[arg(long, value_name = "SHA", value_parser = super::pin::sha)]
+    #[arg(long, value_name = "SHA", value_parser = sha)]
     commit: String,
     /// Wait until it has also passed its trial
     #[arg(long)]
