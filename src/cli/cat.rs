@@ -25,10 +25,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let (revision, files) = args.target.run(async |remote| {
-        let status = remote.get().await?.status.unwrap_or_default();
-        let revision = names::revision(&args.revision, remote, &status).await?;
-        let files = remote.files(&revision).await?;
+    let (revision, files) = args.target.run(async |client| {
+        let status = client.get().await?.status.unwrap_or_default();
+        let revision = names::revision(&args.revision, client, &status).await?;
+        let files = client.files(&revision).await?;
         Ok((revision, files))
     })?;
     let Some(asked) = args.file.as_deref().map(|path| path.trim_start_matches("./")) else {

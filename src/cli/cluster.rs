@@ -38,8 +38,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn set(&self, name: &str) -> Remote {
-        Remote { cluster: self.clone(), namespace: self.namespace.clone(), name: name.into(), sets: self.api() }
+    pub fn set(&self, name: &str) -> SetClient {
+        SetClient { cluster: self.clone(), namespace: self.namespace.clone(), name: name.into(), sets: self.api() }
     }
 
     /// The objects of one kind in the namespace of `-n`, or else of the context.
@@ -106,15 +106,15 @@ impl Cluster {
     }
 }
 
-/// One set in a cluster.
-pub struct Remote {
+/// Reads and patches one set in a cluster.
+pub struct SetClient {
     pub cluster: Cluster,
     pub namespace: String,
     pub name: String,
     sets: Api<ConfigMapSet>,
 }
 
-impl Remote {
+impl SetClient {
     pub async fn get(&self) -> anyhow::Result<ConfigMapSet> {
         self.cluster.call(self.sets.get(&self.name)).await
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, anyhow};
 use serde_json::json;
 
-use super::cluster::Remote;
+use super::cluster::SetClient;
 use super::flags::SetArgs;
 use super::terminal::{self, Style};
 use super::{clone, local, names, unified};
@@ -24,25 +24,25 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let (from, to, diffs) = args.target.run(async |remote| {
-        let set = remote.get().await?;
+    let (from, to, diffs) = args.target.run(async |client| {
+        let set = client.get().await?;
         let status = set.status.clone().unwrap_or_default();
-        let (to, new) = side(&args.to, remote, &set).await?;
+        let (to, new) = side(&args.to, client, &set).await?;
         let from = match &args.from {
             Some(text) => text.clone(),
             None => status.replaced_by(Some(&to)).map(ToString::to_string).with_context(|| {
                 match status.versions.is_empty() {
-                    true => format!("{0} has had only one revision; `cmset cat {0}` lists its files", remote.name),
+                    true => format!("{0} has had only one revision; `cmset cat {0}` lists its files", client.name),
                     false => {
                         format!(
                             "the main version has had only one revision; name two from `cmset history {}`",
-                            remote.name
+                            client.name
                         )
                     }
                 }
             })?,
         };
-        let (from, old) = side(&from, remote, &set).await?;
+        let (from, old) = side(&from, client, &set).await?;
         Ok((from, to, diff::between(&old, &new)))
     })?;
     if args.target.wants_json() {
@@ -57,10 +57,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 /// From the cluster, or else built from the clone with the set's present settings.
-async fn side(text: &str, remote: &Remote, set: &ConfigMapSet) -> anyhow::Result<(RevisionName, Files)> {
+async fn side(text: &str, client: &SetClient, set: &ConfigMapSet) -> anyhow::Result<(RevisionName, Files)> {
     let stored = async {
-        let revision = names::revision(text, remote, &set.status.clone().unwrap_or_default()).await?;
-        remote.files(&revision).await.map(|files| (revision, files))
+        let revision = names::revision(text, client, &set.status.clone().unwrap_or_default()).await?;
+        client.files(&revision).await.map(|files| (revision, files))
     };
     let error = match stored.await {
         Err(error) if set.spec.source.git.is_some() && !["stable", "target"].contains(&text) => error,

@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::Value;
 
-use super::cluster::{Cluster, Remote, block_on};
+use super::cluster::{Cluster, SetClient, block_on};
 use super::terminal::{self, printable};
 use crate::api::{MAX_REASON, is_commit_prefix, is_object_name};
 
@@ -152,7 +152,7 @@ impl ClusterArgs {
 
 impl SetArgs {
     /// Runs a command against the set.
-    pub fn run<T>(&self, command: impl AsyncFnOnce(&Remote) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    pub fn run<T>(&self, command: impl AsyncFnOnce(&SetClient) -> anyhow::Result<T>) -> anyhow::Result<T> {
         block_on(async { command(&self.cluster.connect().await?.set(&self.set)).await })
     }
 

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::cluster::Remote;
+use super::cluster::SetClient;
 use super::flags::SetArgs;
 use super::terminal::{self, Row, Style, plain, table, warn};
 use crate::api::{
@@ -62,12 +62,12 @@ pub fn run(Args { target, at }: &Args) -> anyhow::Result<()> {
 }
 
 /// The record comes first, so that the set is never the older of the two.
-async fn read(remote: &Remote) -> anyhow::Result<(ConfigMapSet, ConfigHistorySpec)> {
-    let records = remote.cluster.api::<ConfigHistory>();
+async fn read(client: &SetClient) -> anyhow::Result<(ConfigMapSet, ConfigHistorySpec)> {
+    let records = client.cluster.api::<ConfigHistory>();
     let mut looks = 0;
     loop {
-        let stored = remote.cluster.call(records.get_opt(&remote.name)).await;
-        let set = remote.get().await?;
+        let stored = client.cluster.call(records.get_opt(&client.name)).await;
+        let set = client.get().await?;
         let stored =
             stored.inspect_err(|error| warn(&format!("only what the set's status keeps is shown, as {error:#}")));
         let stored = stored.ok().flatten().map(|record| record.spec);

@@ -2,11 +2,11 @@
 
 use anyhow::Context;
 
-use super::cluster::Remote;
+use super::cluster::SetClient;
 use crate::api::{ConfigMapSetStatus, ConfigRevision, RevisionName, is_commit_prefix, keys};
 
-pub async fn revision(text: &str, remote: &Remote, status: &ConfigMapSetStatus) -> anyhow::Result<RevisionName> {
-    let Remote { name: set, cluster, .. } = remote;
+pub async fn revision(text: &str, client: &SetClient, status: &ConfigMapSetStatus) -> anyhow::Result<RevisionName> {
+    let SetClient { name: set, cluster, .. } = client;
     match text {
         "target" => return status.target_revision.clone().with_context(|| format!("{set} has no revision yet")),
         "stable" => return status.stable_revision.clone().with_context(|| format!("{set} has no stable revision yet")),

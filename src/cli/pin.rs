@@ -3,7 +3,7 @@
 use anyhow::{Context, bail};
 use serde_json::json;
 
-use super::cluster::Remote;
+use super::cluster::SetClient;
 use super::flags::{ChangeArgs, sha};
 use crate::api::{
     ConditionExt, ConditionStatus, ConditionType, ConfigMapSet, ConfigMapSetStatus, Reason, SourceReason, keys,
@@ -19,16 +19,16 @@ pub struct Args {
 }
 
 pub fn pin(args: &Args) -> anyhow::Result<()> {
-    args.change.target.run(async |remote| set_pin(remote, &args.change, Some(&args.sha)).await)
+    args.change.target.run(async |client| set_pin(client, &args.change, Some(&args.sha)).await)
 }
 
 pub fn unpin(args: &ChangeArgs) -> anyhow::Result<()> {
-    args.target.run(async |remote| set_pin(remote, args, None).await)
+    args.target.run(async |client| set_pin(client, args, None).await)
 }
 
-async fn set_pin(remote: &Remote, args: &ChangeArgs, sha: Option<&str>) -> anyhow::Result<()> {
-    let Remote { name, namespace, .. } = remote;
-    let before = remote.get().await?;
+async fn set_pin(client: &SetClient, args: &ChangeArgs, sha: Option<&str>) -> anyhow::Result<()> {
+    let SetClient { name, namespace, .. } = client;
+    let before = client.get().await?;
     let Some(git) = &before.spec.source.git else {
         bail!("{name} takes its files from a ConfigMap, which has no commits; `cmset rollback` takes it back");
     };
@@ -40,7 +40,7 @@ async fn set_pin(remote: &Remote, args: &ChangeArgs, sha: Option<&str>) -> anyho
         (None, false) => format!("{name} was not pinned"),
     };
     let patch = json!({"metadata": {"annotations": {keys::REASON: args.reason}}, "spec": {"source": {"git": {"ref": {"commit": sha}}}}});
-    let patched = if changed { remote.merge(patch).await? } else { before };
+    let patched = if changed { client.merge(patch).await? } else { before };
     let answered = |set: &ConfigMapSet| {
         let status = set.status.as_ref()?;
         let source = status
@@ -49,7 +49,7 @@ async fn set_pin(remote: &Remote, args: &ChangeArgs, sha: Option<&str>) -> anyho
         (source.observed_generation >= patched.metadata.generation)
             .then(|| (status.clone(), source.clone(), set.clone()))
     };
-    let (status, source, set) = remote.wait(args.timeout, answered).await?.with_context(|| {
+    let (status, source, set) = client.wait(args.timeout, answered).await?.with_context(|| {
         format!(
             "{state}, but the controller has not resolved it in {}; see `kubectl describe cms {name} -n {namespace}`",
             args.timeout

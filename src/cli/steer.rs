@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow, bail};
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::cluster::Remote;
+use super::cluster::SetClient;
 use super::flags::ChangeArgs;
 use super::names;
 use super::terminal::warn;
@@ -65,9 +65,9 @@ pub fn retry(args: &Args) -> anyhow::Result<()> {
 
 pub fn rollback(RollbackArgs { args, to, freeze }: &RollbackArgs) -> anyhow::Result<()> {
     let reason = args.change.reason.clone().unwrap_or_else(|| "after a rollback".into());
-    args.send(Action::Rollback, freeze.then_some(Freeze { reason, until: None }), async |remote, status, request| {
+    args.send(Action::Rollback, freeze.then_some(Freeze { reason, until: None }), async |client, status, request| {
         match to {
-            Some(to) => Ok(Request { to: Some(names::revision(to, remote, status).await?), ..request }),
+            Some(to) => Ok(Request { to: Some(names::revision(to, client, status).await?), ..request }),
             None => Ok(request),
         }
     })
@@ -92,22 +92,22 @@ impl Args {
         &self,
         action: Action,
         freeze: Option<Freeze>,
-        complete: impl AsyncFnOnce(&Remote, &ConfigMapSetStatus, Request) -> anyhow::Result<Request>,
+        complete: impl AsyncFnOnce(&SetClient, &ConfigMapSetStatus, Request) -> anyhow::Result<Request>,
     ) -> anyhow::Result<()> {
-        self.change.target.run(async |remote| {
-            let set = remote.get().await?;
+        self.change.target.run(async |client| {
+            let set = client.get().await?;
             let status = set.status.clone().unwrap_or_default();
             let waiting = set.annotations().get(keys::REQUEST).and_then(|text| text.parse::<Request>().ok());
             let waiting = waiting.filter(|it| {
                 status.last_handled_request.as_ref() != Some(&it.nonce) && !status.earlier_requests.contains(&it.nonce)
             });
-            let name = &remote.name;
+            let name = &client.name;
             let target = self.version(&status)?.target_revision;
             let revision =
                 target.with_context(|| format!("{name} has no target yet; `cmset status {name}` says why"))?;
             let nonce = format!("{:016x}", fastrand::u64(..));
             let request = complete(
-                remote,
+                client,
                 &status,
                 Request {
                     action,
@@ -129,9 +129,9 @@ impl Args {
             }
             let frozen = freeze
                 .as_ref()
-                .map(|_| format!("; {name} is frozen until `cmset thaw {name} -n {}`", remote.namespace));
+                .map(|_| format!("; {name} is frozen until `cmset thaw {name} -n {}`", client.namespace));
             let frozen = frozen.unwrap_or_default();
-            let message = self.deliver(remote, &request, freeze.as_ref(), &frozen).await?;
+            let message = self.deliver(client, &request, freeze.as_ref(), &frozen).await?;
             self.change.target.report(&(message + &frozen), json!({"request": request}))
         })
     }
@@ -139,18 +139,18 @@ impl Args {
     /// `frozen` ends a refusal, which leaves the freeze in place.
     async fn deliver(
         &self,
-        remote: &Remote,
+        client: &SetClient,
         request: &Request,
         freeze: Option<&Freeze>,
         frozen: &str,
     ) -> anyhow::Result<String> {
-        let Remote { name, namespace, .. } = remote;
+        let SetClient { name, namespace, .. } = client;
         let text = serde_json::to_string(request)?;
         let mut annotations = json!({keys::REQUEST: text});
         if let Some(freeze) = freeze {
             annotations[keys::FREEZE] = serde_json::to_string(freeze)?.into();
         }
-        remote.merge(json!({"metadata": {"annotations": annotations}})).await?;
+        client.merge(json!({"metadata": {"annotations": annotations}})).await?;
         let answer = |set: &ConfigMapSet| {
             let status = set.status.as_ref()?;
             if status.last_handled_request.as_ref() == Some(&request.nonce) {
@@ -160,7 +160,7 @@ impl Args {
             let replaced = set.annotations().get(keys::REQUEST) != Some(&text);
             replaced.then(|| Err(format!("another request replaced this one; see `kubectl describe cms {name}`")))
         };
-        let answer = remote.wait(self.change.timeout, answer).await?.with_context(|| {
+        let answer = client.wait(self.change.timeout, answer).await?.with_context(|| {
             format!(
                 "the controller has not answered in {}; is it running? It will still act on the request, unless you \
                  withdraw it with `kubectl annotate cms {name} -n {namespace} {}-`",

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, bail};
 
 use self::config_map::{Export, escape_unprintable};
-use super::cluster::Remote;
+use super::cluster::SetClient;
 use super::flags::SetArgs;
 use super::terminal::{self, warn};
 use crate::api::{ConfigMapSet, ConfigMapSetSpec, Env, is_object_name};
@@ -109,12 +109,12 @@ fn of_files(set: &ConfigMapSet, mut files: Files, name: Option<&str>) -> anyhow:
     Ok(export)
 }
 
-async fn load(remote: &Remote) -> anyhow::Result<(ConfigMapSet, Files)> {
-    let set = remote.get().await?;
+async fn load(client: &SetClient) -> anyhow::Result<(ConfigMapSet, Files)> {
+    let set = client.get().await?;
     let stable = set.status.as_ref().and_then(|status| status.stable_revision.as_ref()).with_context(|| {
-        format!("{} has no stable revision yet: one has to run on a pod for its trial period first", remote.name)
+        format!("{} has no stable revision yet: one has to run on a pod for its trial period first", client.name)
     })?;
-    let files = remote.files(stable).await?;
+    let files = client.files(stable).await?;
     Ok((set, files))
 }
 

@@ -54,12 +54,12 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let name = &args.target.set;
     let checkout = Checkout::find()?;
     let (set, must_sign) = match &args.filename {
-        None => args.target.run(async |remote| {
-            let set = remote.get().await?;
-            let repositories = remote.cluster.api::<ConfigRepository>();
+        None => args.target.run(async |client| {
+            let set = client.get().await?;
+            let repositories = client.cluster.api::<ConfigRepository>();
             let named = set.spec.source.git.as_ref().map(|git| git.repository.clone()).unwrap_or_default();
             // One who may not read it has git's own setting to go by.
-            let repository = remote.cluster.call(repositories.get(&named)).await;
+            let repository = client.cluster.call(repositories.get(&named)).await;
             Ok((set, repository.is_ok_and(|repository| repository.spec.verify.is_some())))
         })?,
         Some(path) => {
