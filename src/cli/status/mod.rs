@@ -1,8 +1,11 @@
 //! `cmset status`: who runs what, what a rollout is waiting for, and what to run next.
 
 mod checks;
+mod detail;
+mod overview;
 mod promotions;
 mod render;
+mod summary;
 mod survey;
 
 use std::time::{Duration, Instant};
