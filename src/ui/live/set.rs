@@ -1,123 +1,21 @@
-//! The streams that keep a page up to date, as server-sent events.
-//!
-//! Each has its own watches, which last only while the page looks. A stream is right or it ends: at the first
-//! failure it says why, and the page starts another.
+//! The stream for one set's page.
 
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::time::Duration;
 
-use axum::response::sse::{Event, Sse};
-use axum::response::{IntoResponse, Response};
-use kube::api::ListParams;
+use axum::response::sse::Event;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Config;
 use serde_json::{Value, json};
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
-use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 
-use super::Cluster;
-use super::controller::Controller;
-use super::detail::{Detail, Record, Related};
-use super::followers::Followers;
-use super::pod;
-use super::summary::Summary;
-use super::watch::{Delta, Items, Optional, Watch, by_name, by_namespace_and_name};
+use super::page::{Page, send, ticks};
 use crate::api::{ConfigHistory, ConfigMapSet, ConfigNotifier, ConfigRepository, ConfigRevision, keys};
-use crate::k8s::WithTimeout;
 use crate::notification::NotifierSummary;
-
-/// Changes within this time become one message.
-const BEAT: Duration = Duration::from_millis(250);
-const PROBE_INTERVAL: Duration = Duration::from_secs(5);
-
-type Page = mpsc::Sender<Event>;
-
-pub enum Subject {
-    Sets,
-    Set { namespace: String, name: String },
-}
-
-pub fn stream(cluster: Arc<Cluster>, subject: Subject, slot: OwnedSemaphorePermit) -> Response {
-    let (page, mut events) = mpsc::channel(1);
-    tokio::spawn(async move {
-        let controller = Controller::default();
-        let follow = async {
-            send(&page, Event::default().event("cluster"), json!(cluster.name)).await;
-            match &subject {
-                Subject::Sets => follow_sets(&cluster, &controller, &page).await,
-                Subject::Set { namespace, name } => follow_set(&cluster, &controller, namespace, name, &page).await,
-            }
-        };
-        let namespace = match &subject {
-            Subject::Sets => cluster.namespace.as_deref(),
-            Subject::Set { namespace, .. } => Some(namespace.as_str()),
-        };
-        let Err(complaint) = tokio::select! {
-            () = page.closed() => return,
-            outcome = follow => outcome,
-            outcome = controller.follow(&cluster.client) => outcome,
-            outcome = probe(&cluster, namespace) => outcome,
-        };
-        drop((page.send(trouble(&complaint)).await, slot));
-    });
-    Sse::new(futures::stream::poll_fn(move |context| events.poll_recv(context).map(|it| it.map(Ok::<_, Infallible>))))
-        .into_response()
-}
-
-/// A stream that only says why there is none. A page cannot read the body of an HTTP error.
-pub fn refusal(complaint: &str) -> Response {
-    Sse::new(futures::stream::iter([Ok::<_, Infallible>(trouble(complaint))])).into_response()
-}
-
-fn trouble(complaint: &str) -> Event {
-    Event::default().event("trouble").data(json!(complaint).to_string())
-}
-
-async fn send(page: &Page, event: Event, data: Value) {
-    // A page that has gone is noticed by `Page::closed`.
-    drop(page.send(event.data(data.to_string())).await);
-}
-
-fn beats() -> Interval {
-    let mut beats = interval(BEAT);
-    beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    beats
-}
-
-/// A watch that says nothing looks the same whether nothing changes or the network has gone.
-async fn probe(cluster: &Cluster, namespace: Option<&str>) -> Result<Infallible, String> {
-    let (sets, one) = (cluster.api::<ConfigMapSet>(namespace), ListParams::default().limit(1));
-    loop {
-        sleep(PROBE_INTERVAL).await;
-        sets.list_metadata(&one).with_timeout().await.map_err(&cluster.explain)?;
-    }
-}
-
-async fn follow_sets(cluster: &Cluster, controller: &Controller, page: &Page) -> Result<Infallible, String> {
-    let learner = controller.clone();
-    let read = move |set: DeserializeGuard<ConfigMapSet>| {
-        set.0.iter().for_each(|set| learner.learn_from(set));
-        Some(set.0.map_or_else(|invalid| Summary::unreadable(&invalid), |set| Summary::of(&set)))
-    };
-    let namespace = cluster.namespace.as_deref();
-    let scope = namespace.map_or("in all namespaces".into(), |namespace| format!("in namespace {namespace}"));
-    let mut sets = Watch::new(cluster.api(namespace), Config::default(), by_namespace_and_name, read);
-    let (mut beats, mut told, mut first) = (beats(), Items::new(), true);
-    loop {
-        tokio::select! {
-            outcome = sets.advance() => outcome.map_err(&cluster.explain)?,
-            _ = beats.tick() => {
-                let Some(sets) = sets.items.as_ref().filter(|_| !controller.is_awaited()) else { continue };
-                let shown = sets.iter().map(|(key, set)| (key.clone(), set.unless_down(controller.is_down(&set.namespace))));
-                let delta = Delta::since(&mut told, &shown.collect());
-                if std::mem::take(&mut first) || !delta.is_empty() {
-                    send(page, Event::default(), json!({"scope": scope, "sets": delta})).await;
-                }
-            }
-        }
-    }
-}
+use crate::ui::controller::Controller;
+use crate::ui::detail::{Detail, Record, Related};
+use crate::ui::followers::Followers;
+use crate::ui::summary::Summary;
+use crate::ui::watch::{Delta, Items, Optional, Watch, by_name};
+use crate::ui::{Cluster, pod};
 
 fn the_set<'a>(
     sets: &'a Items<Result<ConfigMapSet, String>>,
@@ -129,7 +27,7 @@ fn the_set<'a>(
     sets.get(name).ok_or_else(missing)?.as_ref().map_err(Clone::clone)
 }
 
-async fn follow_set(
+pub async fn follow_set(
     cluster: &Cluster,
     controller: &Controller,
     namespace: &str,
@@ -159,9 +57,9 @@ async fn follow_set(
     let read = |notifier: DeserializeGuard<ConfigNotifier>| notifier.0.ok();
     let mut notifiers = Optional::from(Watch::new(cluster.api(Some(namespace)), Config::default(), by_name, read));
     let (mut followers, mut advances) = (Followers::new(cluster, namespace), false);
-    let (mut beats, mut told_pods, mut told_zones, mut told) = (beats(), Items::new(), Items::new(), Value::Null);
+    let (mut ticks, mut told_pods, mut told_zones, mut told) = (ticks(), Items::new(), Items::new(), Value::Null);
     loop {
-        let is_beat = tokio::select! {
+        let is_tick = tokio::select! {
             outcome = sets.advance() => outcome.map_err(&cluster.explain).map(|()| false),
             outcome = pods.advance(cluster) => outcome.map(|()| false),
             outcome = records.advance(cluster) => outcome.map(|()| false),
@@ -170,9 +68,9 @@ async fn follow_set(
             outcome = zones.advance(cluster) => outcome.map(|()| false),
             outcome = notifiers.advance(cluster) => outcome.map(|()| false),
             outcome = followers.advance(cluster), if advances => outcome.map(|()| false),
-            _ = beats.tick() => Ok(true),
+            _ = ticks.tick() => Ok(true),
         }?;
-        let (true, Some(sets), Some(records)) = (is_beat, &sets.items, &records.watch.items) else { continue };
+        let (true, Some(sets), Some(records)) = (is_tick, &sets.items, &records.watch.items) else { continue };
         let (Some(histories), Some(urls)) = (&history.watch.items, &urls.watch.items) else { continue };
         let set = the_set(sets, namespace, name)?;
         controller.learn_from(set);
