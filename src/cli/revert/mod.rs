@@ -18,7 +18,7 @@ use super::cluster::block_on;
 use super::flags::SetArgs;
 use super::manifest::{read_objects, repository_among, sets_among};
 use super::terminal::warn;
-use crate::api::{ConfigMapSet, ConfigRepository};
+use crate::api::{ConfigMapSet, ConfigRepository, GitRef};
 use crate::git::Checkout;
 use crate::revision::Limits;
 use crate::rollout::undo;
@@ -53,23 +53,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let name = &args.target.set;
     let checkout = Checkout::find()?;
-    let (set, must_sign) = match &args.filename {
-        None => args.target.run(async |client| {
-            let set = client.get().await?;
-            let repositories = client.cluster.api::<ConfigRepository>();
-            let named = set.spec.source.git.as_ref().map(|git| git.repository.clone()).unwrap_or_default();
-            // One who may not read it has git's own setting to go by.
-            let repository = client.cluster.call(repositories.get(&named)).await;
-            Ok((set, repository.is_ok_and(|repository| repository.spec.verify.is_some())))
-        })?,
-        Some(path) => {
-            let objects = read_objects(path)?;
-            let found = sets_among(&objects, path)?.into_iter().find(|(written, _)| written == name);
-            let (_, spec) = found.with_context(|| format!("{path:?} holds no set {name} with a git source"))?;
-            let must_sign = !repository_among(&objects, &spec)["verify"].is_null();
-            (ConfigMapSet::new(name, spec), must_sign)
-        }
-    };
+    let (set, must_sign) = read_set(args)?;
     let named = args.commit.as_deref();
     let version = args.version.clone().or_else(|| version::blamed(&set, named).filter(|_| args.to.is_none()));
     let failed = version.as_ref().and_then(|version| version::failed_commit(&set, version));
@@ -86,7 +70,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let head = commit("HEAD").await?;
         let (branch, upstream) = match &args.branch {
             Some(branch) => (Some(NewBranch::check(branch, &head, args.push).await?), None),
-            None if args.push => (None, Some(Upstream::level_with(&head, &name, &source.reference).await?)),
+            None if args.push => (None, Some(Upstream::check(&head, &name, &source.reference).await?)),
             None => (None, None),
         };
         if let Some(deployed) = set.status.as_ref().and_then(|status| status.commit.as_ref()) {
@@ -120,15 +104,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         if let Some(upstream) = &upstream {
             upstream.push(&made).await?;
         }
-        if source.reference.commit.is_some() && version.is_some() {
-            warn(&format!("{name} is pinned, and takes no new commit until its `ref` changes"));
-        } else if source.reference.commit.is_some() {
-            warn(&format!("{name} is pinned, and takes no new commit until `cmset unpin {name}`"));
-        } else if source.reference.tag.is_some() || source.reference.semver.is_some() {
-            warn(&format!("{name} follows tags, and takes the commit only once it is tagged"));
-        } else if let (None, Some(followed)) = (source.reference.followed_branch(), &source.reference.name) {
-            warn(&format!("{name} follows {followed}, and takes the commit only once that has it"));
-        }
+        warn_if_not_followed(&name, &source.reference, version.is_some());
         let state = match &branch {
             Some(branch) => branch.describe(),
             None if args.push => "it is pushed".into(),
@@ -143,6 +119,41 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         args.target
             .report(&message, json!({"commit": made, "to": to, "undone": undone, "paths": paths, "pushed": args.push, "branch": args.branch}))
     })
+}
+
+/// From the cluster or from `--filename`, with whether its repository requires signed commits.
+fn read_set(args: &Args) -> anyhow::Result<(ConfigMapSet, bool)> {
+    let name = &args.target.set;
+    match &args.filename {
+        None => args.target.run(async |client| {
+            let set = client.get().await?;
+            let repositories = client.cluster.api::<ConfigRepository>();
+            let named = set.spec.source.git.as_ref().map(|git| git.repository.clone()).unwrap_or_default();
+            // One who may not read it has git's own setting to go by.
+            let repository = client.cluster.call(repositories.get(&named)).await;
+            Ok((set, repository.is_ok_and(|repository| repository.spec.verify.is_some())))
+        }),
+        Some(path) => {
+            let objects = read_objects(path)?;
+            let found = sets_among(&objects, path)?.into_iter().find(|(written, _)| written == name);
+            let (_, spec) = found.with_context(|| format!("{path:?} holds no set {name} with a git source"))?;
+            let must_sign = !repository_among(&objects, &spec)["verify"].is_null();
+            Ok((ConfigMapSet::new(name, spec), must_sign))
+        }
+    }
+}
+
+/// Warns where a push of the commit will not be enough to bring it to the set.
+fn warn_if_not_followed(name: &str, reference: &GitRef, is_version: bool) {
+    if reference.commit.is_some() && is_version {
+        warn(&format!("{name} is pinned, and takes no new commit until its `ref` changes"));
+    } else if reference.commit.is_some() {
+        warn(&format!("{name} is pinned, and takes no new commit until `cmset unpin {name}`"));
+    } else if reference.tag.is_some() || reference.semver.is_some() {
+        warn(&format!("{name} follows tags, and takes the commit only once it is tagged"));
+    } else if let (None, Some(followed)) = (reference.followed_branch(), &reference.name) {
+        warn(&format!("{name} follows {followed}, and takes the commit only once that has it"));
+    }
 }
 
 /// Moves the branch and updates just the commit's files, or refuses if one of them has uncommitted changes.

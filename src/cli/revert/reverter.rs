@@ -32,8 +32,8 @@ pub struct Reverter<'a> {
     name: &'a str,
 }
 
-/// As git spells it; the root is empty.
-fn tidy(path: &str) -> String {
+/// A path as git spells it; the root is empty.
+fn normalize(path: &str) -> String {
     path.split('/').filter(|it| !matches!(*it, "" | ".")).collect::<Vec<_>>().join("/")
 }
 
@@ -76,7 +76,7 @@ impl<'a> Reverter<'a> {
 
     /// `path` and the overlays.
     fn folders(&self) -> impl Iterator<Item = String> {
-        std::iter::once(&self.selection.path).chain(&self.selection.overlays).map(|path| tidy(path))
+        std::iter::once(&self.selection.path).chain(&self.selection.overlays).map(|path| normalize(path))
     }
 
     pub async fn default_destination(&mut self, head: &str) -> anyhow::Result<String> {
@@ -141,7 +141,7 @@ impl<'a> Reverter<'a> {
         let has_them = self.digest(head).ok().as_ref() == Some(&wanted);
         // A commit may be refused for what it did to a schema.
         let schemas = self.set.spec.validate.iter().filter_map(|validator| validator.schema.as_ref());
-        self.schemas = schemas.filter(|_| last.is_some()).map(|path| tidy(path)).collect();
+        self.schemas = schemas.filter(|_| last.is_some()).map(|path| normalize(path)).collect();
         if !self.schemas.is_empty() {
             let referred = self.build(to, &self.schemas).map(|built| built.schemas).unwrap_or_default();
             self.schemas.extend(referred.into_keys());

@@ -13,7 +13,7 @@ pub struct Upstream {
 
 impl Upstream {
     /// The push is to send the revert and nothing else, to the branch that the set follows.
-    pub async fn level_with(head: &str, follower: &str, followed: &GitRef) -> anyhow::Result<Self> {
+    pub async fn check(head: &str, follower: &str, followed: &GitRef) -> anyhow::Result<Self> {
         let branch = git(&["symbolic-ref", "--quiet", "--short", "HEAD"]).text().await.ok();
         let branch = branch.context("--push needs a branch, and HEAD is detached; `git switch` to the set's branch")?;
         let setting = async |key: &str| {
