@@ -33,7 +33,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// As a shell reports a program that SIGPIPE ended.
-const READER_LEFT: u8 = 141;
+const EXIT_BROKEN_PIPE: u8 = 141;
 
 /// Version config in git and deliver it to running pods.
 #[derive(Parser)]
@@ -147,7 +147,7 @@ pub fn main() -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<terminal::ReaderLeft>() => ExitCode::from(READER_LEFT),
+        Err(error) if error.is::<terminal::BrokenPipe>() => ExitCode::from(EXIT_BROKEN_PIPE),
         Err(error) => {
             eprintln!("error: {}", terminal::printable_lines(&format!("{error:#}")));
             error.downcast_ref().map_or(ExitCode::FAILURE, |it: &wait::NotDelivered| ExitCode::from(it.end as u8))

@@ -4,35 +4,36 @@ use std::io::{IsTerminal, Write};
 
 use jiff::Timestamp;
 
-/// Whether a character could steer a terminal, or reorder a line.
-pub fn steers(letter: char) -> bool {
+/// Whether a character could control a terminal, or reorder a line.
+pub fn is_control_or_bidi(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// One line with no character that steers.
+/// One line, with every such character but the tab replaced.
 pub fn printable(text: &str) -> String {
-    text.replace(|letter| letter != '\t' && steers(letter), "\u{fffd}")
+    text.replace(|letter| letter != '\t' && is_control_or_bidi(letter), "\u{fffd}")
 }
 
 pub fn printable_lines(text: &str) -> String {
     text.replace("\r\n", "\n").split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
-/// JSON allows some steering characters in a string, so those are escaped too. It reads back the same.
+/// JSON allows some control and bidi characters in a string, so those are escaped too. It reads back the same.
 pub fn json(value: &impl serde::Serialize) -> anyhow::Result<String> {
-    let escaped = |it: char| if it != '\n' && steers(it) { format!("\\u{:04x}", u32::from(it)) } else { it.into() };
+    let escaped =
+        |it: char| if it != '\n' && is_control_or_bidi(it) { format!("\\u{:04x}", u32::from(it)) } else { it.into() };
     Ok(serde_json::to_string_pretty(value)?.chars().map(escaped).collect::<String>() + "\n")
 }
 
-/// Such as `head`, once it has its lines. There is nothing to say about it.
+/// The reader of standard output has gone, as `head` does once it has its lines. No error is printed for it.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
-pub struct ReaderLeft;
+pub struct BrokenPipe;
 
 pub fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> anyhow::Result<()> {
     let mut out = std::io::stdout().lock();
     match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Err(BrokenPipe.into()),
         written => Ok(written?),
     }
 }

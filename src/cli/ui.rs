@@ -51,7 +51,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             client: cluster.client.clone(),
             name: context + cluster.server.trim_end_matches('/'),
             namespace,
-            flags: args.aim(),
+            flags: args.cluster_flags(),
             explain: Box::new(move |error| format!("{:#}", cluster.explain(error))),
         };
         Ok(ui::serve(listener, shown).await?)
@@ -80,7 +80,7 @@ impl Args {
     }
 
     /// The flags without which a command that is copied from the page would go to another cluster.
-    fn aim(&self) -> Vec<String> {
+    fn cluster_flags(&self) -> Vec<String> {
         let context = self.cluster.context.iter().flat_map(|context| ["--context".into(), context.clone()]);
         context.chain(self.cluster.flags.kubeconfig_words()).collect()
     }

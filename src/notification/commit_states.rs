@@ -65,7 +65,7 @@ pub fn of_set(set: &ConfigMapSet, kind: NotifierType) -> Vec<Observed> {
             );
         }
         for (at, entry) in status.history.iter().enumerate().skip(1).filter(|_| own.is_none()) {
-            add(entry.change.commit.as_ref(), entry.times.seen_at, of_earlier(status, at, kind), false);
+            add(entry.change.commit.as_ref(), entry.times.seen_at, of_earlier_commit(status, at, kind), false);
         }
     }
     all
@@ -125,7 +125,7 @@ fn of_target(
     (Pending, why)
 }
 
-fn of_earlier(status: &ConfigMapSetStatus, at: usize, kind: NotifierType) -> (CommitState, String) {
+fn of_earlier_commit(status: &ConfigMapSetStatus, at: usize, kind: NotifierType) -> (CommitState, String) {
     let (later, older) = status.history.split_at(at);
     let name = |entry: &HistoryEntry| {
         entry.change.commit.as_ref().map_or("a later change".into(), |it| format!("commit {}", it.short()))

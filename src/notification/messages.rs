@@ -33,13 +33,14 @@ pub fn queue_messages(
     let all = sets.iter().flat_map(|set| events::of_set(set, &actions(set))).filter(|it| notifier.wants(it.kind));
     let (mut groups, mut current) = (BTreeMap::<String, Vec<Event>>::new(), HashSet::new());
     for event in all {
-        current.extend(is_passing(event.kind).then(|| event.id()));
+        current.extend(is_call_to_act(event.kind).then(|| event.id()));
         if Some(event.time) >= own.since {
             groups.entry(fingerprint(&(event.kind, &event.change.commit, &event.what))).or_default().push(event);
         }
     }
     // Nobody has had it, so it is queued again if its cause comes back.
-    for over in own.messages.extract_if(.., |it| is_passing(it.event) && it.set.is_some() && !current.contains(&it.id))
+    for over in
+        own.messages.extract_if(.., |it| is_call_to_act(it.event) && it.set.is_some() && !current.contains(&it.id))
     {
         own.reported.retain(|it| it.id != over.id);
     }
@@ -70,7 +71,7 @@ pub fn queue_messages(
 }
 
 /// These ask for someone to act, and are of no use once that is over.
-fn is_passing(event: NotifierEvent) -> bool {
+fn is_call_to_act(event: NotifierEvent) -> bool {
     matches!(event, NotifierEvent::AwaitingPromotion | NotifierEvent::Stalled)
 }
 

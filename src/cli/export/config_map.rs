@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::api::ConfigMapSet;
-use crate::cli::terminal::steers;
+use crate::cli::terminal::is_control_or_bidi;
 use crate::revision::Files;
 use crate::revision::variables::Variables;
 
@@ -133,7 +133,7 @@ fn scalar(text: &str) -> String {
 /// Whether YAML and a terminal both take the character as it is.
 fn is_printable(letter: char) -> bool {
     let special = matches!(letter, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    matches!(letter, '\n' | '\r' | '\t') || !(steers(letter) || special)
+    matches!(letter, '\n' | '\r' | '\t') || !(is_control_or_bidi(letter) || special)
 }
 
 /// Such characters are left only in quoted paths, where JSON and YAML read the same escape.

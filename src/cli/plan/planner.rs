@@ -16,6 +16,10 @@ use crate::git::{Built, Checkout, Linked, Recipe, Tree};
 use crate::revision::diff::{self, FileDiff, Hidden};
 use crate::revision::{File, Files, Globs, Kind, Limits, Manifest};
 
+/// Indexes into a pair of trees or sets.
+const BEFORE: usize = 0;
+const AFTER: usize = 1;
+
 pub struct Planner<'a> {
     pub checkout: &'a Checkout,
     /// Before the change and after it.
@@ -51,7 +55,7 @@ impl Planner<'_> {
         let mut touched = BTreeMap::new();
         for (id, declared) in &manifests.sets {
             let mut notes = Vec::new();
-            let [old, new] = [0, 1].map(|side| self.side(declared, side, &mut notes).transpose());
+            let [old, new] = [BEFORE, AFTER].map(|side| self.side(declared, side, &mut notes).transpose());
             let named = |error: SourceError| anyhow!("{}: {error}", id.label());
             let may_be_broken =
                 |new: &Side| manifests.lack_base && (new.built.is_err() || !new.set.broken_rules().is_empty());
@@ -87,14 +91,15 @@ impl Planner<'_> {
         let is_foreign = self.origin.as_ref().zip(set.address()).is_some_and(|(origin, its)| *origin != its);
         let Some(own) = set.reference().filter(|_| !is_foreign) else {
             notes.extend(
-                (is_foreign && side == 1).then(|| "its files are in another repository, and are not checked".into()),
+                (is_foreign && side == AFTER)
+                    .then(|| "its files are in another repository, and are not checked".into()),
             );
             let tree = self.trees[side].clone();
             return Some(Ok(Side { set, tree, is_in_clone: false, built: Ok(Built::default()) }));
         };
         let has_moved = declared.iter().flatten().any(|other| other.reference() != Some(own));
         let (tree, note) = self.tree_of(own, has_moved);
-        notes.extend(note.filter(|_| side == 1));
+        notes.extend(note.filter(|_| side == AFTER));
         let tree = tree.unwrap_or_else(|| self.trees[side].clone());
         let repository = serde_json::to_value(&set.repository).unwrap_or_default();
         let recipe = Recipe::of(&set.spec, manifest::linked(&repository, self.linked));

@@ -14,6 +14,6 @@ pub fn with_reason(error: SourceError) -> anyhow::Error {
 }
 
 /// A closed log must not stop the syncing.
-pub fn say(message: &str) {
+pub fn log(message: &str) {
     writeln!(std::io::stderr(), "{:.0} {message}", jiff::Timestamp::now()).ok();
 }

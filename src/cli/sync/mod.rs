@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::args::make_cache;
 pub use self::args::{Args, read_identities, read_signers};
 use self::command::Runner;
-use self::messages::{WithReason, say, with_reason};
+use self::messages::{WithReason, log, with_reason};
 use self::source::Source;
 use super::terminal;
 use crate::api::{Digest, SourceReason};
@@ -94,7 +94,7 @@ impl<'a> Syncer<'a> {
                 (Some(_), Some(_)) => pause.saturating_mul(2).min(interval),
             };
             if failure != last_failure {
-                say(&failure.as_ref().map_or("recovered".to_owned(), |failure| format!("error: {failure}")));
+                log(&failure.as_ref().map_or("recovered".to_owned(), |failure| format!("error: {failure}")));
                 last_failure = failure;
             }
             // Jitter keeps many copies from asking the server in step.
@@ -192,7 +192,7 @@ impl<'a> Syncer<'a> {
         if !self.args.once && (is_change || self.published.is_none()) {
             let (digest, commit) = (&next.digest, &next.commit);
             let how = if was_published { "put back" } else { "from" };
-            say(&format!("{digest} {how} commit {}: {}", commit.id.short(), commit.subject));
+            log(&format!("{digest} {how} commit {}: {}", commit.id.short(), commit.subject));
         }
         // The cache may have been deleted, and the files are in place either way.
         fs::write(&self.record, serde_json::to_vec(&(&next.commit, &next.digest))?).ok();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use super::args::{Args, read_credentials, read_identities, read_signers};
-use super::messages::{say, with_reason};
+use super::messages::{log, with_reason};
 use crate::api::{CommitId, Digest, GitRef, SourceError};
 use crate::git::{Attempt, Backoff, CommitInfo, Recipe, Remote, Worker};
 use crate::revision::decrypt::Encrypted;
@@ -14,9 +14,9 @@ pub struct Source<'a> {
     args: &'a Args,
     worker: Worker,
     pub backoff: Backoff,
-    /// The last one on the files of `--credentials`.
+    /// What was last logged about unread files of `--credentials`, so that it is not repeated.
     remark: Option<String>,
-    /// The last one on encrypted files.
+    /// Likewise, about encrypted files.
     warning: Option<String>,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Source<'a> {
         let (credentials, remark) =
             self.args.credentials.as_deref().map(read_credentials).transpose()?.unwrap_or_default();
         if let Some(remark) = remark.as_ref().filter(|_| remark != self.remark) {
-            say(&format!("note: of --credentials, {remark}"));
+            log(&format!("note: of --credentials, {remark}"));
         }
         self.remark = remark;
         let user_settings = !credentials.has_login();
@@ -59,7 +59,7 @@ impl<'a> Source<'a> {
     pub async fn fetch(&mut self) -> anyhow::Result<()> {
         let remote = self.remote()?;
         let wanted = [self.reference()];
-        patiently(&mut self.backoff, &Attempt::new(&remote, None, false), self.worker.fetch(&remote, &wanted)).await
+        with_backoff(&mut self.backoff, &Attempt::new(&remote, None, false), self.worker.fetch(&remote, &wanted)).await
     }
 
     pub async fn resolve(&mut self) -> anyhow::Result<CommitInfo> {
@@ -74,7 +74,7 @@ impl<'a> Source<'a> {
         encrypted.check(&files).map_err(with_reason)?;
         let warning = encrypted.warning(&files);
         if let Some(warning) = warning.as_ref().filter(|_| warning != self.warning) {
-            say(&format!("note: {warning}"));
+            log(&format!("note: {warning}"));
         }
         self.warning = warning;
         let manifest = Manifest::of(&files);
@@ -102,12 +102,12 @@ impl<'a> Source<'a> {
         };
         let remote = self.remote()?;
         let download = self.worker.download(&remote, commit, &recipe);
-        patiently(&mut self.backoff, &Attempt::new(&remote, Some(&needs), false), download).await?;
+        with_backoff(&mut self.backoff, &Attempt::new(&remote, Some(&needs), false), download).await?;
         Ok(self.worker.build_downloaded(commit, &recipe).await.map_err(with_reason)?.files)
     }
 }
 
-async fn patiently(
+async fn with_backoff(
     backoff: &mut Backoff,
     attempt: &Attempt,
     work: impl Future<Output = Result<(), SourceError>>,
