@@ -1,4 +1,4 @@
-//! `cmset crds`
+//! `cmset crds`, and the hidden `cmset api-reference`.
 
 use std::io::Write;
 

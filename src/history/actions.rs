@@ -89,7 +89,7 @@ pub fn freeze_asked_for(
         .then(|| RecordedAction { user: Some(clip(user, MAX_USER)), ..of_freeze(freeze, scope, now) })
 }
 
-/// Whether it took the annotation `cmset.dev/reason` as its own.
+/// Whether it is a pin or an unpin. Those take their reason from the annotation `cmset.dev/reason`.
 pub fn is_pin(action: &RecordedAction) -> bool {
     [PIN, UNPIN].contains(&action.action.as_str())
 }

@@ -79,7 +79,9 @@ impl Snapshot {
         if record.since.is_some() {
             actions::explain_pin(&mut record.actions, (before, self.pin.clone()), self.reason.as_deref(), now);
         }
-        self.freeze.iter().for_each(|freeze| actions::explain_freeze(&mut record.actions, freeze));
+        if let Some(freeze) = &self.freeze {
+            actions::explain_freeze(&mut record.actions, freeze);
+        }
         record.actions.sort_by_key(|action| std::cmp::Reverse(action.time));
         record.actions.truncate(MAX_ACTIONS);
         self.add_periods(record, now);
@@ -117,10 +119,9 @@ impl Snapshot {
             let newest = changes
                 .iter_mut()
                 .find(|it| it.version.as_ref() == Some(version) && it.revision.as_ref() == Some(stable));
-            newest
-                .filter(|it| it.outcome == Outcome::Superseded)
-                .into_iter()
-                .for_each(|it| it.outcome = Outcome::Stable);
+            if let Some(change) = newest.filter(|it| it.outcome == Outcome::Superseded) {
+                change.outcome = Outcome::Stable;
+            }
         }
         changes.truncate(MAX_CHANGES);
     }
@@ -193,7 +194,9 @@ fn refused(refusal: &Refusal) -> RecordedChange {
 
 /// The record with what the set shows now, which the controller may not have written yet.
 pub fn up_to_date(mut record: ConfigHistorySpec, set: &ConfigMapSet, now: Timestamp) -> ConfigHistorySpec {
-    Snapshot::of(set, Vec::new()).into_iter().for_each(|snapshot| snapshot.add_to(&mut record, now));
+    if let Some(snapshot) = Snapshot::of(set, Vec::new()) {
+        snapshot.add_to(&mut record, now);
+    }
     record
 }
 

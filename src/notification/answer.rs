@@ -17,7 +17,7 @@ pub struct Answer<'a> {
     pub body: &'a [u8],
 }
 
-/// Each has the cause in words.
+/// Why a host did not take a post. Each has the cause in words.
 #[derive(Debug, PartialEq)]
 pub enum Undelivered {
     /// The host is down, or gave an answer that is not understood.

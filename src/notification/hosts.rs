@@ -11,7 +11,7 @@ use crate::revision::{FileHash, one_line};
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-/// No `Debug`.
+/// No `Debug`: it holds a token.
 #[derive(Clone, PartialEq)]
 pub enum Login {
     /// A personal, project or repository token, or a password; with the user, if one goes with it.

@@ -65,7 +65,7 @@ impl SetPlan {
         if self.is_refused() { "refused" } else { "passes" }
     }
 
-    /// Such as `3 pods reload, by a signal`.
+    /// Such as `3 pods will reload`.
     pub fn consequence(&self) -> String {
         let pods = self.pods.and_then(|pods| usize::try_from(pods).ok());
         self.effect.describe(&pods.map_or("pods".into(), |pods| counted(pods, "pod")))

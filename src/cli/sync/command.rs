@@ -18,6 +18,7 @@ const GRACE_POLL: Duration = Duration::from_millis(20);
 pub struct Runner(Option<(Child, Option<Pid>)>);
 
 impl Runner {
+    /// Runs a shell command with `CMSET_DIR`, `CMSET_COMMIT` and `CMSET_DIGEST` set.
     /// `None` if it was killed at the timeout.
     pub async fn run(
         &mut self,

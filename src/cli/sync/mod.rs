@@ -225,7 +225,9 @@ impl<'a> Syncer<'a> {
             fs::File::create_new(&self.exec_due)?;
         }
         self.volume.reclaim_links().and_then(|()| write(&self.volume, next, files)).inspect_err(|_| {
-            becomes_due.then(|| fs::remove_file(&self.exec_due));
+            if becomes_due {
+                fs::remove_file(&self.exec_due).ok();
+            }
         })?;
         if is_change { Ok(()) } else { self.volume.prune() }
     }

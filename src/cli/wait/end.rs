@@ -1,6 +1,6 @@
 //! How a wait ends.
 
-/// Each is its exit code.
+/// How the wait for a set ended. Each value is its exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum End {
