@@ -76,7 +76,7 @@ fn a_full_promotion_overrules_only_checks_without_a_verdict() {
 }
 
 #[test]
-fn a_released_reloader_is_the_last_choice_for_a_canary_and_gives_no_data() {
+fn a_reloader_that_cannot_probe_is_the_last_choice_for_a_canary_and_gives_no_data() {
     let mut world = judged(4, json!([{"pods": 1, "manual": true}]));
     world.pods.iter_mut().for_each(|pod| pod.can_probe = false);
     world.pods[2].can_probe = true;

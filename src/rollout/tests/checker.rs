@@ -294,17 +294,16 @@ fn check_off_stable(world: &World, plan: &Plan, version: &VersionStatus) {
     let is_off = |held: &Assignment| held.revision != *stable && !held.known_good && held.at >= world.made_at;
     let members = || world.pods.iter().filter(|pod| is_member(pod) && version_of(pod).is_empty());
     let was_on = |pod: &&Pod| {
-        let is_down = pod.seen.ready_since.is_none() && pod.seen.crash.is_some();
-        pod.holds().map(|held| &held.revision).into_iter().chain(&pod.own.active).all(|it| it == stable) && !is_down
+        pod.holds().map(|held| &held.revision).into_iter().chain(&pod.own.active).all(|it| it == stable)
+            && !pod.is_crashing()
     };
     if !members().filter(was_on).any(|pod| plan.assignments.get(&pod.seen.name).is_some_and(is_off)) {
         return;
     }
     // A pod that was crashing on the stable revision leaves it beside the step's pods.
     let is_counted = |pod: &&Pod| {
-        let is_crashing = pod.seen.ready_since.is_none() && pod.seen.crash.is_some();
         let held = plan.assignments.get(&pod.seen.name).or(pod.holds());
-        held.is_some_and(|held| is_off(held) && (held.was_healthy || held.first || !is_crashing))
+        held.is_some_and(|held| is_off(held) && (held.was_healthy || held.first || !pod.is_crashing()))
     };
     // A step with a selector bounds the pods that it selects.
     let selector = &world.set.spec.rollout.steps[step as usize].selector;

@@ -67,9 +67,8 @@ fn stage(version: &VersionStatus) -> Option<&str> {
 /// Only the pods that a step names get its target, and those that serve nobody.
 fn check_chosen(world: &World, plan: &Plan, version: &VersionStatus) {
     let Some(step) = world.set.spec.rollout.step(version.current_step) else { return };
-    let is_crashing = |pod: &Pod| pod.seen.ready_since.is_none() && pod.seen.crash.is_some();
     let has_stable = version.stable_revision.as_ref().or(plan.status.stable_revision.as_ref()).is_some();
-    for pod in world.pods.iter().filter(|pod| is_member(pod) && has_stable && !is_crashing(pod)) {
+    for pod in world.pods.iter().filter(|pod| is_member(pod) && has_stable && !pod.is_crashing()) {
         let Some(given) = plan.assignments.get(&pod.seen.name).filter(|_| new_revision(plan, pod).is_some()) else {
             continue;
         };

@@ -1,24 +1,16 @@
 //! The way back, and the commits that undoing a change takes.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::pod::{CRASHES, Pod, revision};
 use super::world::World;
 use crate::api::{Change, Culprit, SourceError, SourceReason};
 use crate::rollout::undo;
 
-/// Content 2 is stable, and content 1 was before it.
-fn on_second_stable(pods: usize, spec: Value) -> World {
-    let mut world = World::running(pods, spec);
-    world.push(2);
-    world.until_stable(2);
-    world
-}
-
 #[test]
 fn pods_go_back_one_at_a_time_beside_those_that_fill_the_budget() {
     for strategy in ["None", "RestartAppContainers", "RecreatePod"] {
-        let mut world = on_second_stable(3, json!({"load": {"strategy": strategy}}));
+        let mut world = World::on_second_stable(3, json!({"load": {"strategy": strategy}}));
         (0..2).for_each(|_| world.add_pod().image_is_missing = true);
         world.run(3);
         world.request(json!({"action": "rollback"}));
@@ -32,7 +24,7 @@ fn pods_go_back_one_at_a_time_beside_those_that_fill_the_budget() {
 #[test]
 fn pods_that_are_marked_unready_by_mistake_go_back_one_at_a_time() {
     for strategy in ["RestartAppContainers", "RecreatePod"] {
-        let mut world = on_second_stable(4, json!({"load": {"strategy": strategy}}));
+        let mut world = World::on_second_stable(4, json!({"load": {"strategy": strategy}}));
         world.pods.iter_mut().for_each(|pod| pod.seen.marked_unready = true);
         world.run(1);
         world.request(json!({"action": "rollback"}));
@@ -51,7 +43,7 @@ fn pods_that_are_marked_unready_by_mistake_go_back_one_at_a_time() {
 
 #[test]
 fn the_last_ready_pod_is_not_restarted_beside_a_stuck_one_and_the_set_says_so() {
-    let mut world = on_second_stable(1, json!({"load": {"strategy": "RestartAppContainers"}}));
+    let mut world = World::on_second_stable(1, json!({"load": {"strategy": "RestartAppContainers"}}));
     world.add_pod().image_is_missing = true;
     world.run(3);
     world.request(json!({"action": "rollback"}));
@@ -63,7 +55,7 @@ fn the_last_ready_pod_is_not_restarted_beside_a_stuck_one_and_the_set_says_so() 
 
 #[test]
 fn an_app_that_refuses_to_go_back_is_asked_ever_more_rarely() {
-    let mut world = on_second_stable(1, json!({"load": {"strategy": "HTTP"}}));
+    let mut world = World::on_second_stable(1, json!({"load": {"strategy": "HTTP"}}));
     world.pods[0].refusals = 6;
     world.request(json!({"action": "rollback"}));
     world.run(2);
@@ -92,7 +84,7 @@ fn undoing_takes_the_first_rejected_commit_with_what_was_unproved_before_it() {
     let undone = |world: &World| undo(&world.set).map(|undo| (undo.to_string(), undo.is_blamed));
     let mut world = World::running(2, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
     assert_eq!(undone(&world), None);
-    let mut by_hand = on_second_stable(1, json!({}));
+    let mut by_hand = World::on_second_stable(1, json!({}));
     by_hand.request(json!({"action": "rollback"}));
     by_hand.run(5);
     by_hand.push(CRASHES);

@@ -121,9 +121,7 @@ fn going_back_passes_a_freeze_a_window_a_step_and_a_check() {
     });
     let ways: [fn(&mut World); 2] = [|world| world.push(1), |world| world.request(json!({"action": "rollback"}))];
     for go_back in ways {
-        let mut world = World::running(3, json!({}));
-        world.push(2);
-        world.until_stable(2);
+        let mut world = World::on_second_stable(3, json!({}));
         world.edit(json!({"rollout": gates}));
         world.pods.iter_mut().for_each(|pod| pod.requests = 0);
         world.freeze(FreezeScope::Namespace, None);

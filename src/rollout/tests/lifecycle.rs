@@ -75,7 +75,7 @@ fn a_reloader_that_lost_its_checkpoint_keeps_its_files() {
 }
 
 #[test]
-fn without_a_owner_a_pod_gets_the_stable_revision_of_its_version_or_its_pin() {
+fn without_an_owner_a_pod_gets_the_stable_revision_of_its_version_or_its_pin() {
     let versions = json!([{"name": "batch", "ref": {}, "selector": {"matchLabels": {"tier": "batch"}}}]);
     let mut world = World::new(json!({"versions": versions}));
     let mut pod = Pod::new("new".into(), world.now).seen;
@@ -141,9 +141,7 @@ fn a_restored_set_knows_its_marks_and_replays_neither_request_nor_pin() {
 
 #[test]
 fn marks_that_are_restored_after_their_set_still_count() {
-    let mut world = World::running(2, json!({}));
-    world.push(2);
-    world.until_stable(2);
+    let mut world = World::on_second_stable(2, json!({}));
     let late = [(revision(1), Mark::Stable), (revision(2), Mark::Rejected)].into();
     world.set.status = Some(restore(world.status().clone(), &late));
     world.run(10);

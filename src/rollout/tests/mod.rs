@@ -1,4 +1,8 @@
 //! The planner in a simulated cluster. Every plan of every test goes through the one checker.
+//!
+//! `world` and `pod` are the cluster. `checker` and `gates` say what must hold of every plan, and `progress` what must
+//! come to hold. `histories` plays random events against those rules, and `misled` shows that the rules can fail. Each
+//! other file tests one topic.
 
 mod advance;
 mod analysis;

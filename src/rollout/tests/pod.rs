@@ -137,6 +137,10 @@ impl Pod {
         self.seen.assignment.as_ref().or(self.own.assigned.as_ref())
     }
 
+    pub fn is_crashing(&self) -> bool {
+        self.seen.ready_since.is_none() && self.seen.crash.is_some()
+    }
+
     pub fn label(&mut self, key: &str, value: &str) {
         Arc::make_mut(&mut self.seen.labels).insert(key.into(), value.into());
     }

@@ -46,7 +46,7 @@ fn selectors_are_served_first_then_counts_then_weights() {
         ]}),
     );
     for _ in 0..3 {
-        std::sync::Arc::make_mut(&mut world.add_pod().seen.labels).insert("tier".into(), "batch".into());
+        world.add_pod().label("tier", "batch");
     }
     world.run(5);
     assert_eq!((world.spread(), world.moves), (vec![(1, 5), (101, 5), (102, 2), (103, 3)], 0));

@@ -5,8 +5,7 @@ use serde_json::json;
 use super::pod::CRASHES;
 use super::world::World;
 use crate::api::SourceReason;
-use crate::rollout::shows_injection;
-use crate::rollout::{Sources, advise};
+use crate::rollout::{Sources, advise, shows_injection};
 
 fn conditions(world: &World) -> [bool; 4] {
     ["Ready", "SourceReady", "Reconciling", "Stalled"].map(|kind| world.is(kind))

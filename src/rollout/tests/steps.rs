@@ -13,9 +13,7 @@ fn manual() -> Value {
 
 /// Four pods, with content 2 stable and content 1 before it.
 fn on_second_stable() -> World {
-    let mut world = World::running(4, json!({}));
-    world.push(2);
-    world.until_stable(2);
+    let mut world = World::on_second_stable(4, json!({}));
     world.edit(manual());
     world
 }

@@ -251,9 +251,7 @@ fn a_branch_far_busier_than_the_trial_keeps_its_stable_revision_near_and_named()
 #[test]
 fn crashes_after_a_trial_are_tied_to_the_change_only_if_they_begin_within_an_hour() {
     for (minutes, reason) in [(59, "FailingAfterChange"), (61, "PodsNotReady")] {
-        let mut world = World::running(2, json!({}));
-        world.push(2);
-        world.until_stable(2);
+        let mut world = World::on_second_stable(2, json!({}));
         world.pass(minutes * 60_000);
         let now = world.now;
         world.pods[0].crash(now);

@@ -18,7 +18,6 @@ pub struct World {
     pub stored: BTreeSet<RevisionName>,
     pub pods: Vec<Pod>,
     pub not_injected: Vec<String>,
-    pub windows: Vec<String>,
     pub injection_pending: Option<&'static str>,
     pub now: Timestamp,
     pub planner: fn(&Input) -> Plan,
@@ -28,7 +27,6 @@ pub struct World {
     pub moves: usize,
     /// A PodDisruptionBudget refuses every eviction.
     pub evictions_refused: bool,
-    pub suspended: bool,
     /// The set's, and its namespace's.
     pub freezes: [Option<Freeze>; 2],
     pub answers: Answers,
@@ -66,7 +64,6 @@ impl World {
             stored: BTreeSet::new(),
             pods: Vec::new(),
             not_injected: Vec::new(),
-            windows: Vec::new(),
             injection_pending: None,
             now: "2026-01-01T00:00:00.25Z".parse().unwrap(),
             planner: plan,
@@ -74,7 +71,6 @@ impl World {
             waiting: BTreeMap::new(),
             moves: 0,
             evictions_refused: false,
-            suspended: false,
             freezes: [None, None],
             answers: Answers::new(),
             push: None,
@@ -97,6 +93,14 @@ impl World {
         world.scale(pods);
         world.until(|world| world.status().stable_revision.is_some());
         world.tick();
+        world
+    }
+
+    /// The same, but content 2 is stable, and content 1 was before it.
+    pub fn on_second_stable(pods: usize, spec: Value) -> Self {
+        let mut world = Self::running(pods, spec);
+        world.push(2);
+        world.until_stable(2);
         world
     }
 
@@ -228,10 +232,10 @@ impl World {
             stored: &self.stored,
             pods: &pods,
             not_injected: &self.not_injected,
-            windows: &self.windows,
+            windows: &[],
             injection_pending: self.injection_pending,
             neighbours: &self.neighbours,
-            suspended: self.suspended,
+            suspended: false,
             push: self.push.as_ref(),
             namespace_freeze: self.freezes[FreezeScope::Namespace as usize].as_ref(),
             answers: &self.answers,
