@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 
 use super::injection::Injector;
 use crate::api::{ConfigMapSet, RefusedPods};
-use crate::controller::index::{PodInfo, PodWatch, PodWatches, Pods, Sets, workload};
+use crate::controller::index::{PodInfo, PodWatch, PodWatches, Pods, Sets, controller_of, workload};
 use crate::k8s::{Key, WithTimeout, error_message, has_code};
 use crate::rollout::clip;
 
@@ -65,7 +65,7 @@ pub struct Refusals {
 impl Refusals {
     pub fn note(&self, namespace: &str, pod: &DynamicObject, sets: &[Arc<ConfigMapSet>], message: &str) {
         let (key, now) = (Key::new(namespace, &workload(&pod.metadata)), Timestamp::now());
-        let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
+        let owner = controller_of(&pod.metadata);
         let is_uid = |uid: &String| uid.len() <= 64 && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
         let Some(owner) = owner.map(|owner| owner.uid.clone()).filter(|uid| is_uid(uid) && !sets.is_empty()) else {
             return;

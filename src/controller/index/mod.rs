@@ -25,7 +25,7 @@ use kube::{Api, Client};
 pub use self::credentials::{Credential, Credentials};
 pub use self::namespaces::NamespaceInfo;
 pub use self::nodes::Nodes;
-pub use self::pod::{PULL_FAILURES, PodInfo, workload};
+pub use self::pod::{PULL_FAILURES, PodInfo, controller_of, workload};
 pub use self::pods::{PodWatch, PodWatches, Pods};
 pub use self::repositories::Repositories;
 pub use self::revisions::{Chunk, Revisions};

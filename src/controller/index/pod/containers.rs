@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{ContainerStatus, PodSpec, PodStatus};
 
-use super::excuses::{PULL_FAILURES, ended_blamelessly, terminated};
+use super::excuses::ended_blamelessly;
+use super::status::{PULL_FAILURES, container_statuses, running_since, terminated, waiting_reason};
 use crate::restart::Container;
 use crate::restart::class_upgrade::Pull;
 use crate::revision::one_line;
@@ -18,7 +19,7 @@ fn run_id(id: Option<&String>) -> String {
     id.and_then(|id| id.rsplit("://").next()).unwrap_or_default().chars().take(12).collect()
 }
 
-/// That run, its exit code, and the end in words.
+/// The last run that ended: its id, its exit code, and the end in words.
 pub fn last_end(status: &ContainerStatus) -> Option<(String, i32, Crash)> {
     let end = terminated(status)?;
     let at = end.finished_at.as_ref()?.0;
@@ -34,24 +35,20 @@ pub fn last_end(status: &ContainerStatus) -> Option<(String, i32, Crash)> {
 }
 
 /// Those that the kubelet would restart, and the failures of plain init containers.
-pub fn read_containers(spec: &PodSpec, status: &PodStatus) -> (BTreeMap<String, Container>, BTreeMap<String, Crash>) {
-    let statuses = || status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+pub fn read_containers(spec: &PodSpec, pod: &PodStatus) -> (BTreeMap<String, Container>, BTreeMap<String, Crash>) {
     let sidecars =
         spec.init_containers.iter().flatten().filter(|init| init.restart_policy.as_deref() == Some("Always"));
     let read = |name: &str, image: Option<&String>| {
         let image = image.cloned().unwrap_or_default();
-        let pod = status;
-        let Some(status) = statuses().find(|status| status.name == name) else {
+        let Some(status) = container_statuses(pod).find(|status| status.name == name) else {
             return Container { image, ..Container::default() };
         };
-        let state = status.state.as_ref();
-        let waiting = state.and_then(|state| state.waiting.as_ref()?.reason.as_deref());
         Container {
             image,
             image_id: status.image_id.clone(),
             run: run_id(status.container_id.as_ref()),
-            running_since: state.and_then(|state| Some(state.running.as_ref()?.started_at.as_ref()?.0)),
-            pulling: waiting.is_some_and(|reason| PULL_FAILURES.contains(&reason)),
+            running_since: running_since(status),
+            pulling: waiting_reason(status).is_some_and(|reason| PULL_FAILURES.contains(&reason)),
             was_stopped: terminated(status)
                 .is_some_and(|end| STOPPED.contains(&end.exit_code) && end.reason.as_deref() != Some("OOMKilled")),
             last_end: last_end(status)
@@ -62,8 +59,8 @@ pub fn read_containers(spec: &PodSpec, status: &PodStatus) -> (BTreeMap<String, 
     let lasting = spec.containers.iter().chain(sidecars);
     let containers: BTreeMap<String, Container> =
         lasting.map(|one| (one.name.clone(), read(&one.name, one.image.as_ref()))).collect();
-    let failures = statuses()
-        .filter(|init| !containers.contains_key(&init.name) && !ended_blamelessly(spec, status, init))
+    let failures = container_statuses(pod)
+        .filter(|init| !containers.contains_key(&init.name) && !ended_blamelessly(spec, pod, init))
         .filter_map(|status| {
             last_end(status).filter(|(_, code, _)| *code != 0).map(|(_, _, crash)| (status.name.clone(), crash))
         });
@@ -79,6 +76,7 @@ pub fn failed_start(reloader: &ContainerStatus) -> Option<(String, String)> {
     Some((run_id(end.container_id.as_ref()), one_line(words, 700)))
 }
 
+/// How far a pod that pulls a class's image has come.
 pub fn pull(status: &PodStatus) -> Pull {
     let state = status.container_statuses.iter().flatten().find_map(|container| container.state.as_ref());
     let waiting = state.and_then(|state| state.waiting.as_ref());

@@ -3,16 +3,10 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodSpec, PodStatus};
 
-use super::conditions::is_true;
+use super::status::{PULL_FAILURES, container_statuses, is_true, running_since, terminated, waiting_reason};
 
-pub const PULL_FAILURES: [&str; 4] = ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];
 /// A missing Secret or ConfigMap of the pod's own.
 const CONFIG_ERROR: &str = "CreateContainerConfigError";
-
-/// The end of its present run, or else of the one before.
-pub fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
-    [&status.state, &status.last_state].into_iter().find_map(|state| state.as_ref()?.terminated.as_ref())
-}
 
 /// The end of the container's present run.
 fn ended(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
@@ -47,17 +41,13 @@ pub fn ended_blamelessly(spec: &PodSpec, status: &PodStatus, container: &Contain
 /// For a pod that has been unready `since` then.
 pub fn is_excused(spec: &PodSpec, status: &PodStatus, since: Timestamp) -> bool {
     let is_excuse = |container: &ContainerStatus| {
-        let state = container.state.as_ref();
-        let waiting = state.and_then(|state| state.waiting.as_ref()?.reason.as_deref());
-        let started = state.and_then(|state| Some(state.running.as_ref()?.started_at.as_ref()?.0));
-        let is_coming_back =
-            terminated(container).is_some_and(was_lost) && started.is_none_or(|started| started >= since);
-        waiting.is_some_and(|reason| PULL_FAILURES.contains(&reason) || reason == CONFIG_ERROR)
+        let is_coming_back = terminated(container).is_some_and(was_lost)
+            && running_since(container).is_none_or(|started| started >= since);
+        waiting_reason(container).is_some_and(|reason| PULL_FAILURES.contains(&reason) || reason == CONFIG_ERROR)
             || has_completed(spec, container)
             || is_coming_back
     };
-    is_disrupted(status)
-        || status.container_statuses.iter().chain(&status.init_container_statuses).flatten().any(is_excuse)
+    is_disrupted(status) || container_statuses(status).any(is_excuse)
 }
 
 #[cfg(test)]

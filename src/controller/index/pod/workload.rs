@@ -1,13 +1,19 @@
 //! What a pod belongs to, in words.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 
 use crate::rollout::clip;
 
+/// The owner that would replace the pod.
+pub fn controller_of(pod: &ObjectMeta) -> Option<&OwnerReference> {
+    pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+}
+
 /// The same for every pod of a workload, and for every ReplicaSet of a Deployment; empty for a pod that has none.
 pub fn workload(pod: &ObjectMeta) -> String {
     let hash = pod.labels.as_ref().and_then(|labels| labels.get("pod-template-hash")).map(|hash| format!("-{hash}"));
-    let Some(owner) = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) else {
+    let Some(owner) = controller_of(pod) else {
         return String::new();
     };
     let deployment = hash.and_then(|hash| owner.name.strip_suffix(&hash));
