@@ -10,7 +10,9 @@ mod limits;
 mod memory;
 pub mod merge;
 mod parse;
+mod paths;
 mod selection;
+mod sizes;
 mod sops;
 pub mod validate;
 pub mod variables;
@@ -19,9 +21,12 @@ pub use files::*;
 pub use glob::{Globs, Kind};
 pub use limits::*;
 pub use memory::*;
+pub use paths::*;
 pub use selection::*;
+pub use sizes::*;
 
-/// Makes text from a repository or a server fit for a status or a terminal.
+/// Makes text from a repository or a server fit for a status or a terminal. It counts characters, and adds `…` to a text
+/// that it cuts, so it is no bound in bytes.
 pub fn one_line(text: &str, max_letters: usize) -> String {
     let mut letters = text.trim().chars().map(|letter| if letter.is_control() { ' ' } else { letter });
     let mut line: String = letters.by_ref().take(max_letters).collect();
