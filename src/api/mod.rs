@@ -29,6 +29,7 @@ pub mod samples;
 mod selector;
 mod set;
 mod source;
+mod source_error;
 mod status;
 mod status_queries;
 mod window;
@@ -57,6 +58,7 @@ pub use rules::{broken_rules, without_nulls};
 pub use selector::*;
 pub use set::*;
 pub use source::*;
+pub use source_error::*;
 pub use status::*;
 pub use window::*;
 
