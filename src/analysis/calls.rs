@@ -1,7 +1,7 @@
 //! The verdict of an `http` check.
 
 use super::IN_A_ROW;
-use super::judgement::{Figure, Judgement, Measured, Sample, total};
+use super::judgement::{Figure, Judgement, Measured, Sample, show, total};
 use crate::api::{Unit, Verdict};
 use crate::protocol::Reading;
 
@@ -42,7 +42,7 @@ pub fn judge_calls(sample: &Sample) -> Judgement {
     let is_failing_now = |it: &&Measured| it.reading.is_some_and(|reading| reading.failure.is_some());
     let (verdict, message) = match (failed.first(), excused.first()) {
         (Some(cause), _) if failed.len() >= sample.threshold => {
-            let shown = baseline.map_or_else(|| "not known".into(), |it| Unit::Percent.show(it.value));
+            let shown = show(baseline, Unit::Percent);
             (Verdict::Failed, format!("{cause}; the baseline of failed calls is {shown}"))
         }
         (_, Some(cause)) if unwell >= sample.threshold => (Verdict::Error, cause.clone()),

@@ -1,7 +1,7 @@
 //! The verdict of a `scrape` check.
 
 use super::evidence::Scale;
-use super::judgement::{Figure, Judgement, Sample, total};
+use super::judgement::{Figure, Judgement, Sample, show, total};
 use super::limits::{Bound, bounds, unit};
 use crate::api::{Check, Unit, Verdict};
 use crate::protocol::Counts;
@@ -14,7 +14,7 @@ pub fn judge_counts(check: &Check, sample: &Sample) -> Judgement {
     let all = total(sample.on_target);
     // The pods of earlier steps must not hide what the latest ones do.
     let recent = total(sample.on_target.iter().filter(|it| it.is_recent));
-    let failure = judge.failure(all).or_else(|| (recent != all).then(|| judge.failure(recent))?);
+    let failure = judge.failure(all).or_else(|| if recent == all { None } else { judge.failure(recent) });
     failure.unwrap_or_else(|| {
         let (verdict, message) = match sample.error() {
             Some(error) => (Verdict::Error, error),
@@ -80,7 +80,7 @@ impl<'a> Judge<'a> {
             counts.out_of,
             self.events(),
             broken.breach(self.unit),
-            baseline.map_or_else(|| "not known".into(), |baseline| self.unit.show(baseline.value)),
+            show(baseline, self.unit),
         );
         Some(Judgement { verdict: Verdict::Failed, message, value: Some(value), baseline })
     }

@@ -1,6 +1,6 @@
 //! What the judge is given, and what it answers.
 
-use crate::api::{Verdict, significant};
+use crate::api::{Unit, Verdict, significant};
 use crate::protocol::{Counts, Reading};
 
 const DIGITS: i32 = 6;
@@ -72,6 +72,11 @@ impl Figure {
         let out_of = self.events.unwrap_or_default();
         Counts { count: self.value * out_of, out_of }
     }
+}
+
+/// For a message.
+pub(super) fn show(figure: Option<Figure>, unit: Unit) -> String {
+    figure.map_or_else(|| "not known".into(), |figure| unit.show(figure.value))
 }
 
 #[derive(Clone, Debug, PartialEq)]

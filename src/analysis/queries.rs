@@ -1,7 +1,7 @@
 //! The verdict of a `prometheus` check. A query gives no counts to weigh, so a verdict takes several answers alike.
 
 use super::IN_A_ROW;
-use super::judgement::{Figure, Judgement};
+use super::judgement::{Figure, Judgement, show};
 use super::limits::{Bound, bounds, unit};
 use crate::api::{Check, Verdict};
 
@@ -30,9 +30,8 @@ pub fn judge_answers(check: &Check, answers: &[Answer], remembered: Option<Figur
     let (verdict, message) = match rounds.last() {
         Some(Round::Undecided(verdict, message)) => (*verdict, message.clone()),
         Some(Round::Beyond(bound)) if all(|round| matches!(round, Round::Beyond(_))) => {
-            let show =
-                |figure: Option<Figure>| figure.map_or_else(|| "not known".into(), |it| unit(check).show(it.value));
-            let (value, breach, baseline) = (show(value), bound.breach(unit(check)), show(baseline));
+            let unit = unit(check);
+            let (value, breach, baseline) = (show(value, unit), bound.breach(unit), show(baseline, unit));
             (Verdict::Failed, format!("it is {value}, {breach} {IN_A_ROW} times in a row; the baseline is {baseline}"))
         }
         _ if all(|round| matches!(round, Round::Within)) => (Verdict::Passed, String::new()),
