@@ -112,7 +112,9 @@ impl RefusalReporter {
             .any(|event| event.message.is_some_and(|text| text.contains(".pods.cmset.dev")));
         if is_confirmed {
             let mut known = self.refusals.known.lock();
-            known.get_mut(key).filter(|it| it.owner == refusal.owner).into_iter().for_each(|it| it.is_confirmed = true);
+            if let Some(newest) = known.get_mut(key).filter(|it| it.owner == refusal.owner) {
+                newest.is_confirmed = true;
+            }
         } else if Timestamp::now().duration_since(refusal.last) > EVENT_DELAY {
             self.refusals.forget(key, refusal);
         }

@@ -59,7 +59,9 @@ impl Revisions {
     fn recount(&self, namespace: &str, before: Option<&ConfigRevision>, after: Option<&ConfigRevision>) {
         let mut totals = self.stored_bytes.lock();
         let total = (totals.remove(namespace).unwrap_or(0) + stored_size(after)).saturating_sub(stored_size(before));
-        totals.extend((total > 0).then(|| (namespace.to_owned(), total)));
+        if total > 0 {
+            totals.insert(namespace.to_owned(), total);
+        }
     }
 
     /// What the other revisions of its namespace take in the cluster.

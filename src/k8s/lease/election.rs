@@ -166,12 +166,9 @@ impl Election {
                 Ok(()) => return Membership { member, fence: Fence::until(sent + RENEW_DEADLINE) },
                 // The watch may be backing off.
                 Err(error) if has_code(&error, 409) => {
-                    self.api()
-                        .get(&self.shared.name)
-                        .with_timeout()
-                        .await
-                        .into_iter()
-                        .for_each(|it| self.leases.wrote(it));
+                    if let Ok(newer) = self.api().get(&self.shared.name).with_timeout().await {
+                        self.leases.wrote(newer);
+                    }
                     listener.wait_at_most(Some(TICK)).await;
                 }
                 Err(error) => {
@@ -253,7 +250,9 @@ impl Election {
 
     /// Lets the others take over at once. All work must have ended.
     pub async fn leave(&self) {
-        self.membership.lock().take().iter().for_each(|own| own.fence.release());
+        if let Some(own) = self.membership.lock().take() {
+            own.fence.release();
+        }
         self.changed.notify_all();
         let attempt = async {
             while let Some(lease) = self.api().get_opt(&self.shared.name).await?

@@ -266,17 +266,19 @@ impl Simulation {
         let (members, is_joining) = (replica.observer.members(now), replica.member.is_none());
         let next = replica.observer.next_lease(&me, is_joining, |it| self.ended.contains(&it.identity), (now, time));
         if is_joining {
-            return next
-                .into_iter()
-                .zip([hold])
-                .for_each(|(it, hold)| self.send(index, Change::Put(SHARED, it.into()), hold));
+            if let Some(lease) = next {
+                self.send(index, Change::Put(SHARED, lease.into()), hold);
+            }
+            return;
         }
         if now >= replica.next_renewal {
             replica.next_renewal = now + TICK * 4;
             let leads = leases.get(SHARED).and_then(|lease| holder_of(lease)) == Some(&me.identity);
             self.send(index, Change::Patch(renewal(&me, leads, time)), hold);
         }
-        next.into_iter().for_each(|lease| self.send(index, Change::Put(SHARED, lease.into()), Then::Nothing));
+        if let Some(lease) = next {
+            self.send(index, Change::Put(SHARED, lease.into()), Then::Nothing);
+        }
         for namespace in NAMESPACES {
             let lease = leases.get(namespace).map(Rc::as_ref);
             let seen =
