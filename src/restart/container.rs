@@ -12,6 +12,7 @@ pub struct Container {
     /// The id of its present or last run; empty before the first.
     pub run: String,
     pub running_since: Option<Timestamp>,
+    /// It waits for an image whose pull has failed.
     pub pulling: bool,
     /// Its last end, with that run's id.
     pub last_end: Option<(String, Crash)>,

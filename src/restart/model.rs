@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::container::Container;
 use super::record::Record;
 
+/// The pod to restart.
 pub struct Subject<'a> {
     pub record: &'a Record,
     pub containers: &'a BTreeMap<String, Container>,
@@ -14,7 +15,7 @@ pub struct Subject<'a> {
     pub in_service: Option<bool>,
     pub ready: bool,
     pub has_owner: bool,
-    /// Whether its reloader is; `None` while a new replica cannot tell.
+    /// Whether its reloader is connected; `None` while a new replica cannot tell.
     pub connected: Option<bool>,
 }
 

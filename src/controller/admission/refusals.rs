@@ -141,7 +141,7 @@ impl RefusalReporter {
                 if tokio::time::timeout(RECHECK, watch.pods.filled()).await.is_err() {
                     continue;
                 }
-                let (mut is_told, mut stands) = (true, false);
+                let (mut is_written, mut stands) = (true, false);
                 let current_refusal = self.current_refusal(&watch.pods, &key, &refusal);
                 for (set, generation) in
                     refusal.sets.iter().filter_map(|(name, at)| Some((self.sets.get(&key.sibling(name))?, at)))
@@ -149,9 +149,9 @@ impl RefusalReporter {
                     let is_known = refusal.pod.is_some() || set.metadata.generation == Some(*generation);
                     let message = current_refusal.as_deref().filter(|_| is_known);
                     stands |= message.is_some();
-                    is_told &= self.tell(&set, &key.name, &refusal, message).await;
+                    is_written &= self.write_status(&set, &key.name, &refusal, message).await;
                 }
-                if is_told && !stands {
+                if is_written && !stands {
                     self.refusals.forget(&key, &refusal);
                 }
             }
@@ -174,18 +174,20 @@ impl RefusalReporter {
     }
 
     /// Returns whether the status is as it should be. It names one workload at a time, so two do not take turns.
-    async fn tell(&self, set: &ConfigMapSet, workload: &str, refusal: &Refusal, message: Option<&str>) -> bool {
+    async fn write_status(&self, set: &ConfigMapSet, workload: &str, refusal: &Refusal, message: Option<&str>) -> bool {
         let mut status = set.status.clone().unwrap_or_default();
         let (generation, until) = (set.metadata.generation.unwrap_or(0), refusal.until());
         status.refused_pods = match (status.refused_pods.take(), message) {
             (None, None) => return true,
-            (Some(told), _) if told.workload != workload => return true,
+            (Some(shown), _) if shown.workload != workload => return true,
             (Some(_), None) => None,
-            (Some(told), Some(_)) if told.generation == generation && told.until.duration_until(until) < SLACK / 2 => {
+            (Some(shown), Some(_))
+                if shown.generation == generation && shown.until.duration_until(until) < SLACK / 2 =>
+            {
                 return true;
             }
-            (told, Some(message)) => {
-                let since = told.map_or(refusal.first, |told| told.since);
+            (shown, Some(message)) => {
+                let since = shown.map_or(refusal.first, |shown| shown.since);
                 Some(RefusedPods { workload: workload.into(), message: message.into(), generation, since, until })
             }
         };

@@ -56,7 +56,7 @@ impl Repositories {
             self.relayed.lock().remove(key);
             self.deleted.notify(key);
         }
-        self.refile(key, before.and_then(url_of), after.and_then(url_of));
+        self.reindex(key, before.and_then(url_of), after.and_then(url_of));
         if let Some((before, after)) = before.zip(after)
             && sync_request(before) != sync_request(after)
             && self.relayed.lock().get(key).is_none_or(|own| Some(own) != sync_request(after))
@@ -69,7 +69,7 @@ impl Repositories {
         self.relayed.lock().insert(key.clone(), request.to_owned());
     }
 
-    fn refile(&self, key: &Key, before: Option<String>, after: Option<String>) {
+    fn reindex(&self, key: &Key, before: Option<String>, after: Option<String>) {
         let mut by_url = self.by_url.lock();
         if let Some(url) = before
             && by_url.get_mut(&url).is_some_and(|keys| keys.remove(key) && keys.is_empty())

@@ -7,14 +7,14 @@ use parking_lot::RwLock;
 use crate::api::{Labels, Selector};
 use crate::k8s::Key;
 
-/// A namespace, and a label with its value. A selector that requires no such label is filed under `None`.
-type Heading = (String, Option<(String, String)>);
+/// A namespace, and a label with its value. A selector that requires no such label is under `None`.
+type IndexKey = (String, Option<(String, String)>);
 
-/// Each set's name, under one heading that all its pods have.
+/// Each set's name, under one label that all its pods have.
 #[derive(Default)]
-pub struct Selectors(RwLock<HashMap<Heading, BTreeSet<String>>>);
+pub struct Selectors(RwLock<HashMap<IndexKey, BTreeSet<String>>>);
 
-fn headings(namespace: &str, labels: &Labels) -> impl Iterator<Item = Heading> {
+fn index_keys(namespace: &str, labels: &Labels) -> impl Iterator<Item = IndexKey> {
     let labels = labels.iter().map(|(key, value)| Some((key.clone(), value.clone())));
     labels.chain([None]).map(|label| (namespace.to_owned(), label))
 }
@@ -24,23 +24,25 @@ impl Selectors {
         if before == after {
             return;
         }
-        let mut filed = self.0.write();
-        for heading in before.into_iter().flat_map(|before| headings(&set.namespace, &before.match_labels)) {
-            if filed.get_mut(&heading).is_some_and(|names| names.remove(&set.name) && names.is_empty()) {
-                filed.remove(&heading);
+        let mut index = self.0.write();
+        for index_key in before.into_iter().flat_map(|before| index_keys(&set.namespace, &before.match_labels)) {
+            if index.get_mut(&index_key).is_some_and(|names| names.remove(&set.name) && names.is_empty()) {
+                index.remove(&index_key);
             }
         }
         // The rarest label, since all of a team's sets may share another.
-        let rank = |heading: &Heading| (heading.1.is_none(), filed.get(heading).map_or(0, BTreeSet::len));
-        if let Some(heading) = after.and_then(|after| headings(&set.namespace, &after.match_labels).min_by_key(rank)) {
-            filed.entry(heading).or_default().insert(set.name.clone());
+        let rank = |index_key: &IndexKey| (index_key.1.is_none(), index.get(index_key).map_or(0, BTreeSet::len));
+        if let Some(index_key) =
+            after.and_then(|after| index_keys(&set.namespace, &after.match_labels).min_by_key(rank))
+        {
+            index.entry(index_key).or_default().insert(set.name.clone());
         }
     }
 
     /// The names of all sets that select these labels, and perhaps of others.
     pub fn candidates(&self, namespace: &str, labels: &Labels) -> BTreeSet<String> {
-        let filed = self.0.read();
-        headings(namespace, labels).filter_map(|heading| filed.get(&heading)).flatten().cloned().collect()
+        let index = self.0.read();
+        index_keys(namespace, labels).filter_map(|index_key| index.get(&index_key)).flatten().cloned().collect()
     }
 }
 

@@ -16,7 +16,7 @@ pub enum Owner {
     Nobody,
     This(Member),
     Other(Member),
-    /// A replica that owns every namespace and renews no entry, as one of the first release does while it leads.
+    /// A replica that owns every namespace and renews no entry, as one of 0.1 does while it leads.
     Alone(Member),
 }
 

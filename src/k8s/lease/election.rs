@@ -36,7 +36,7 @@ pub struct Membership {
 #[derive(PartialEq)]
 enum End {
     Lapsed,
-    /// RBAC lets it join and not renew, as when the chart is rolled back to the first release.
+    /// RBAC lets it join and not renew, as when the chart is rolled back to 0.1.
     Forbidden,
 }
 

@@ -1,7 +1,7 @@
 //! The Lease that the replicas share. It names their leader, and lists each replica that is alive.
 //!
-//! Every replica renews its own entry there. So a replica of the first release, which knows only this Lease and does
-//! all the work while it holds it, never finds it expired while any other still works.
+//! Every replica renews its own entry there. So a replica of 0.1, which knows only this Lease and does all the work
+//! while it holds it, never finds it expired while any other still works.
 
 mod election;
 mod observer;

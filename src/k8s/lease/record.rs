@@ -42,7 +42,7 @@ pub enum Holder {
     #[default]
     Nobody,
     Member(Member),
-    /// A replica that shares no work, as those of the first release do not.
+    /// A replica that shares no work, such as one of 0.1.
     Alone(Member),
 }
 

@@ -35,7 +35,7 @@ pub struct Authority {
     previous: Option<String>,
 }
 
-pub enum Advance {
+pub enum Step {
     To(Box<Authority>),
     NotBefore(Timestamp),
 }
@@ -130,13 +130,13 @@ impl Authority {
     }
 
     /// The next step of a rotation. `published` is since when this bundle has been everywhere, if it is.
-    pub fn advance(
+    pub fn next_step(
         &self,
         rotation: Rotation,
         requested: bool,
         published: Option<Timestamp>,
         now: Timestamp,
-    ) -> anyhow::Result<Advance> {
+    ) -> anyhow::Result<Step> {
         let overlap = rotation.ca_overlap.0;
         // A namespace that cannot be written must not keep the old root until it expires.
         let last_chance = self.expires().checked_sub(overlap)?;
@@ -148,9 +148,9 @@ impl Authority {
             (None, None) => self.expires().checked_sub(rotation.ca_lifetime.0 / 3)?,
         };
         if now < due {
-            return Ok(Advance::NotBefore(due));
+            return Ok(Step::NotBefore(due));
         }
-        Ok(Advance::To(Box::new(match self.next.clone() {
+        Ok(Step::To(Box::new(match self.next.clone() {
             Some(next) => Self { signing: next, next: None, previous: Some(self.signing.certificate.clone()) },
             None if self.previous.is_some() && !requested => Self { previous: None, ..self.clone() },
             None => Self { next: Some(Root::generate(rotation.ca_lifetime.0, now)?), ..self.clone() },
@@ -183,9 +183,9 @@ mod tests {
     fn next(authority: &Authority, published: bool, now: &mut Timestamp) -> (Authority, i64) {
         let since = *now;
         loop {
-            match authority.advance(ROTATION, false, published.then_some(since), *now).unwrap() {
-                Advance::NotBefore(due) => *now = due,
-                Advance::To(next) => {
+            match authority.next_step(ROTATION, false, published.then_some(since), *now).unwrap() {
+                Step::NotBefore(due) => *now = due,
+                Step::To(next) => {
                     let values = next.values().into_iter().map(|(key, value)| (key, value.into_bytes())).collect();
                     return (Authority::read(&values).unwrap(), now.duration_since(since).as_hours());
                 }

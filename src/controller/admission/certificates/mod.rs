@@ -15,7 +15,7 @@ use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use self::authority::{Advance, Authority};
+use self::authority::{Authority, Step};
 use super::actions::Signer;
 use crate::api::keys;
 use crate::controller::index::Credential;
@@ -108,9 +108,9 @@ impl Issued {
         let attempt = async {
             let mut secret = self.secret.clone();
             let requested = secret.annotations_mut().remove(keys::ROTATE).is_some();
-            match self.authority.advance(rotation, requested, published, Timestamp::now())? {
-                Advance::NotBefore(due) => return anyhow::Ok(until(due)),
-                Advance::To(next) => secret.string_data = Some(next.values()),
+            match self.authority.next_step(rotation, requested, published, Timestamp::now())? {
+                Step::NotBefore(due) => return anyhow::Ok(until(due)),
+                Step::To(next) => secret.string_data = Some(next.values()),
             }
             Api::namespaced(client.clone(), &secret.namespace().unwrap_or_default())
                 .replace(SECRET, &PostParams::default(), &secret)

@@ -42,8 +42,8 @@ struct Write {
 
 struct Replica {
     pod: String,
-    /// It knows only the shared Lease, and works on every namespace while it holds that.
-    is_released: bool,
+    /// As a replica of 0.1, it knows only the shared Lease, and works on every namespace while it holds that.
+    works_alone: bool,
     is_dead: bool,
     frozen_until: Instant,
     cut_off_until: Instant,
@@ -84,11 +84,11 @@ impl Simulation {
 
     fn start_replica(&mut self, restarted: Option<usize>) {
         let new = (format!("pod-{}", self.replicas.len()), !self.is_calm && self.rng.u8(..4) == 0);
-        let (pod, is_released) =
-            restarted.map_or(new, |it| (self.replicas[it].pod.clone(), self.replicas[it].is_released));
+        let (pod, works_alone) =
+            restarted.map_or(new, |it| (self.replicas[it].pod.clone(), self.replicas[it].works_alone));
         self.replicas.push(Replica {
             pod,
-            is_released,
+            works_alone,
             is_dead: false,
             frozen_until: self.now,
             cut_off_until: self.now,
@@ -142,7 +142,7 @@ impl Simulation {
         self.is_calm = true;
         for index in self.living() {
             (self.replicas[index].frozen_until, self.replicas[index].cut_off_until) = (self.now, self.now);
-            if self.replicas[index].is_released {
+            if self.replicas[index].works_alone {
                 self.leave(index);
             }
         }
@@ -236,7 +236,7 @@ impl Simulation {
         let version = |lease: &Lease| lease.metadata.resource_version.as_ref().unwrap().parse::<usize>().unwrap();
         replica.written.retain(|_, lease| version(lease) > replica.seen);
         leases.extend(replica.written.clone());
-        if replica.is_released { self.step_released(index, &leases) } else { self.step_sharing(index, &leases) }
+        if replica.works_alone { self.step_alone(index, &leases) } else { self.step_sharing(index, &leases) }
     }
 
     fn identity(&mut self, index: usize) -> Member {
@@ -245,7 +245,7 @@ impl Simulation {
         replica.member.clone().map_or(new, |(member, _)| member)
     }
 
-    fn step_released(&mut self, index: usize, leases: &Leases) {
+    fn step_alone(&mut self, index: usize, leases: &Leases) {
         let (me, now, time) = (self.identity(index), self.now, self.time());
         let (replica, mut lease) =
             (&mut self.replicas[index], leases.get(SHARED).map(|it| Lease::clone(it)).unwrap_or_default());
@@ -301,7 +301,7 @@ impl Simulation {
         let holds = |replica: &&Replica| {
             !replica.is_dead && replica.member.as_ref().is_some_and(|(_, until)| self.now < *until)
         };
-        let owners = self.replicas.iter().filter(holds).filter(|it| it.is_released || it.owned.contains(namespace));
+        let owners = self.replicas.iter().filter(holds).filter(|it| it.works_alone || it.owned.contains(namespace));
         owners.map(|replica| replica.pod.clone()).collect()
     }
 
