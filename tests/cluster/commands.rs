@@ -78,7 +78,8 @@ fn status_history_diff_and_cat_tell_who_runs_what_and_keep_text_as_text() {
 #[test]
 #[ignore = "needs a cluster"]
 fn status_with_several_contexts_shows_where_they_differ() {
-    let (eu, us) = (Tenant::new(), Tenant::new());
+    let eu = Tenant::new();
+    let us = eu.neighbour();
     for tenant in [&eu, &us] {
         tenant.repo.greet("one");
         tenant.apply_repository(json!({}));

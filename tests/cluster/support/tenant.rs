@@ -29,7 +29,7 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    /// Runs beside other tests.
+    /// Runs beside other tests. For a second namespace use `neighbour`: a second call could deadlock with an `alone`.
     pub fn new() -> Self {
         Self::open(Some(CLUSTER.read()), None)
     }
