@@ -171,3 +171,33 @@ fn pod_whose_checkpoint_is_damaged_keeps_its_plaintext() {
     throughout(2, || assert_eq!(pod.answer(PASSWORD), plaintext));
     assert!(!node::mount_volume(&pod, "web").join("password.age").exists());
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn wrong_key_is_reported_though_the_revision_is_in_memory() {
+    let tenant = Tenant::new();
+    let [right, wrong] = [(); 2].map(|()| Command::new("age-keygen").succeed());
+    let recipient = Command::new("age-keygen").arg("-y").input(&right).succeed();
+    tenant.repo.write(
+        "web/password.age",
+        Command::new("age").args(["--armor", "--recipient", &recipient]).input("x").succeed() + "\n",
+    );
+    let use_key = |identity: &str| drop(tenant.apply(credential("age", json!({"identity": identity}))));
+    use_key(&right);
+    let first = tenant.offer_web(json!({"decryption": {"secretRef": {"name": "age"}}}));
+    let pin: fn(&Tenant, &str) = |tenant, sha| drop(tenant.cmset(&["pin", "web", sha]).succeed());
+    let cut_off: fn(&Tenant, &str) = |tenant, _| {
+        tenant.cmset(&["unpin", "web"]).succeed();
+        tenant.repo.stop_server();
+        tenant.source_fails("web", "FetchFailed");
+    };
+    for avoid_a_build in [pin, cut_off] {
+        avoid_a_build(&tenant, &first);
+        use_key(&wrong);
+        tenant.ready_reason("web", "DecryptionFailed");
+        use_key(&right);
+        eventually("the fault to go", || {
+            Some(tenant.condition("web", "Ready")).filter(|it| it["reason"] != "DecryptionFailed").ok_or("there")
+        });
+    }
+}

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::installation::Installation;
-use crate::support::objects::{LIVE, app, credential, deployment, object, set, template, with};
+use crate::support::objects::{app, deployment, object, set, template, with};
 use crate::support::*;
 
 #[test]
@@ -58,36 +58,6 @@ fn revision_that_cannot_be_stored_is_no_git_outage() {
         .into_iter()
         .for_each(|kind| tenant.objects(kind).delete(name));
     tenant.rolled_out("web", &second);
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn wrong_key_is_reported_though_the_revision_is_in_memory() {
-    let tenant = Tenant::new();
-    let [right, wrong] = [(); 2].map(|()| Command::new("age-keygen").succeed());
-    let recipient = Command::new("age-keygen").arg("-y").input(&right).succeed();
-    tenant.repo.write(
-        "web/password.age",
-        Command::new("age").args(["--armor", "--recipient", &recipient]).input("x").succeed() + "\n",
-    );
-    let use_key = |identity: &str| drop(tenant.apply(credential("age", json!({"identity": identity}))));
-    use_key(&right);
-    let first = tenant.offer_web(json!({"decryption": {"secretRef": {"name": "age"}}}));
-    let pin: fn(&Tenant, &str) = |tenant, sha| drop(tenant.cmset(&["pin", "web", sha]).succeed());
-    let cut_off: fn(&Tenant, &str) = |tenant, _| {
-        tenant.cmset(&["unpin", "web"]).succeed();
-        tenant.repo.stop_server();
-        tenant.source_fails("web", "FetchFailed");
-    };
-    for avoid_a_build in [pin, cut_off] {
-        avoid_a_build(&tenant, &first);
-        use_key(&wrong);
-        tenant.ready_reason("web", "DecryptionFailed");
-        use_key(&right);
-        eventually("the fault to go", || {
-            Some(tenant.condition("web", "Ready")).filter(|it| it["reason"] != "DecryptionFailed").ok_or("there")
-        });
-    }
 }
 
 #[test]
@@ -161,32 +131,6 @@ fn busy_branch_gets_a_stable_revision_and_a_stuck_pod_holds_up_no_collection() {
     eventually("old revisions to go", || {
         Some(tenant.objects("ConfigRevision").names()).filter(|it| it.len() <= 5).ok_or("more")
     });
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn manual_step_holds_while_commits_arrive_and_pods_start() {
-    let tenant = Tenant::new();
-    let first = tenant.offer_web(json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
-    let gated =
-        with(app(), json!({"readinessProbe": {"tcpSocket": null, "exec": {"command": ["test", "-e", "/tmp/ready"]}}}));
-    tenant.apply(deployment("web", 1, json!({"containers": [gated]})));
-    let let_in = |count| {
-        tenant.pods("web").iter().for_each(|pod| drop(tenant.exec(pod, "touch /tmp/ready").succeed()));
-        tenant.ready_pods("web", count);
-    };
-    tenant.serves("web", LIVE, &[("one", 1)]);
-    let_in(1);
-    tenant.stable("web", &first);
-    tenant.repo.greet("two");
-    tenant.serves("web", LIVE, &[("two", 1)]);
-
-    tenant.scale("web", 2);
-    tenant.serves("web", LIVE, &[("one", 1), ("two", 1)]);
-    tenant.target("web", &tenant.repo.greet("three"));
-    let_in(2);
-
-    tenant.serves("web", LIVE, &[("one", 1), ("three", 1)]);
 }
 
 #[test]

@@ -32,6 +32,7 @@ mod notifiers;
 mod operations;
 mod platforms;
 mod promotion;
+mod revert;
 mod schema;
 mod sources;
 mod steps;

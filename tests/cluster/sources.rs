@@ -172,7 +172,7 @@ fn semver_picks_the_highest_tag_and_overlays_win_over_the_path() {
     tenant.assert_serves("web", "/etc/web/colour", &[("red", 1)]);
 }
 
-/// These reinstall cmset, so only `make chaos` runs them.
+/// `make chaos` runs these, and `make test` does not.
 mod slow {
     use super::*;
     use crate::support::installation::Installation;
@@ -202,5 +202,22 @@ mod slow {
 
         tenant.rolled_out("web", &tenant.repo.push("web/noise", "little"));
         tenant.assert_serves("web", LIVE, &[("two", 2)]);
+    }
+
+    #[test]
+    #[ignore = "needs a cluster"]
+    fn a_change_to_a_file_that_a_schema_refers_to_checks_the_set_again() {
+        let tenant = Tenant::new();
+        tenant.repo.write("web/a.yaml", "port: 80");
+        tenant.repo.write("schemas/web.json", r#"{"properties": {"port": {"$ref": "port.json"}}}"#);
+        tenant.repo.write("schemas/port.json", "{}");
+        tenant.offer_web(json!({"validate": [{"files": "*.yaml", "schema": "schemas/web.json"}]}));
+
+        let culprit = tenant.repo.commit("schemas/port.json", r#"{"minimum": 1024}"#);
+        tenant.repo.push("README.md", "");
+        assert_mentions(&tenant.source_fails("web", "ValidationFailed"), &["1024", &culprit[..7]]);
+        tenant.repo.git(&["branch", "--set-upstream-to=origin/main"]);
+        tenant.follow_advice("web", "cmset revert");
+        tenant.condition_is("web", "SourceReady", "True");
     }
 }

@@ -1,6 +1,6 @@
 //! Steps, pauses, and the download that happens while a pod waits.
 
-use crate::support::objects::LIVE;
+use crate::support::objects::{LIVE, app, deployment, with};
 use crate::support::*;
 
 fn manual_canary() -> Value {
@@ -70,4 +70,30 @@ fn waiting_pod_downloads_the_revision_unseen_and_drops_it_when_the_rollout_ends_
     tenant.rolled_out("web", &tenant.repo.push_revert());
     eventually_eq("that the waiting pod holds the revision", false, || holds(&waiting, &revision));
     tenant.assert_serves("web", LIVE, &[("one", 2)]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn manual_step_holds_while_commits_arrive_and_pods_start() {
+    let tenant = Tenant::new();
+    let first = tenant.offer_web(manual_canary());
+    let gated =
+        with(app(), json!({"readinessProbe": {"tcpSocket": null, "exec": {"command": ["test", "-e", "/tmp/ready"]}}}));
+    tenant.apply(deployment("web", 1, json!({"containers": [gated]})));
+    let let_in = |count| {
+        tenant.pods("web").iter().for_each(|pod| drop(tenant.exec(pod, "touch /tmp/ready").succeed()));
+        tenant.ready_pods("web", count);
+    };
+    tenant.serves("web", LIVE, &[("one", 1)]);
+    let_in(1);
+    tenant.stable("web", &first);
+    tenant.repo.greet("two");
+    tenant.serves("web", LIVE, &[("two", 1)]);
+
+    tenant.scale("web", 2);
+    tenant.serves("web", LIVE, &[("one", 1), ("two", 1)]);
+    tenant.target("web", &tenant.repo.greet("three"));
+    let_in(2);
+
+    tenant.serves("web", LIVE, &[("one", 1), ("three", 1)]);
 }

@@ -1,6 +1,6 @@
-//! `cmset wait` and `cmset diff` for commits that change several sets, or none.
+//! `cmset wait`: its exit codes, also for commits that change several sets, or none.
 
-use crate::support::objects::set;
+use crate::support::objects::{LIVE, set};
 use crate::support::*;
 
 #[test]
@@ -96,4 +96,87 @@ fn a_commit_that_changed_no_file_is_not_blamed_for_later_ones_and_any_commit_can
     assert_mentions(&diff(&["stable", "HEAD"]), &["-one", "+not pushed", "+{}"]);
     assert_mentions(&diff(&[&innocent, "stable"]), &["0 files differ"]);
     assert_mentions(&diff(&["HEAD~1", "target"]), &["0 files differ"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn wait_tells_each_end_by_its_exit_code_and_revert_undoes_a_bad_commit() {
+    let tenant = Tenant::new();
+    let changes = json!({"load": {"strategy": "RestartAppContainers"}, "validate": [{"files": "*.json"}]});
+    let first = tenant.start_web(1, changes);
+    let wait =
+        |commit: &str, flags: &[&str]| outcome(tenant.in_clone(&["wait", "web", "--commit", commit]).args(flags));
+    let ends = |commit: &str, code: i32, words: &str| {
+        let (exit, said) = wait(commit, &["--timeout=90s"]);
+        assert!(exit == code && said.contains(words), "{exit}: {said}");
+    };
+    ends(&tenant.repo.push("web/a.json", "{"), 3, "ValidationFailed");
+
+    // The controller never sees the first of these two, and only the clone knows that the second descends from it.
+    tenant.repo.write("web/a.json", "{}");
+    tenant.repo.git(&["commit", "--all", "--message=Fix"]);
+    let fix = tenant.repo.git(&["rev-parse", "HEAD"]);
+    let good = tenant.repo.greet("two");
+    assert_eq!(wait(&fix, &["--stable", "--timeout=90s"]).0, 0);
+    assert_eq!(tenant.status("web")["stableRevision"], tenant.target("web", &good));
+    let elsewhere = tempfile::tempdir().unwrap();
+    tenant.cmset(&["wait", "web", "--commit", &first, "--timeout=20s"]).current_dir(&elsewhere).succeed();
+    assert_eq!(wait("abcdef0", &["--timeout=1s"]).0, 6);
+    let unlisted = tenant.repo.push("other", "1");
+    tenant.rolled_out("web", &tenant.repo.push("other", "2"));
+    for kind in ["--depth=1", "--filter=tree:0"] {
+        let clone = tempfile::tempdir().unwrap();
+        tenant.repo.git(&["-C", "../config.git", "config", "uploadpack.allowFilter", "true"]);
+        tenant.repo.git(&["clone", "--sparse", kind, &tenant.repo.url(), clone.path().to_str().unwrap()]);
+        tenant.cmset(&["wait", "web", "--commit", &unlisted, "--timeout=20s"]).current_dir(&clone).succeed();
+    }
+
+    ends(&tenant.repo.greet("crash"), 4, "exited with code 3");
+    tenant.repo.push("web/later", "kept");
+    tenant.repo.git(&["branch", "--set-upstream-to=origin/main"]);
+    let reverted = json_of(&mut tenant.in_clone(&["revert", "web", "--push"]));
+    assert_eq!(reverted["to"], good);
+    ends(&text(&reverted["commit"]), 0, "is on all its pods");
+    tenant.assert_serves("web", LIVE, &[("two", 1)]);
+    tenant.assert_serves("web", "/etc/web/later", &[("kept", 1)]);
+
+    // Undoing a revert must not bring back what was rejected.
+    let rejected = tenant.repo.greet("crash");
+    ends(&rejected, 4, "was rejected");
+    tenant.rolled_out("web", &tenant.repo.push_revert());
+    assert_ne!(json_of(&mut tenant.in_clone(&["revert", "web"]))["to"], rejected);
+    tenant.repo.git(&["reset", "--quiet", "--hard", "origin/main"]);
+
+    tenant.change_set("web", json!({"rollout": {"paused": true}}));
+    ends(&tenant.repo.greet("three"), 5, "paused");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn wait_is_not_failed_by_a_later_commit_and_sees_a_pin_beside_versions() {
+    let tenant = Tenant::new();
+    let first = tenant.start_web(1, json!({}));
+    tenant.stable("web", &first);
+    let second = tenant.repo.greet("two");
+    tenant.stable("web", &second);
+    tenant.change_set("web", json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    let wait = |commit: &str| tenant.in_clone(&["wait", "web", "--commit", commit, "--timeout=60s"]);
+    let no_clone = tempfile::tempdir().unwrap();
+    let third = tenant.repo.greet("three");
+    let ends = |code_of_third: i32| {
+        assert_eq!(outcome(&mut wait(&third)).0, code_of_third);
+        for earlier in [&first, &second] {
+            wait(earlier).succeed();
+            wait(earlier).current_dir(&no_clone).succeed();
+        }
+    };
+    ends(5);
+    tenant.cmset(&["rollback", "web"]).succeed();
+    ends(4);
+
+    tenant.repo.push_branch("next", "web/greeting", "next");
+    tenant.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "weight": 0}]}));
+    tenant.cmset(&["pin", "web", &second]).succeed();
+    let (code, said) = outcome(&mut wait(&tenant.repo.greet("four")));
+    assert!(code == 5 && said.contains("is pinned"), "{code}: {said}");
 }

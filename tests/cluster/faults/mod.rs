@@ -3,6 +3,7 @@
 mod bounds;
 pub mod causes;
 mod failover;
+mod leases;
 mod neighbours;
 mod reloader;
 mod replicas;

@@ -162,23 +162,6 @@ fn sops_files_give_files_and_variables_whose_plaintext_is_in_no_other_object() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_change_to_a_file_that_a_schema_refers_to_checks_the_set_again() {
-    let tenant = Tenant::new();
-    tenant.repo.write("web/a.yaml", "port: 80");
-    tenant.repo.write("schemas/web.json", r#"{"properties": {"port": {"$ref": "port.json"}}}"#);
-    tenant.repo.write("schemas/port.json", "{}");
-    tenant.offer_web(json!({"validate": [{"files": "*.yaml", "schema": "schemas/web.json"}]}));
-
-    let culprit = tenant.repo.commit("schemas/port.json", r#"{"minimum": 1024}"#);
-    tenant.repo.push("README.md", "");
-    assert_mentions(&tenant.source_fails("web", "ValidationFailed"), &["1024", &culprit[..7]]);
-    tenant.repo.git(&["branch", "--set-upstream-to=origin/main"]);
-    tenant.follow_advice("web", "cmset revert");
-    tenant.condition_is("web", "SourceReady", "True");
-}
-
-#[test]
-#[ignore = "needs a cluster"]
 fn the_chart_turns_variables_off_with_the_right_to_write_secrets() {
     let tenant = Tenant::alone();
     let may = |verb: &str| {
