@@ -5,21 +5,22 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use crate::support::age::{encrypt_armored, new_identity, recipient};
 use crate::support::node::Signal;
 use crate::support::objects::{LIVE, credential, set, with};
 use crate::support::*;
 
 const PASSWORD: &str = "/etc/web/password";
 
-fn new_identity() -> String {
-    Command::new("age-keygen").succeed()
-}
-
 fn encrypt(tenant: &Tenant, identity: &str, plaintext: &str, flags: &[&str]) {
-    let recipient = Command::new("age-keygen").arg("-y").input(identity).succeed();
     tenant.repo.write("web/password.age", "");
     let mut age = Command::new("age");
-    age.current_dir(tenant.repo.clone_dir()).args(["--recipient", &recipient, "--output", "web/password.age"]);
+    age.current_dir(tenant.repo.clone_dir()).args([
+        "--recipient",
+        &recipient(identity),
+        "--output",
+        "web/password.age",
+    ]);
     age.args(flags).input(plaintext).succeed();
 }
 
@@ -176,12 +177,8 @@ fn pod_whose_checkpoint_is_damaged_keeps_its_plaintext() {
 #[ignore = "needs a cluster"]
 fn wrong_key_is_reported_though_the_revision_is_in_memory() {
     let tenant = Tenant::new();
-    let [right, wrong] = [(); 2].map(|()| Command::new("age-keygen").succeed());
-    let recipient = Command::new("age-keygen").arg("-y").input(&right).succeed();
-    tenant.repo.write(
-        "web/password.age",
-        Command::new("age").args(["--armor", "--recipient", &recipient]).input("x").succeed() + "\n",
-    );
+    let (right, wrong) = (new_identity(), new_identity());
+    tenant.repo.write("web/password.age", encrypt_armored(&right, "x"));
     let use_key = |identity: &str| drop(tenant.apply(credential("age", json!({"identity": identity}))));
     use_key(&right);
     let first = tenant.offer_web(json!({"decryption": {"secretRef": {"name": "age"}}}));

@@ -8,6 +8,7 @@ mod scale;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
+use crate::support::age::{encrypt_armored, new_identity};
 use crate::support::browser::{Browser, DOWN, ENTER, ESCAPE, RIGHT, UP};
 use crate::support::objects::{LIVE, credential, deployment, set};
 use crate::support::*;
@@ -172,10 +173,8 @@ fn keyboard_alone_finds_a_set_a_pod_and_any_two_revisions() {
 #[ignore = "needs a cluster"]
 fn encrypted_file_is_named_and_never_shown() {
     let tenant = Tenant::new();
-    let (identity, secret) = (Command::new("age-keygen").succeed(), random_word());
-    let recipient = Command::new("age-keygen").arg("-y").input(&identity).succeed();
-    let encrypted = Command::new("age").args(["--armor", "--recipient", &recipient]).input(&secret).succeed();
-    tenant.repo.write("web/password.age", encrypted + "\n");
+    let (identity, secret) = (new_identity(), random_word());
+    tenant.repo.write("web/password.age", encrypt_armored(&identity, &secret));
     tenant.repo.greet("one");
     tenant.apply(credential("age", json!({"identity": identity})));
     tenant.apply_repository(json!({}));

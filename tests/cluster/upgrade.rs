@@ -7,6 +7,7 @@ use std::process::Command;
 
 use crate::analysis::verdict_is;
 use crate::faults::causes::Partition;
+use crate::support::age::{encrypt_armored, new_identity};
 use crate::support::http::Traffic;
 use crate::support::objects::{LIVE, credential, deployment, object, service, set, template};
 use crate::support::*;
@@ -71,9 +72,7 @@ fn greet(tenant: &Tenant, app: &str, greeting: &str) -> String {
 }
 
 fn push_password(tenant: &Tenant, identity: &str, password: &str) -> String {
-    let recipient = Command::new("age-keygen").arg("-y").input(identity).succeed();
-    let file = Command::new("age").args(["--armor", "--recipient", &recipient]).input(password).succeed();
-    tenant.repo.push("encrypted/password.age", file + "\n")
+    tenant.repo.push("encrypted/password.age", encrypt_armored(identity, password))
 }
 
 /// Runs two pods of each app, takes it to its state, and gives the first revision of `encrypted`.
@@ -197,7 +196,7 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
     let (release, current) = (Build::released(), Build::current());
     let tenant = Tenant::alone();
     let released_image = release.install();
-    let identity = Command::new("age-keygen").succeed();
+    let identity = new_identity();
     let first_encrypted = prepare(&tenant, &release, &identity);
     let (pods, revisions) = (all_pods(&tenant), tenant.objects("ConfigRevision").names());
     let stored = release.stored_files(&tenant, &revisions);

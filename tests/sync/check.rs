@@ -152,12 +152,6 @@ fn several_sets_each_get_a_line() {
     assert_eq!(check(&sandbox, &[]).success(), format!("{digest} web\n{digest} api"));
 }
 
-/// Gives the new identity's recipient.
-fn make_identity(sandbox: &Sandbox, path: &str) -> String {
-    run(sandbox.command("age-keygen").args(["-o", path])).success();
-    run(sandbox.command("age-keygen").args(["-y", path])).success()
-}
-
 fn encrypt(sandbox: &Sandbox, text: &str, flags: &[&str]) {
     sandbox.write("plain", text);
     run(sandbox.command("age").args(flags).args(["-o", "web/db.yaml.age", "../plain"])).success();
@@ -167,7 +161,7 @@ fn encrypt(sandbox: &Sandbox, text: &str, flags: &[&str]) {
 #[ignore = "needs age: install age"]
 fn encrypted_files_are_validated_but_never_quoted_and_hashed_as_committed() {
     let sandbox = clone_with_set();
-    let recipient = make_identity(&sandbox, "../key");
+    let recipient = sandbox.make_age_identity("../key");
     sandbox.write("key", sandbox.read("key").replace('\n', "\r\n"));
     for armor in [&[][..], &["--armor"]] {
         let flags = [armor, &["-r", &recipient]].concat();
@@ -189,8 +183,8 @@ fn encrypted_files_are_validated_but_never_quoted_and_hashed_as_committed() {
 #[ignore = "needs age: install age"]
 fn a_wrong_key_or_a_damaged_file_fails_decryption() {
     let sandbox = clone_with_set();
-    let recipient = make_identity(&sandbox, "../key");
-    make_identity(&sandbox, "../other");
+    let recipient = sandbox.make_age_identity("../key");
+    sandbox.make_age_identity("../other");
     encrypt(&sandbox, "port: 5432\n", &["-r", &recipient]);
     check(&sandbox, &["--identity", "../other"]).failure(&[
         "DecryptionFailed",

@@ -48,11 +48,7 @@ struct Team {
 impl Team {
     fn new() -> Self {
         let sandbox = Sandbox::new();
-        let recipient = |file: &str| {
-            run(sandbox.command("age-keygen").args(["-o", file])).success();
-            run(sandbox.command("age-keygen").args(["-y", file])).success()
-        };
-        let recipients = ["../theirs", "../ours"].map(recipient).join(",");
+        let recipients = ["../theirs", "../ours"].map(|file| sandbox.make_age_identity(file)).join(",");
         Self { sandbox, recipients }
     }
 

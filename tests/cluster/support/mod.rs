@@ -1,5 +1,6 @@
 //! What the tests share. Nothing here uses cmset's own code.
 
+pub mod age;
 pub mod api;
 pub mod audit;
 pub mod browser;

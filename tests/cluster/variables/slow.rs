@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use super::*;
+use crate::support::age::{new_identity, recipient};
 use crate::support::installation::Installation;
 use crate::support::node::{Process, Signal};
 use crate::support::objects::credential;
@@ -121,8 +122,8 @@ fn a_charts_env_from_moves_in_and_out_unchanged() {
 #[ignore = "needs a cluster"]
 fn sops_files_give_files_and_variables_whose_plaintext_is_in_no_other_object() {
     let tenant = Tenant::new();
-    let (identity, words) = (Command::new("age-keygen").succeed(), [random_word(), random_word()]);
-    let recipient = Command::new("age-keygen").arg("-y").input(&identity).succeed();
+    let (identity, words) = (new_identity(), [random_word(), random_word()]);
+    let recipient = recipient(&identity);
     let push_encrypted = |path: &str, plaintext: &str| {
         tenant.repo.write(path, plaintext);
         Command::new("sops")

@@ -155,6 +155,12 @@ impl Sandbox {
         names.filter(|name| !name.starts_with("..")).map(|name| (name.clone(), read(&name))).collect()
     }
 
+    /// Writes a new identity to `path`, from the repository, and gives its recipient.
+    pub fn make_age_identity(&self, path: &str) -> String {
+        run(self.command("age-keygen").args(["-o", path])).success();
+        run(self.command("age-keygen").args(["-y", path])).success()
+    }
+
     /// Writes credentials as a mounted Secret has them, and gives the flags that use them.
     pub fn credentials(&self, data: &[(&str, &str)]) -> [&'static str; 2] {
         fs::remove_dir_all(self.path("secret")).ok();
