@@ -86,7 +86,7 @@ fn bad_sources_hold_a_rollout_with_their_cause_and_a_failure_at_a_manual_step_ta
     );
     tenant.serves("web", LIVE, &[("one", 2)]);
     assert_mentions(&tenant.cmset(&["status", "web"]).succeed(), &["BASELINE", "30%", "max 5%", "Failed"]);
-    assert_eq!(tenant.pods("web").iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(total_restarts(&tenant.pods("web")), 0);
 }
 
 mod slow {

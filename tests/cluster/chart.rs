@@ -57,8 +57,7 @@ fn chart_renders_monitoring_objects_that_fit_its_service() {
 fn chart_takes_a_number_as_a_tag_and_refuses_bad_values() {
     for (written, tag) in [("1234567", "1234567"), ("0", "0"), ("v1.2", "v1.2"), ("''", env!("CARGO_PKG_VERSION"))] {
         let objects = rendered(&format!("image: {{tag: {written}}}")).unwrap();
-        let deployment = objects.iter().find(|it| it["kind"] == "Deployment").unwrap();
-        assert_eq!(deployment["spec"]["template"]["spec"]["containers"][0]["image"], format!("cmset:{tag}"));
+        assert_eq!(pod_spec(&objects)["containers"][0]["image"], format!("cmset:{tag}"));
     }
     for (values, field) in [
         ("replicas: 0", "replicas"),

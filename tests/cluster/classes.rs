@@ -4,8 +4,6 @@ use crate::support::class::Class;
 use crate::support::registry::Registry;
 use crate::support::*;
 
-const RELOADER: &str = "cmset-reloader";
-
 fn reloader(pod: &Pod) -> &Value {
     &pod.0["spec"]["initContainers"][0]
 }

@@ -120,7 +120,7 @@ fn export_mounts_the_same_paths_modes_and_bytes() {
     Command::new("chmod").arg("+x").arg(tenant.repo.clone_dir().join("web/run")).succeed();
     tenant.start_web(1, json!({}));
     let exported = tenant.cmset(&["export", "web"]).succeed() + "\n";
-    tenant.kubectl(&["apply", "--filename=-"]).input(&exported).succeed();
+    tenant.apply_yaml(&exported);
 
     let volume = json_of(&mut tenant.cmset(&["export", "web"]))["volume"].clone();
     let mounted = json!({"volumeMounts": [{"name": "web", "mountPath": "/etc/web"}]});

@@ -20,7 +20,7 @@ fn push_changes_the_files_of_running_pods_without_a_restart() {
     tenant.assert_serves("web", AT_START, &[("one", 3)]);
     let after = tenant.pods("web");
     assert_eq!(identities(&after), identities(&before));
-    assert_eq!(after.iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(total_restarts(&after), 0);
     let label = format!("revision.cmset.dev/web={}", revision.strip_prefix("web-").unwrap());
     eventually_eq("the number of labelled pods", 3, || tenant.objects("Pod").list(&label).len());
     assert_mentions(&tenant.exec(&after[0], "touch /etc/web/new").attempt().unwrap_err(), &["Read-only"]);

@@ -37,7 +37,7 @@ fn nginx_reloads_by_signal_under_load_with_no_failed_request() {
     traffic.into_iter().for_each(|client| client.assert_unbroken(&["hello", "bonjour", "hola"]));
     let after = tenant.pods("nginx");
     assert_eq!(identities(&after), identities(&before));
-    assert_eq!(after.iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(total_restarts(&after), 0);
 }
 
 #[test]

@@ -13,7 +13,6 @@ fn fill(gitea: &Gitea, tenant: &Tenant) {
         git(&["-C", folder, "lfs", "install", "--local"]);
         tenant.repo.write(&format!("{folder}/.gitattributes"), "*.bin filter=lfs -text\n");
     }
-    gitea.post("user/keys", json!({"title": "cmset", "key": gitea.read("deploy.pub")})).unwrap();
     tenant.repo.write("web/common/rules.bin", "rules in LFS");
     for args in [&["add", "--all"][..], &["commit", "--message=Add rules"], &["push", "origin", "main"]] {
         git(&[&["-C", "web/common"], args].concat());
@@ -37,15 +36,10 @@ fn signed_merge_with_a_submodule_and_lfs_files_reaches_pods_by_https_and_ssh_at_
     let https = Tenant::new();
     let (ssh, gitea) = (https.neighbour(), Gitea::start());
     fill(&gitea, &https);
-    let known_hosts = format!("[{NODE_IP}]:{} {}", gitea.ssh_port, gitea.read("host.pub"));
     let hooks = text(&api::objects(controller::NAMESPACE, "Service").get("cmset-hooks")["spec"]["clusterIP"]);
     for (tenant, url, login) in [
         (&https, gitea.url(&format!("{USER}/config.git")), json!({"username": USER, "password": gitea.password})),
-        (
-            &ssh,
-            format!("ssh://git@{NODE_IP}:{}/{USER}/config.git", gitea.ssh_port),
-            json!({"identity": gitea.read("deploy"), "known_hosts": known_hosts}),
-        ),
+        (&ssh, gitea.ssh_url(), gitea.add_ssh_key()),
     ] {
         tenant.apply(credential("git", with(login, json!({"caFile": gitea.ca}))));
         tenant.apply(credential("hook", json!({"token": "the hook's secret"})));

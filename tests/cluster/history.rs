@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::support::objects::{LIVE, backed_up, with};
+use crate::support::objects::LIVE;
 use crate::support::*;
 
 fn history(tenant: &Tenant, flags: &[&str]) -> Value {
-    serde_json::from_str(&tenant.cmset(&["history", "web", "--output=json"]).args(flags).succeed()).unwrap()
+    json_of(tenant.cmset(&["history", "web"]).args(flags))
 }
 
 /// One field of each item, newest first.
@@ -65,11 +65,8 @@ fn record_has_refusals_versions_and_users_and_outlives_collection_and_a_restore(
     });
 
     let restored = tenant.neighbour();
-    for kind in ["ConfigHistory", "ConfigMap", "ConfigRevision", "ConfigRepository", "ConfigMapSet"] {
-        for object in tenant.objects(kind).list(if kind == "ConfigMap" { "cmset.dev/set" } else { "" }) {
-            restored.apply(with(backed_up(&object), json!({"kind": kind})));
-        }
-    }
+    restored
+        .restore_from(&tenant, &["ConfigHistory", "ConfigMap", "ConfigRevision", "ConfigRepository", "ConfigMapSet"]);
     restored.rolled_back("web");
     let owner = restored.objects("ConfigMapSet").get("web")["metadata"]["uid"].clone();
     eventually_eq("the record's owner", owner, || {

@@ -36,7 +36,7 @@ fn a_freeze_holds_pushes_and_new_pods_but_no_rollback_and_is_in_the_history() {
     // A new freeze replaces the old, and this one ends by itself.
     tenant.cmset(&["freeze", "web", "--for=3s"]).succeed();
     tenant.stable("web", &fourth);
-    let history: Value = serde_json::from_str(&tenant.cmset(&["history", "web", "--output=json"]).succeed()).unwrap();
+    let history = json_of(&mut tenant.cmset(&["history", "web"]));
     let freezes = items(&history["actions"]).iter().filter(|it| it["action"] != "rollback");
     let told = freezes.map(|it| ["action", "subject", "user", "reason"].map(|field| text(&it[field])).join(" "));
     assert_eq!(

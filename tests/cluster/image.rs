@@ -7,20 +7,11 @@ use std::process::Command;
 use std::time::Instant;
 
 use crate::support::objects::{LIVE, deployment};
+use crate::support::registry::Registry;
 use crate::support::*;
 
 /// The address that tests/scripts/with-stand-ins lets buildah reach without TLS.
 const REGISTRY: &str = "127.0.0.1:5000";
-const RELOADER: &str = "cmset-reloader";
-
-fn start_registry(folder: &Path) -> Background {
-    let storage = json!({"filesystem": {"rootdirectory": folder.join("registry")}});
-    let config = json!({"version": "0.1", "storage": storage, "http": {"addr": REGISTRY}});
-    std::fs::write(folder.join("registry.yml"), config.to_string()).unwrap();
-    let server = Background::start(Command::new("docker-registry").arg("serve").arg(folder.join("registry.yml")));
-    eventually("the registry", || http::get(&format!("http://{REGISTRY}/v2/")));
-    server
-}
 
 /// The code blocks of the README's section for one's own cluster.
 fn readme_blocks() -> Vec<String> {
@@ -64,7 +55,7 @@ fn files_of(image: &str) -> Vec<String> {
 fn readme_commands_end_with_a_push_a_pin_and_a_revert_on_running_pods() {
     let tenant = Tenant::alone();
     let folder = tempfile::tempdir().unwrap();
-    let _registry = start_registry(folder.path());
+    let _registry = Registry::start_at(REGISTRY.into());
     let run = |commands: &str| shell(folder.path(), commands);
     let [install, manifests, everyday] = readme_blocks().try_into().unwrap();
     let greet = |greeting: &str| tenant.repo.push("apps/web/greeting", greeting);
@@ -77,7 +68,7 @@ fn readme_commands_end_with_a_push_a_pin_and_a_revert_on_running_pods() {
     let controller_image = text(&controller::leader().0["spec"]["containers"][0]["image"]);
     assert!(controller_image.starts_with(&format!("{REGISTRY}/cmset:")), "{controller_image}");
     let manifests = manifests.replace("https://git.example.com/team/config.git", &tenant.repo.url());
-    tenant.kubectl(&["apply", "--filename=-"]).input(&manifests).succeed();
+    tenant.apply_yaml(&manifests);
     tenant.rolled_out("web", &first);
     tenant.apply(deployment("web", 2, json!({})));
     let pods = tenant.ready_pods("web", 2);
@@ -114,7 +105,7 @@ fn readme_commands_end_with_a_push_a_pin_and_a_revert_on_running_pods() {
     run("cmset unpin web; cmset thaw web");
     let after = tenant.pods("web");
     assert_eq!(identities(&after), identities(&pods));
-    assert_eq!(after.iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(total_restarts(&after), 0);
 
     // Other content under the same tag rolls out, an earlier value stays, and one image is enough.
     run("helm upgrade cmset deploy/helm/cmset -n cmset-system --reuse-values --set podLabels.team=a");

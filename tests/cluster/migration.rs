@@ -9,12 +9,6 @@ fn helm_upgrade(tenant: &Tenant, greeting: &str) {
     helm.arg(project_file("fixtures/plain-chart")).succeed();
 }
 
-fn replace_pods(tenant: &Tenant) -> Vec<Pod> {
-    tenant.kubectl(&["rollout", "restart", "deployment/web"]).succeed();
-    tenant.kubectl(&["rollout", "status", "deployment/web", "--timeout=90s"]).succeed();
-    tenant.ready_pods("web", 2)
-}
-
 #[test]
 #[ignore = "needs a cluster"]
 fn existing_chart_moves_in_and_out_unchanged_with_no_outage() {
@@ -28,7 +22,7 @@ fn existing_chart_moves_in_and_out_unchanged_with_no_outage() {
     // Not the ConfigMap's name, which the way out must not depend on.
     tenant.apply_set(with(takeover, json!({"metadata": {"name": "site"}})));
     tenant.status_is("site", "notInjectedReplicas", 2);
-    let moved_in = replace_pods(&tenant);
+    let moved_in = tenant.rollout_restart("web", 2);
     assert!(moved_in.iter().all(Pod::is_injected));
     helm_upgrade(&tenant, "two");
     tenant.serves("web", LIVE, &[("two", 2)]);
@@ -44,7 +38,7 @@ fn existing_chart_moves_in_and_out_unchanged_with_no_outage() {
     assert_mentions(&String::from_utf8_lossy(&exported.stderr), &["volume \"config\"", "--name", "kubectl replace"]);
     tenant.kubectl(&["replace", "--filename=-"]).input(&String::from_utf8_lossy(&exported.stdout)).succeed();
     tenant.objects("ConfigMapSet").delete("site");
-    assert!(!replace_pods(&tenant).iter().any(Pod::is_injected));
+    assert!(!tenant.rollout_restart("web", 2).iter().any(Pod::is_injected));
     tenant.assert_serves("web", LIVE, &[("three", 2)]);
     traffic.assert_unbroken(&["one", "three"]);
 }

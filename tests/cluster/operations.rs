@@ -35,7 +35,7 @@ fn with_git_down_and_the_controller_restarted_old_and_new_pods_have_their_files(
     tenant.condition_is("web", "Ready", "True");
     let after = tenant.pods("web");
     assert!(identities(&before).iter().all(|pod| identities(&after).contains(pod)));
-    assert_eq!(after.iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(total_restarts(&after), 0);
 
     tenant.repo.start_server();
     tenant.rolled_out("web", &tenant.repo.greet("three"));

@@ -224,11 +224,8 @@ fn a_branch_is_never_forced_and_two_sets_that_advance_it_do_no_harm() {
         one.apply(credential("git", json!({"username": USER, "password": token(&gitea, scope), "ca.crt": gitea.ca})))
     };
     log_in("read:repository");
-    gitea.post("user/keys", json!({"title": "cmset", "key": gitea.read("deploy.pub")})).unwrap();
-    let known_hosts = format!("[{NODE_IP}]:{} {}", gitea.ssh_port, gitea.read("host.pub"));
-    other.apply(credential("git", json!({"identity": gitea.read("deploy"), "known_hosts": known_hosts})));
-    let ssh = format!("ssh://git@{NODE_IP}:{}/{USER}/config.git", gitea.ssh_port);
-    for (tenant, url) in [(&one, gitea.url(&format!("{USER}/config.git"))), (&other, ssh)] {
+    other.apply(credential("git", gitea.add_ssh_key()));
+    for (tenant, url) in [(&one, gitea.url(&format!("{USER}/config.git"))), (&other, gitea.ssh_url())] {
         tenant.apply_repository(json!({"url": url, "secretRef": {"name": "git"}}));
         tenant.apply_set(set("web", json!({"advance": {"branch": "stable/web"}})));
         tenant.apply(deployment("web", 1, json!({})));

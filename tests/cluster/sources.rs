@@ -67,7 +67,7 @@ fn follow_through_its_life(tenant: &Tenant, missing: &str, publish: impl Fn(&str
     publish("three");
     tenant.serves("web", LIVE, &[("three", 2)]);
     tenant.condition_is("web", "Ready", "True");
-    assert_eq!(tenant.pods("web").iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(total_restarts(&tenant.pods("web")), 0);
 }
 
 #[test]

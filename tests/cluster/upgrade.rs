@@ -9,7 +9,7 @@ use crate::analysis::verdict_is;
 use crate::faults::causes::Partition;
 use crate::support::age::{encrypt_armored, new_identity};
 use crate::support::http::Traffic;
-use crate::support::objects::{LIVE, credential, deployment, object, service, set, template};
+use crate::support::objects::{LIVE, credential, deployment, service, set};
 use crate::support::*;
 
 /// One set and app for each state that the upgrade must keep.
@@ -118,15 +118,6 @@ fn all_pods(tenant: &Tenant) -> Vec<Pod> {
     APPS.iter().flat_map(|app| tenant.pods(app)).collect()
 }
 
-/// Takes a selected pod through the webhook, again and again.
-fn start_admissions(tenant: &Tenant) -> Repeater<Result<(), String>> {
-    let pods = tenant.objects("Pod");
-    Repeater::start(100, move || {
-        let pod = Pod(pods.dry_run(object("Pod", "probe", template("pinned", json!({}))))?);
-        if pod.is_injected() { Ok(()) } else { Err("it got no reloader".into()) }
-    })
-}
-
 /// Holds the upgrade with two released replicas and one new one, and lets each kind lead. Gives the released pods.
 fn run_side_by_side(tenant: &Tenant, current: &Build) -> Vec<String> {
     let names = || api::objects(controller::NAMESPACE, "Pod").names();
@@ -202,7 +193,7 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
     let stored = release.stored_files(&tenant, &revisions);
     assert_eq!((revisions.len(), stored.len()), (8, 10), "{stored:?}");
     let traffic = APPS.map(|app| Traffic::start(tenant.service_url(app, LIVE)));
-    let admissions = start_admissions(&tenant);
+    let admissions = tenant.start_admissions("pinned");
     assert_held(&tenant);
 
     let released = run_side_by_side(&tenant, &current);
@@ -235,8 +226,7 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
     }
 
     // The record begins with what the release's status had, and the release's own requests get their user.
-    let history: Value =
-        serde_json::from_str(&tenant.cmset(&["history", "rejected", "--output=json"]).succeed()).unwrap();
+    let history = json_of(&mut tenant.cmset(&["history", "rejected"]));
     let outcomes: Vec<_> = items(&history["changes"]).iter().map(|change| text(&change["outcome"])).collect();
     assert_eq!((outcomes.join(" "), &history["actions"]), ("Stable Rejected Stable".into(), &json!([])));
     release.cmset(&tenant, &["pin", "rejected", &tenant.repo.git(&["rev-parse", "HEAD"])]);

@@ -8,8 +8,6 @@ use super::workload::Workload;
 use crate::support::node::{Process, Signal};
 use crate::support::*;
 
-pub const RELOADER: &str = "cmset-reloader";
-
 /// Ends a Lease's holder with no chance to hand over, and waits until a new process holds it.
 fn kill_holder(replica: &Pod, lease: &str) {
     let identity = || api::objects(controller::NAMESPACE, "Lease").get(lease)["spec"]["holderIdentity"].clone();

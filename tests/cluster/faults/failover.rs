@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::causes::{RELOADER, kill_container, kill_owner};
+use super::causes::{kill_container, kill_owner};
 use super::workload::Workload;
 use crate::support::installation::Installation;
 use crate::support::node::Process;
@@ -59,7 +59,7 @@ fn upgrade_during_a_scale_up_fails_no_pod_and_passes_the_lease_within_two_second
     tenant.apply_set(set("idle", json!({"source": {"git": {"path": "web"}}})));
     let ready_since = || tenant.condition("idle", "Ready")["lastTransitionTime"].clone();
     let before = ready_since();
-    let (admissions, leadership) = (workload.admissions(), watch_leadership());
+    let (admissions, leadership) = (tenant.start_admissions("web"), watch_leadership());
     let (deployments, mut replicas) = (tenant.objects("Deployment"), 1);
     let scaling = Repeater::start(1000, move || {
         replicas = 10.min(replicas + 1);

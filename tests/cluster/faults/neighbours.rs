@@ -16,7 +16,7 @@ use crate::support::*;
 
 /// Pushes still arrive promptly, pods are still admitted, and no replica has crashed.
 fn assert_unaffected(workload: &Workload, controller_restarts: u64) {
-    let admissions = workload.admissions();
+    let admissions = workload.tenant.start_admissions("web");
     for _ in 0..3 {
         let word = random_word();
         workload.push(&word);

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::causes::{BlackHole, FullVolume, RELOADER, damage_checkpoint, kill_container};
+use super::causes::{BlackHole, FullVolume, damage_checkpoint, kill_container};
 use super::workload::Workload;
 use crate::support::node::{Process, Signal};
 use crate::support::objects::LIVE;

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::causes::RELOADER;
 use crate::support::installation::Installation;
 use crate::support::node::{Process, Signal};
 use crate::support::objects::{LIVE, deployment, service, set};

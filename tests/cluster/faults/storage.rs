@@ -99,18 +99,12 @@ fn rejected_commit_at_head_stays_rejected_after_a_restore() {
     });
 
     let restored = tenant.neighbour();
-    for (kind, labels) in
-        [("ConfigMap", "cmset.dev/set"), ("ConfigRevision", ""), ("ConfigRepository", ""), ("ConfigMapSet", "")]
-    {
-        for object in tenant.objects(kind).list(labels) {
-            restored.apply(with(backed_up(&object), json!({"kind": kind})));
-        }
-    }
+    restored.restore_from(&tenant, &["ConfigMap", "ConfigRevision", "ConfigRepository", "ConfigMapSet"]);
     restored.apply(deployment("web", 2, json!({})));
 
     assert_mentions(&restored.rolled_back("web"), &[&bad[..7]]);
     assert_eq!(restored.status("web")["stableRevision"], good);
-    assert_eq!(restored.ready_pods("web", 2).iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(total_restarts(&restored.ready_pods("web", 2)), 0);
     throughout(2, || restored.assert_serves("web", LIVE, &[("one", 2)]));
     let owner = restored.objects("ConfigMapSet").get("web")["metadata"]["uid"].clone();
     eventually_eq("the revision's owner", owner, || {

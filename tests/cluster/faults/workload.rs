@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::support::objects::{AT_START, LIVE, app, deployment, object, service, set, template, with};
+use crate::support::objects::{AT_START, LIVE, app, deployment, service, set, with};
 use crate::support::*;
 
 /// Each commit writes the same word to both, so a mix shows.
@@ -66,16 +66,6 @@ impl<'a> Workload<'a> {
 
     pub fn traffic(&self) -> http::Traffic {
         http::Traffic::start(self.tenant.service_url("web", self.loaded))
-    }
-
-    /// Steady attempts to create a selected pod, each of which must be injected.
-    pub fn admissions(&self) -> Repeater<Result<(), String>> {
-        let pods = self.tenant.objects("Pod");
-        Repeater::start(100, move || {
-            let admitted = pods.dry_run(object("Pod", "probe", template("web", json!({}))));
-            let pod = Pod(admitted.map_err(|error| format!("{}: {error}", jiff::Timestamp::now()))?);
-            if pod.is_injected() { Ok(()) } else { Err("a pod was admitted without its reloader".into()) }
-        })
     }
 
     /// The test itself makes this pod unready, so the budget does not count it.

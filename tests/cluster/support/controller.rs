@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Pod, Run, api, eventually, http, text};
+use super::{Pod, Run, api, eventually, http, text, total_restarts};
 
 pub const NAMESPACE: &str = "cmset-system";
 
@@ -63,7 +63,7 @@ pub fn metric(series: &str) -> f64 {
 
 /// Of every container in every replica.
 pub fn restarts() -> u64 {
-    replicas().iter().map(Pod::all_restarts).sum()
+    total_restarts(&replicas())
 }
 
 pub fn scale(count: usize) {

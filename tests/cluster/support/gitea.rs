@@ -17,7 +17,7 @@ pub struct Gitea {
     pub ca: String,
     pub password: String,
     https_port: u16,
-    pub ssh_port: u16,
+    ssh_port: u16,
 }
 
 impl Gitea {
@@ -87,6 +87,18 @@ impl Gitea {
 
     pub fn url(&self, path: &str) -> String {
         format!("https://{NODE_IP}:{}/{path}", self.https_port)
+    }
+
+    /// Of the repository `config`.
+    pub fn ssh_url(&self) -> String {
+        format!("ssh://git@{NODE_IP}:{}/{USER}/config.git", self.ssh_port)
+    }
+
+    /// Adds an SSH key to the user, and gives the data of a Secret that logs in with it.
+    pub fn add_ssh_key(&self) -> Value {
+        self.post("user/keys", json!({"title": "cmset", "key": self.read("deploy.pub")})).unwrap();
+        let known_hosts = format!("[{NODE_IP}]:{} {}", self.ssh_port, self.read("host.pub"));
+        json!({"identity": self.read("deploy"), "known_hosts": known_hosts})
     }
 
     fn curl(&self, path: &str) -> Command {

@@ -26,7 +26,7 @@ mod wait;
 
 use std::path::PathBuf;
 
-pub use pod::{Pod, identities};
+pub use pod::{Pod, identities, total_restarts};
 pub use process::{Background, Run, json_of, outcome};
 pub use repeater::Repeater;
 pub use serde_json::{Value, json};
@@ -35,6 +35,9 @@ pub use wait::{eventually, eventually_eq, throughout};
 
 /// The address at which pods reach a server that a test starts.
 pub const NODE_IP: &str = "10.200.0.1";
+
+/// The name of the container that cmset injects.
+pub const RELOADER: &str = "cmset-reloader";
 
 /// The throwaway cluster's state folder. The tests delete things, so they refuse any other cluster.
 pub fn cluster_dir() -> PathBuf {

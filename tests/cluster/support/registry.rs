@@ -13,7 +13,11 @@ pub struct Registry {
 
 impl Registry {
     pub fn start() -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", git_server::unused_port()));
+        Self::start_at(format!("127.0.0.1:{}", git_server::unused_port()))
+    }
+
+    pub fn start_at(address: String) -> Self {
+        let folder = tempfile::tempdir().unwrap();
         let config = json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": folder.path().join("data")}}, "http": {"addr": address}});
         std::fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
         let server =

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::api::{self, Objects};
 use super::objects::{self, BUSYBOX, object};
 use super::repo::Repo;
-use super::{Pod, Run, controller, eventually, eventually_eq, project_file, random_word, text};
+use super::{Pod, Repeater, Run, controller, eventually, eventually_eq, json_of, project_file, random_word, text};
 
 static CLUSTER: RwLock<()> = RwLock::new(());
 
@@ -71,6 +71,16 @@ impl Tenant {
     pub fn admit(&self, spec_changes: Value) -> Result<Value, String> {
         let pod = object("Pod", "probe", objects::template("web", spec_changes));
         self.objects("Pod").dry_run(objects::with(pod, json!({"metadata": {"labels": {"cmset.dev/inject": null}}})))
+    }
+
+    /// Steady dry runs of a pod of the app, each of which must be injected.
+    pub fn start_admissions(&self, app: &str) -> Repeater<Result<(), String>> {
+        let (pods, probe) = (self.objects("Pod"), object("Pod", "probe", objects::template(app, json!({}))));
+        Repeater::start(100, move || {
+            let admitted = pods.dry_run(probe.clone());
+            let pod = Pod(admitted.map_err(|error| format!("{}: {error}", jiff::Timestamp::now()))?);
+            if pod.is_injected() { Ok(()) } else { Err("a pod was admitted without its reloader".into()) }
+        })
     }
 
     /// Gives the app `web` a set with the greeting `one`, and no pods.
@@ -157,7 +167,7 @@ impl Tenant {
     /// Pastes what `cmset status` suggests, which must begin so.
     #[track_caller]
     pub fn follow_advice(&self, set: &str, beginning: &str) {
-        let status: Value = serde_json::from_str(&self.cmset(&["status", set, "--output=json"]).succeed()).unwrap();
+        let status = json_of(&mut self.cmset(&["status", set]));
         let line = text(&status["sets"][0]["next"]["command"]);
         assert!(line.starts_with(beginning), "the advice is: {line}");
         self.paste(&line);
@@ -169,6 +179,25 @@ impl Tenant {
 
     pub fn scale(&self, deployment: &str, replicas: usize) {
         self.objects("Deployment").patch(deployment, json!({"spec": {"replicas": replicas}}));
+    }
+
+    /// Restarts a Deployment, and gives its new pods.
+    #[track_caller]
+    pub fn rollout_restart(&self, app: &str, replicas: usize) -> Vec<Pod> {
+        let deployment = format!("deployment/{app}");
+        self.kubectl(&["rollout", "restart", &deployment]).succeed();
+        self.kubectl(&["rollout", "status", &deployment, "--timeout=90s"]).succeed();
+        self.ready_pods(app, replicas)
+    }
+
+    /// Applies another tenant's objects of these kinds, in this order, as a backup has them.
+    #[track_caller]
+    pub fn restore_from(&self, original: &Tenant, kinds: &[&str]) {
+        for &kind in kinds {
+            for item in original.objects(kind).list(if kind == "ConfigMap" { "cmset.dev/set" } else { "" }) {
+                self.apply(objects::with(objects::backed_up(&item), json!({"kind": kind})));
+            }
+        }
     }
 
     /// A token of the default service account, bound to `pod` if one is named.

@@ -83,11 +83,7 @@ fn versions_and_replaced_pods_have_their_own_variables() {
 fn a_charts_env_from_moves_in_and_out_unchanged() {
     let tenant = Tenant::new();
     let config = |a: &str| object("ConfigMap", "chart", json!({"data": {"A": a, "B": "it's \"$B\"\n#"}}));
-    let replace_pod = || {
-        tenant.kubectl(&["rollout", "restart", "deployment/web"]).succeed();
-        tenant.kubectl(&["rollout", "status", "deployment/web", "--timeout=90s"]).succeed();
-        tenant.ready_pods("web", 1).remove(0)
-    };
+    let replace_pod = || tenant.rollout_restart("web", 1).remove(0);
     let serves = |a: &str| tenant.serves("web", VALUES, &[(&format!("{a} it's \"$B\"\n#"), 1)]);
     tenant.apply(config("1"));
     let plain =

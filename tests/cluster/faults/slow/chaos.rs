@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::team::{self, Event};
-use crate::faults::causes::{self, BlackHole, Frozen, FullVolume, Partition, RELOADER};
+use crate::faults::causes::{self, BlackHole, Frozen, FullVolume, Partition};
 use crate::faults::workload::Workload;
 use crate::support::installation::Installation;
 use crate::support::objects::reloading_app;
@@ -88,7 +88,7 @@ fn cause(fault: Fault, workload: &Workload, installation: &Installation, rng: &m
             }
         }
         Fault::UpgradeWhileScaling => {
-            let admissions = workload.admissions();
+            let admissions = tenant.start_admissions("web");
             tenant.scale("web", PODS + 2);
             let change = format!("podAnnotations.upgrade=n{}", rng.u32(..));
             installation.upgrade(&[&SETTINGS[..], &["--set", &change]].concat()).unwrap();

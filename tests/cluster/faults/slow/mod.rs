@@ -6,7 +6,7 @@ mod team;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::causes::{Frozen, RELOADER, api_outage, successor_of};
+use super::causes::{Frozen, api_outage, successor_of};
 use super::workload::Workload;
 use crate::support::installation::Installation;
 use crate::support::objects::LIVE;
@@ -82,7 +82,7 @@ fn while_certificates_rotate_pods_are_admitted_carry_on_and_then_reconnect() {
     installation.upgrade(&["--set", "extraArgs={--ca-overlap=5s}"]).unwrap();
     controller::leader();
     let workload = Workload::rereading(&tenant, 2);
-    let (old, admissions) = (signing_root(), workload.admissions());
+    let (old, admissions) = (signing_root(), tenant.start_admissions("web"));
     let trusted = || text(&tenant.objects("ConfigMap").get("cmset-trust")["data"]["ca.crt"]);
 
     controller::kubectl(&["annotate", "secret/cmset-ca", "cmset.dev/rotate=now"]).succeed();
@@ -99,7 +99,7 @@ fn while_certificates_rotate_pods_are_admitted_carry_on_and_then_reconnect() {
     controller::leader();
     workload.push("three");
     workload.finish();
-    assert_eq!(tenant.pods("web").iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(total_restarts(&tenant.pods("web")), 0);
 }
 
 #[test]
@@ -118,5 +118,5 @@ fn pods_reconnect_after_a_reinstall_with_a_new_ca() {
     workload.finish();
     assert_ne!(signing_root(), old);
     traffic.assert_unbroken(&["one", "two"]);
-    assert_eq!(tenant.pods("web").iter().map(Pod::all_restarts).sum::<u64>(), 0);
+    assert_eq!(total_restarts(&tenant.pods("web")), 0);
 }
