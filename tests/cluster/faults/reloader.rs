@@ -82,10 +82,7 @@ fn damaged_checkpoint_keeps_the_files_and_is_reported() {
 
     damage_checkpoint(&workload, &pod);
 
-    eventually("an event to report the damage", || {
-        let events = tenant.kubectl(&["events", "--for", &format!("pod/{}", pod.name())]).attempt()?;
-        if events.contains("cannot use the checkpoint: it is damaged") { Ok(()) } else { Err(events) }
-    });
+    tenant.events_mention(&["--for", &format!("pod/{}", pod.name())], "cannot use the checkpoint: it is damaged");
     workload.converge();
     workload.push("three");
     workload.finish();

@@ -86,10 +86,7 @@ fn with_no_controller_a_starting_pod_says_why_in_an_event_and_so_does_the_doctor
     let report = tenant.cmset(&["doctor"]).attempt().unwrap_err();
     assert_mentions(&report, &["PROBLEM  replicas", "--replicas=2", "PROBLEM  webhook", "start the controller"]);
     assert_mentions(&doctor_with_a_stale_endpoint(&tenant), &["start the controller"]);
-    eventually("an event to name the cause", || {
-        let events = tenant.kubectl(&["events", "--for=pod/web", "--types=Warning"]).succeed();
-        if events.contains("cannot reach the controller") { Ok(()) } else { Err(events) }
-    });
+    tenant.events_mention(&["--for=pod/web", "--types=Warning"], "cannot reach the controller");
     controller::start();
     tenant.serves("web", LIVE, &[("one", 1)]);
 }

@@ -98,7 +98,7 @@ fn a_pod_is_replaced_if_a_policy_undoes_its_restart() {
 
     tenant.repo.greet("two");
     tenant.serves("web", AT_START, &[("two", 1)]);
-    assert_mentions(&tenant.kubectl(&["events"]).succeed(), &["a policy turned the new image string back"]);
+    tenant.events_mention(&[], "a policy turned the new image string back");
 }
 
 #[test]
@@ -171,10 +171,7 @@ fn a_pod_that_cannot_reach_the_controller_says_so_in_an_event() {
     let pod = tenant.apply(object("Pod", "web", template("web", json!({}))));
 
     assert!(pod["spec"]["initContainers"][0]["startupProbe"].is_null());
-    eventually("an event to name the cause", || {
-        let events = tenant.kubectl(&["events", "--for=pod/web", "--types=Warning"]).succeed();
-        if events.contains("cannot reach the controller at 127.0.0.1:1") { Ok(()) } else { Err(events) }
-    });
+    tenant.events_mention(&["--for=pod/web", "--types=Warning"], "cannot reach the controller at 127.0.0.1:1");
     let report = tenant.cmset(&["doctor", "web"]).attempt().unwrap_err();
     assert_mentions(&report, &["PROBLEM  pods", "web waits for its reloader", "9444"]);
 }

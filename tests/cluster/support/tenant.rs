@@ -252,6 +252,15 @@ impl Tenant {
         self.kubectl(&["logs", &format!("job/{job}")]).succeed()
     }
 
+    /// Waits until `kubectl events`, with these flags, prints `words`. The controller may write an event late.
+    #[track_caller]
+    pub fn events_mention(&self, flags: &[&str], words: &str) {
+        eventually(&format!("an event with {words:?}"), || {
+            let events = self.kubectl(&["events"]).args(flags).attempt()?;
+            if events.contains(words) { Ok(()) } else { Err(events) }
+        });
+    }
+
     /// All that cmset has said about this namespace, in objects, events and logs.
     pub fn everything_said(&self) -> String {
         let objects = self

@@ -134,9 +134,7 @@ fn sops_files_give_files_and_variables_whose_plaintext_is_in_no_other_object() {
 
     // The glob comes late, and changes no revision.
     let revision = tenant.stable("web", &push_encrypted("web/db.yaml", &format!("password: x{}\n", words[0])));
-    eventually("the warning", || {
-        tenant.kubectl(&["events"]).succeed().contains("StillEncrypted").then_some(()).ok_or("none")
-    });
+    tenant.events_mention(&[], "StillEncrypted");
     globs(json!(["db.yaml"]));
     tenant.serves("web", "/etc/web/db.yaml", &[(&format!("password: x{}", words[0]), 1)]);
 
