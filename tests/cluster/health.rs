@@ -79,7 +79,7 @@ fn suspended_repository_shows_and_the_advice_resumes_it() {
 #[ignore = "needs a cluster"]
 fn viewer_is_told_that_the_controller_is_down_and_no_user_is_believed_meanwhile() {
     let tenant = Tenant::alone();
-    let _installation = Installation::note();
+    let _installation = Installation::restore_on_drop();
     let first = tenant.offer_web(json!({}));
     let viewer = user::kubeconfig(&tenant);
     user::grant(&tenant, "view", "configmapsets");

@@ -34,15 +34,15 @@ fn restart_three_times(tenant: &Tenant, app: &str, push: impl Fn(&str) -> String
 #[test]
 #[ignore = "needs a cluster"]
 fn restarts_in_place_fail_no_request_keep_the_pods_and_do_not_slow_down() {
-    let turn = Tenant::alone();
+    let alone = Tenant::alone();
     // One node has one pod of a DaemonSet, so two of them stand behind that Service.
     let kinds =
         [("Deployment", &["web"][..], Some(2)), ("StatefulSet", &["web"], Some(2)), ("DaemonSet", &["a", "b"], None)];
     std::thread::scope(|threads| {
         for (kind, names, replicas) in kinds {
-            let turn = &turn;
+            let alone = &alone;
             threads.spawn(move || {
-                let (tenant, app) = (turn.neighbour(), kind.to_lowercase());
+                let (tenant, app) = (alone.neighbour(), kind.to_lowercase());
                 let push = |greeting: &str| tenant.repo.push(&format!("{app}/greeting"), greeting);
                 push("one");
                 tenant.apply_repository(json!({}));

@@ -14,7 +14,7 @@ fn unscheduled_pod(tenant: &Tenant, name: &str, app: &str) -> Result<Pod, String
 #[ignore = "needs a cluster"]
 fn with_git_down_and_the_controller_restarted_old_and_new_pods_have_their_files() {
     let tenant = Tenant::alone();
-    let _installation = Installation::note();
+    let _installation = Installation::restore_on_drop();
     tenant.start_web(2, json!({}));
     tenant.stable("web", &tenant.repo.greet("two"));
     let before = tenant.pods("web");
@@ -66,7 +66,7 @@ fn new_owner_holds_the_step_and_finishes_the_rollout() {
 #[ignore = "needs a cluster"]
 fn upgrade_keeps_the_webhook_and_applies_allowed_git_hosts_and_json_logs() {
     let tenant = Tenant::alone();
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     tenant.start_web(1, json!({}));
     let configuration = || api::objects("", "MutatingWebhookConfiguration").get("cmset");
     let webhooks = || configuration()["metadata"]["generation"].clone();
@@ -98,7 +98,7 @@ fn upgrade_keeps_the_webhook_and_applies_allowed_git_hosts_and_json_logs() {
 #[ignore = "needs a cluster"]
 fn uninstall_removes_the_webhook_and_running_pods_survive_a_reinstall_from_the_packaged_chart() {
     let tenant = Tenant::alone();
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     let first = tenant.start_web(2, json!({}));
     let before = tenant.pods("web");
 
@@ -140,7 +140,7 @@ impl Drop for Overlay {
 #[ignore = "needs a cluster"]
 fn plain_manifests_install_a_working_controller() {
     let tenant = Tenant::alone();
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     let image = text(&controller::leader().0["spec"]["containers"][0]["image"]);
     installation.uninstall();
     let overlay = Overlay(tempfile::tempdir().unwrap());

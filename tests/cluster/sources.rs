@@ -181,7 +181,7 @@ mod slow {
     #[ignore = "needs a cluster, and is slow"]
     fn revisions_that_together_pass_the_namespaces_limit_are_refused_there_alone() {
         let tenant = Tenant::alone();
-        let installation = Installation::note();
+        let installation = Installation::restore_on_drop();
         installation.upgrade(&["--set", "extraArgs={--max-namespace-size=64KiB}"]).unwrap();
         controller::leader();
         // About 40 KiB when compressed, so one fits and two do not.

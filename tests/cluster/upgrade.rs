@@ -244,7 +244,7 @@ fn from_the_release_nothing_fails_restarts_or_is_forgotten() {
         assert_eq!(pod.all_restarts(), 0, "{pod:?}");
         assert_eq!(pod.0["spec"]["initContainers"][0]["image"], released_image);
     }
-    let writers = audit::writers_in_turn(&audit::calls(), &tenant.namespace, &released);
+    let writers = audit::assert_one_writer_at_a_time(&audit::calls(), &tenant.namespace, &released);
     assert!(released.contains(&writers[0]) && !released.contains(writers.last().unwrap()), "{writers:?}");
     assert_eq!(controller::restarts(), 0);
 

@@ -57,7 +57,7 @@ fn large_revisions_wait_their_turn_for_validators_and_a_revert_does_not() {
 #[ignore = "needs a cluster"]
 fn a_namespace_that_fills_the_git_container_loses_its_own_fetch_and_no_container_dies() {
     let tenant = Tenant::alone();
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     installation.upgrade(&["--set", "git.resources.limits.memory=256Mi"]).unwrap();
     controller::scale(1);
     tenant.start_web(1, json!({}));

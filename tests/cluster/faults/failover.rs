@@ -54,7 +54,7 @@ fn watch_leadership() -> Repeater<(Instant, Option<String>)> {
 #[ignore = "needs a cluster"]
 fn upgrade_during_a_scale_up_fails_no_pod_and_passes_the_lease_within_two_seconds() {
     let tenant = Tenant::alone();
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     let workload = Workload::rereading(&tenant, 1);
     tenant.apply_set(set("idle", json!({"source": {"git": {"path": "web"}}})));
     let ready_since = || tenant.condition("idle", "Ready")["lastTransitionTime"].clone();
@@ -87,7 +87,7 @@ fn upgrade_during_a_scale_up_fails_no_pod_and_passes_the_lease_within_two_second
 #[ignore = "needs a cluster"]
 fn with_every_replica_down_reloader_and_app_restart_from_the_checkpoint() {
     let tenant = Tenant::alone();
-    let _installation = Installation::note();
+    let _installation = Installation::restore_on_drop();
     let workload = Workload::rereading(&tenant, 1);
     workload.push("two");
     workload.converge();

@@ -89,7 +89,7 @@ fn deleted_or_edited_leases_are_mended_and_that_of_a_deleted_namespace_goes() {
     tenant.stable("web", &tenant.repo.greet("four"));
     assert_eq!(streams(&tenant), connected);
 
-    audit::writers_in_turn(&audit::calls(), &namespace, &[]);
+    audit::assert_one_writer_at_a_time(&audit::calls(), &namespace, &[]);
     drop(tenant);
     let leases = api::objects(controller::NAMESPACE, "Lease");
     eventually_eq("that its Lease is left", false, || leases.names().iter().any(|name| name.ends_with(&namespace)));

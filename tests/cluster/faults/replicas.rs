@@ -56,7 +56,7 @@ fn assert_owner_is_shown(tenant: &Tenant) {
 #[ignore = "needs a cluster"]
 fn killing_one_drops_only_its_own_streams_and_a_push_at_that_moment_arrives_within_ten_seconds() {
     let first = Tenant::alone();
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     // New containers, which the kubelet restarts with no back-off.
     installation.upgrade(&["--set", "podAnnotations.test=shared"]).unwrap();
     controller::scale(3);
@@ -88,7 +88,7 @@ fn killing_one_drops_only_its_own_streams_and_a_push_at_that_moment_arrives_with
     }
     traffic.into_iter().for_each(|traffic| traffic.assert_unbroken(&["one", "two"]));
     let calls = audit::calls();
-    tenants.iter().for_each(|tenant| drop(audit::writers_in_turn(&calls, &tenant.namespace, &[])));
+    tenants.iter().for_each(|tenant| drop(audit::assert_one_writer_at_a_time(&calls, &tenant.namespace, &[])));
     let checks = |method: &str| controller::metric(&format!("cmset_token_checks_total{{method=\"{method}\"}}"));
     assert!(checks("keys") > 0.0 && checks("review") < NAMESPACES as f64 / 2.0, "{} reviews", checks("review"));
 }

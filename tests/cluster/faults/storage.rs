@@ -57,7 +57,7 @@ fn the_stable_revision_of_a_named_version_is_rebuilt_after_its_target_has_moved_
 #[ignore = "needs a cluster"]
 fn replaced_content_is_never_served_and_is_rebuilt() {
     let tenant = Tenant::alone();
-    let _installation = Installation::note();
+    let _installation = Installation::restore_on_drop();
     let workload = Workload::rereading(&tenant, 1);
     let other = content_of(&tenant, &workload.converge()).unwrap();
     workload.push("two");

@@ -13,7 +13,7 @@ fn the_controller_runs_on_the_hosts_network_with_other_ports_an_assigned_uid_and
     let has_label =
         || tenant.pods("web").iter().any(|pod| !pod.0["metadata"]["labels"]["revision.cmset.dev/web"].is_null());
     eventually_eq("that the pod is labelled", true, has_label);
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     let _platform = assign_uids(controller::NAMESPACE);
 
     // The one node has each port once.
@@ -68,7 +68,7 @@ fn doctor_with_a_stale_endpoint(tenant: &Tenant) -> String {
 #[ignore = "needs a cluster"]
 fn with_no_controller_a_starting_pod_says_why_in_an_event_and_so_does_the_doctor() {
     let tenant = Tenant::alone();
-    let _installation = Installation::note();
+    let _installation = Installation::restore_on_drop();
     tenant.offer_web(json!({}));
     // No scheduler has that name, so the pod starts only when it is bound.
     tenant.apply(object("Pod", "web", template("web", json!({"schedulerName": "test"}))));

@@ -37,7 +37,7 @@ pub fn calls() -> Vec<Call> {
 /// Every write in the namespace came from the replica that had last taken its Lease. For one of the `released`
 /// replicas, that is the Lease `cmset`, and while it holds that nobody else may write. Gives the writers, in turn.
 #[track_caller]
-pub fn writers_in_turn(calls: &[Call], namespace: &str, released: &[String]) -> Vec<String> {
+pub fn assert_one_writer_at_a_time(calls: &[Call], namespace: &str, released: &[String]) -> Vec<String> {
     let own_lease = format!("cmset-namespace-{namespace}");
     let mut last_writer: HashMap<&str, &String> = HashMap::new();
     let mut writers: Vec<String> = Vec::new();

@@ -11,7 +11,7 @@ pub struct Installation {
 }
 
 impl Installation {
-    pub fn note() -> Self {
+    pub fn restore_on_drop() -> Self {
         Self { values: helm(&["get", "values", "cmset", "--output=yaml"]).succeed() }
     }
 

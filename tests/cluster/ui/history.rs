@@ -49,7 +49,7 @@ fn history_has_actions_refusals_and_links_and_nothing_is_cut_off_on_a_phone() {
 #[ignore = "needs a cluster"]
 fn pods_show_their_version_with_equal_files_and_after_a_rejection_and_a_dead_controller_shows() {
     let tenant = Tenant::alone();
-    let _installation = Installation::note();
+    let _installation = Installation::restore_on_drop();
     tenant.start_web(3, json!({}));
     tenant.repo.push_branch("next", "README", "the same files");
     tenant.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 1}]}));

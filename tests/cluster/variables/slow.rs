@@ -166,7 +166,7 @@ fn the_chart_turns_variables_off_with_the_right_to_write_secrets() {
             .is_ok()
     };
     assert_eq!(["create", "patch", "delete"].map(may), [true, true, false]);
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     installation.upgrade(&["--set=variables=false"]).unwrap();
     controller::leader();
     assert_eq!(["create", "patch"].map(may), [false, false]);

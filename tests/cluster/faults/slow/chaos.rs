@@ -143,7 +143,7 @@ fn random_faults_fail_no_request_and_always_end_in_convergence() {
     println!("CMSET_CHAOS_SEED={seed}");
     let mut rng = Rng::with_seed(seed);
     let tenant = Tenant::alone();
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     installation.upgrade(&SETTINGS).unwrap();
     controller::leader();
     // As any app must that is scaled down under traffic.

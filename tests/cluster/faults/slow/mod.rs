@@ -33,7 +33,7 @@ fn owner_frozen_past_its_lease_assigns_nothing_when_it_resumes() {
         controller::kubectl(&["logs", &old, "--since=20s"]).succeed().contains("no longer leading")
     });
     throughout(5, || tenant.assert_serves("web", LIVE, &[("one", 3), ("two", 1)]));
-    audit::writers_in_turn(&audit::calls(), &tenant.namespace, &[]);
+    audit::assert_one_writer_at_a_time(&audit::calls(), &tenant.namespace, &[]);
     tenant.change_set("web", json!({"rollout": {"paused": false}}));
     workload.finish();
 }
@@ -78,7 +78,7 @@ fn signing_root() -> String {
 #[ignore = "needs a cluster, and is slow"]
 fn while_certificates_rotate_pods_are_admitted_carry_on_and_then_reconnect() {
     let tenant = Tenant::alone();
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     installation.upgrade(&["--set", "extraArgs={--ca-overlap=5s}"]).unwrap();
     controller::leader();
     let workload = Workload::rereading(&tenant, 2);
@@ -106,7 +106,7 @@ fn while_certificates_rotate_pods_are_admitted_carry_on_and_then_reconnect() {
 #[ignore = "needs a cluster, and is slow"]
 fn pods_reconnect_after_a_reinstall_with_a_new_ca() {
     let tenant = Tenant::alone();
-    let installation = Installation::note();
+    let installation = Installation::restore_on_drop();
     let workload = Workload::rereading(&tenant, 2);
     let (old, traffic) = (signing_root(), workload.traffic());
 

@@ -8,9 +8,9 @@ use crate::support::installation::Installation;
 use crate::support::objects::{AT_START, LIVE};
 use crate::support::*;
 
-/// What a namespace's set owes when the fault comes.
+/// What a namespace's set has to do while the fault lasts.
 #[derive(Clone, Copy, PartialEq)]
-enum Owed {
+enum Scenario {
     /// To hold a manual step.
     Step,
     /// To keep a rejected commit off its pods.
@@ -19,7 +19,7 @@ enum Owed {
     Restart,
 }
 
-impl Owed {
+impl Scenario {
     fn of(index: usize) -> Self {
         [Self::Step, Self::Rejection, Self::Restart][index % 3]
     }
@@ -33,22 +33,25 @@ impl Owed {
     }
 }
 
-fn each(tenants: &[Tenant], owed: Owed) -> impl Iterator<Item = &Tenant> {
-    tenants.iter().enumerate().filter(move |(index, _)| Owed::of(*index) == owed).map(|(_, tenant)| tenant)
+fn tenants_in(tenants: &[Tenant], scenario: Scenario) -> impl Iterator<Item = &Tenant> {
+    tenants.iter().enumerate().filter(move |(index, _)| Scenario::of(*index) == scenario).map(|(_, tenant)| tenant)
 }
 
 /// Takes every namespace from the greeting `old` to `new`, with `fault` in the middle.
-fn through(tenants: &[Tenant], (old, new): (&str, &str), restarts: u64, fault: impl FnOnce()) {
-    let traffic: Vec<_> =
-        each(tenants, Owed::Restart).map(|it| http::Traffic::start(it.service_url("web", AT_START))).collect();
-    each(tenants, Owed::Step).for_each(|tenant| drop(tenant.repo.greet(new)));
-    let bad: Vec<_> = each(tenants, Owed::Rejection).map(|tenant| tenant.repo.greet(&format!("bad {new}"))).collect();
-    for (tenant, commit) in each(tenants, Owed::Rejection).zip(&bad) {
+fn roll_out_during(tenants: &[Tenant], (old, new): (&str, &str), restarts: u64, fault: impl FnOnce()) {
+    let traffic: Vec<_> = tenants_in(tenants, Scenario::Restart)
+        .map(|it| http::Traffic::start(it.service_url("web", AT_START)))
+        .collect();
+    tenants_in(tenants, Scenario::Step).for_each(|tenant| drop(tenant.repo.greet(new)));
+    let bad: Vec<_> =
+        tenants_in(tenants, Scenario::Rejection).map(|tenant| tenant.repo.greet(&format!("bad {new}"))).collect();
+    for (tenant, commit) in tenants_in(tenants, Scenario::Rejection).zip(&bad) {
         tenant.stable("web", commit);
         tenant.cmset(&["rollback", "web"]).succeed();
     }
-    each(tenants, Owed::Step).for_each(|tenant| tenant.serves("web", LIVE, &[(old, 1), (new, 1)]));
-    let restarting: Vec<_> = each(tenants, Owed::Restart).map(|tenant| (tenant, tenant.repo.greet(new))).collect();
+    tenants_in(tenants, Scenario::Step).for_each(|tenant| tenant.serves("web", LIVE, &[(old, 1), (new, 1)]));
+    let restarting: Vec<_> =
+        tenants_in(tenants, Scenario::Restart).map(|tenant| (tenant, tenant.repo.greet(new))).collect();
     eventually_eq("that a pod is drained", true, || {
         restarting.iter().any(|(it, _)| it.pods("web").iter().any(Pod::is_drained))
     });
@@ -60,12 +63,12 @@ fn through(tenants: &[Tenant], (old, new): (&str, &str), restarts: u64, fault: i
         tenant.serves("web", AT_START, &[(new, 2)]);
         assert!(tenant.ready_pods("web", 2).iter().all(|pod| pod.restarts("app") == restarts), "{}", tenant.namespace);
     }
-    for tenant in each(tenants, Owed::Rejection) {
+    for tenant in tenants_in(tenants, Scenario::Rejection) {
         tenant.rolled_back("web");
         tenant.assert_serves("web", LIVE, &[(old, 2)]);
         tenant.repo.greet(new);
     }
-    for tenant in each(tenants, Owed::Step) {
+    for tenant in tenants_in(tenants, Scenario::Step) {
         tenant.assert_serves("web", LIVE, &[(old, 1), (new, 1)]);
         tenant.cmset(&["promote", "web"]).succeed();
     }
@@ -73,7 +76,7 @@ fn through(tenants: &[Tenant], (old, new): (&str, &str), restarts: u64, fault: i
     traffic.into_iter().for_each(|traffic| traffic.assert_unbroken(&[old, new]));
 }
 
-/// Until each of the replica's namespaces has another owner.
+/// Keeps a fault on the busiest replica until each of its namespaces has another owner, and waits until they return.
 fn until_replaced<Fault>(tenants: &[Tenant], start: impl FnOnce(&Pod) -> Fault) {
     let (before, victim) = (owners(tenants), busiest(tenants));
     let fault = start(&victim);
@@ -134,26 +137,27 @@ fn api_outage_moves_no_namespace(tenants: &[Tenant]) {
 #[ignore = "needs a cluster, and is slow"]
 fn no_namespace_gets_two_writers_and_no_step_rejection_or_restart_is_lost() {
     let first = Tenant::alone();
-    let _installation = Installation::note();
+    let _installation = Installation::restore_on_drop();
     controller::scale(3);
-    let tenants = start_tenants(&first, 2, |index| Owed::of(index).set_changes());
+    let tenants = start_tenants(&first, 2, |index| Scenario::of(index).set_changes());
 
-    through(&tenants, ("one", "two"), 1, || until_replaced(&tenants, Frozen::start));
-    through(&tenants, ("two", "three"), 2, || until_replaced(&tenants, Partition::silent));
+    roll_out_during(&tenants, ("one", "two"), 1, || until_replaced(&tenants, Frozen::start));
+    roll_out_during(&tenants, ("two", "three"), 2, || until_replaced(&tenants, Partition::silent));
     long_partition(&tenants);
-    through(&tenants, ("three", "four"), 3, || controller::scale(1));
-    through(&tenants, ("four", "five"), 4, || {
+    roll_out_during(&tenants, ("three", "four"), 3, || controller::scale(1));
+    roll_out_during(&tenants, ("four", "five"), 4, || {
         controller::scale(4);
         eventually_eq("that the new replicas have namespaces", true, || {
             BTreeSet::from_iter(owners(&tenants)).len() > 1
         });
     });
-    through(&tenants, ("five", "six"), 5, || controller::scale(1));
+    roll_out_during(&tenants, ("five", "six"), 5, || controller::scale(1));
     // Last, since Kubernetes itself may take pods out of their Services after it.
     api_outage_moves_no_namespace(&tenants);
 
     let calls = audit::calls();
-    let turns: Vec<_> = tenants.iter().map(|it| audit::writers_in_turn(&calls, &it.namespace, &[]).len()).collect();
+    let turns: Vec<_> =
+        tenants.iter().map(|it| audit::assert_one_writer_at_a_time(&calls, &it.namespace, &[]).len()).collect();
     println!("the namespaces' writers took {turns:?} turns");
     assert!(turns.iter().any(|turns| *turns > 2));
 }
