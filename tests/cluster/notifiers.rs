@@ -187,12 +187,14 @@ fn the_repositorys_github_app_posts_the_statuses() {
 mod slow {
     use super::*;
     use crate::faults::causes::kill_owner;
+    use crate::support::installation::Installation;
     use crate::support::objects::set;
 
     #[test]
     #[ignore = "needs a cluster"]
     fn a_change_of_replica_loses_no_final_status_and_repeats_no_message() {
         let (tenant, hosts) = (Tenant::alone(), Hosts::start());
+        let _installation = Installation::restore_on_drop();
         tenant.start_web(
             1,
             json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}, "validate": [{"files": "*.json"}]}),

@@ -23,6 +23,7 @@ fn has_restarted(tenant: &Tenant, pod: &Pod) {
 #[ignore = "needs a cluster"]
 fn a_container_keeps_its_variables_with_the_controller_down_and_a_deleted_secret_comes_back() {
     let tenant = Tenant::alone();
+    let _installation = Installation::restore_on_drop();
     start(&tenant, 1, json!({}));
     tenant.stable("web", &push(&tenant, "2"));
     let pod = tenant.pods("web").remove(0);
