@@ -93,7 +93,7 @@ mod slow {
     use super::*;
 
     #[test]
-    #[ignore = "needs a cluster"]
+    #[ignore = "needs a cluster, and is slow"]
     fn a_change_of_replica_in_mid_trial_neither_passes_nor_rejects_and_keeps_what_was_counted() {
         let tenant = Tenant::alone();
         start_counting(

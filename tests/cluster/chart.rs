@@ -1,4 +1,4 @@
-//! What the chart renders. These need Helm, and no cluster.
+//! What the chart renders. These need Helm or kubectl, and only the last needs a cluster.
 
 use std::path::Path;
 use std::process::Command;

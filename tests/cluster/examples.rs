@@ -1,4 +1,5 @@
-//! The examples, applied as written, with real nginx and Prometheus. `versions` has its own file.
+//! The examples, applied as written, with real nginx and Prometheus. The others are in `analysis::real_apps`,
+//! `many_sets`, `promotion` and `versions`.
 
 use crate::support::http::Traffic;
 use crate::support::*;

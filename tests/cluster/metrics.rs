@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::support::*;
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs promtool"]
 fn the_alert_rules_are_valid_and_fire() {
     let alerts = project_file("deploy/helm/cmset/files/alerts.yaml");
     Command::new("promtool").args(["check", "rules"]).arg(alerts).succeed();

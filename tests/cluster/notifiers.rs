@@ -191,7 +191,7 @@ mod slow {
     use crate::support::objects::set;
 
     #[test]
-    #[ignore = "needs a cluster"]
+    #[ignore = "needs a cluster, and is slow"]
     fn a_change_of_replica_loses_no_final_status_and_repeats_no_message() {
         let (tenant, hosts) = (Tenant::alone(), Hosts::start());
         let _installation = Installation::restore_on_drop();
@@ -237,7 +237,7 @@ mod slow {
     }
 
     #[test]
-    #[ignore = "needs a cluster"]
+    #[ignore = "needs a cluster, and is slow"]
     fn a_commit_that_changes_1000_sets_stays_within_githubs_limits() {
         let (tenant, hosts) = (Tenant::alone(), Hosts::start());
         let first = tenant.repo.greet("one");

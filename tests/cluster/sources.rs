@@ -205,7 +205,7 @@ mod slow {
     }
 
     #[test]
-    #[ignore = "needs a cluster"]
+    #[ignore = "needs a cluster, and is slow"]
     fn a_change_to_a_file_that_a_schema_refers_to_checks_the_set_again() {
         let tenant = Tenant::new();
         tenant.repo.write("web/a.yaml", "port: 80");

@@ -42,7 +42,7 @@ fn start(tenant: &Tenant, replicas: usize, set_changes: Value) -> String {
     commit
 }
 
-/// The names of the pods that own them.
+/// The set's Secrets of variables, each by the name of the pod that owns it.
 fn secrets(tenant: &Tenant) -> Vec<String> {
     let secrets = tenant.objects("Secret").list("cmset.dev/variables-of=web");
     let mut owners: Vec<_> = secrets.iter().map(|it| text(&it["metadata"]["ownerReferences"][0]["name"])).collect();

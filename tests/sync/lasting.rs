@@ -1,4 +1,4 @@
-//! `cmset sync` as a lasting process, and its `--exec`.
+//! `cmset sync` without `--once`, and its `--exec`.
 
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

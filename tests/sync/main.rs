@@ -1,4 +1,5 @@
-//! `cmset sync` and `cmset check` against real git, over each transport. They need neither root nor a cluster.
+//! `cmset sync`, `check`, `plan` and `revert`, and the git worker, against real git over each transport. They need
+//! neither root nor a cluster.
 //!
 //! Those that need `sshd`, `age`, `sops`, `gpg` or `git-lfs` are ignored by default; `make test` runs them.
 #![cfg(test)]

@@ -25,7 +25,7 @@ ports:
   hooks: 8080
   health: 8081
 
-# Lets only the four ports be reached, each by the peers under its name, as in a NetworkPolicy. By anyone if it has none.
+# A NetworkPolicy that allows ingress to the four ports alone. `from` lists each port's peers; an empty list allows anyone.
 networkPolicy:
   enabled: false
   from:

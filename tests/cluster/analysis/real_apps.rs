@@ -130,7 +130,7 @@ mod slow {
 
     /// The figures of docs/analysis.md.
     #[test]
-    #[ignore = "needs a cluster"]
+    #[ignore = "needs a cluster, and is slow"]
     fn haproxy_fails_few_requests_with_analysis_and_many_without() {
         let run = |name: &str, rollout: Value| {
             let tenant = Tenant::alone();

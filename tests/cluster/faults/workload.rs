@@ -1,4 +1,4 @@
-//! An app under a fault, and the watch that is kept over it.
+//! An app under a fault. A thread checks all the while that no pod has mixed files, and that at most one is down.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{read_link, read_to_string};

@@ -8,7 +8,7 @@ use crate::support::platform::{Policy, Webhook};
 use crate::support::registry::Registry;
 use crate::support::*;
 
-pub const ASSIGNED_UID: i64 = 1_000_650_000;
+const ASSIGNED_UID: i64 = 1_000_650_000;
 
 /// Gives each container that has no UID the namespace's, and refuses any other UID and any seccomp profile.
 pub fn assign_uids(namespace: &str) -> (Webhook, Policy) {

@@ -15,7 +15,7 @@ pub struct Call {
     pub time: jiff::Timestamp,
 }
 
-/// Those that succeeded, in the order of their answers.
+/// The calls that succeeded, in the order of their answers.
 pub fn calls() -> Vec<Call> {
     let log = std::fs::read_to_string(cluster_dir().join("audit.log")).unwrap();
     let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());

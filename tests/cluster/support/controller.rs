@@ -45,10 +45,12 @@ fn replica_named(what: &str, name: impl Fn() -> Result<String, String>) -> Pod {
     })
 }
 
+/// Waits until every replica is Ready and one of them leads. Tests also call it only to wait for that.
 pub fn leader() -> Pod {
     replica_named("a replica to hold the Lease", lease_holder)
 }
 
+/// Waits until every replica is Ready and one of them owns the namespace.
 pub fn owner(namespace: &str) -> Pod {
     replica_named(&format!("a replica to own {namespace}"), || owner_name(namespace))
 }
@@ -61,7 +63,7 @@ pub fn metric(series: &str) -> f64 {
     lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 
-/// Of every container in every replica.
+/// The restarts of every container in every replica.
 pub fn restarts() -> u64 {
     total_restarts(&replicas())
 }

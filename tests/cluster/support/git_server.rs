@@ -25,7 +25,7 @@ pub enum Protocol {
     Gated(Arc<Gate>),
     /// Smart HTTP, for this `user:password` alone.
     Http(String),
-    /// With no login, for anyone.
+    /// Smart HTTP over TLS, for this `user:password`, or for anyone if there is none.
     Https(Arc<ServerConfig>, Option<String>),
 }
 
@@ -88,7 +88,7 @@ pub struct Gate {
 }
 
 impl Gate {
-    /// Until the guard is dropped.
+    /// Holds up every fetch until the guard is dropped.
     pub fn close(&self) -> MutexGuard<'_, ()> {
         self.lock.lock()
     }

@@ -89,7 +89,7 @@ impl Gitea {
         format!("https://{NODE_IP}:{}/{path}", self.https_port)
     }
 
-    /// Of the repository `config`.
+    /// The SSH URL of the repository `config`.
     pub fn ssh_url(&self) -> String {
         format!("ssh://git@{NODE_IP}:{}/{USER}/config.git", self.ssh_port)
     }
@@ -126,7 +126,7 @@ impl Gitea {
         tenant.repo.git(&["-C", folder, "config", "remote.origin.url", &url]);
     }
 
-    /// Opens one for a branch of `config`, and gives its number.
+    /// Opens a pull request for a branch of `config`, and gives its number.
     pub fn pull_request(&self, branch: &str, title: &str) -> String {
         let request = json!({"head": branch, "base": "main", "title": title});
         let made = eventually("a pull request", || self.post(&format!("repos/{USER}/config/pulls"), request.clone()));

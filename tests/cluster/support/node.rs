@@ -101,7 +101,7 @@ impl Process {
     }
 }
 
-/// A reloader that ran on might write a good checkpoint again.
+/// The reloader is stopped first, or it might write a good checkpoint again.
 pub fn stop_reloader_and_damage_checkpoint(pod: &Pod, set: &str) -> Process {
     let (reloader, state) = (Process::of(pod, "cmset-reloader"), state_volume(pod).join(set));
     reloader.signal(Signal::STOP);

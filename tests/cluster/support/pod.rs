@@ -80,7 +80,7 @@ pub fn identities(pods: &[Pod]) -> Vec<(String, String)> {
     pods.iter().map(|pod| (pod.uid(), pod.ip())).collect()
 }
 
-/// Of every container in these pods.
+/// The restarts of every container in these pods.
 pub fn total_restarts(pods: &[Pod]) -> u64 {
     pods.iter().map(Pod::all_restarts).sum()
 }

@@ -17,7 +17,7 @@ impl Tenant {
         self.objects("ConfigMapSet").patch(set, json!({"spec": changes}));
     }
 
-    /// The status once it describes the current spec.
+    /// Waits until the status describes the current spec, and gives it. Tests also call it only to wait for that.
     #[track_caller]
     pub fn status(&self, set: &str) -> Value {
         eventually(&format!("{set}'s spec to be observed"), || {

@@ -1,4 +1,4 @@
-//! Variables under faults, with SOPS, and on a chart's way in and out.
+//! Variables under faults, with SOPS, and on a chart's way in and out. `make chaos` runs these.
 
 use std::process::Command;
 
@@ -20,7 +20,7 @@ fn has_restarted(tenant: &Tenant, pod: &Pod) {
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster, and is slow"]
 fn a_container_keeps_its_variables_with_the_controller_down_and_a_deleted_secret_comes_back() {
     let tenant = Tenant::alone();
     let _installation = Installation::restore_on_drop();
@@ -42,7 +42,7 @@ fn a_container_keeps_its_variables_with_the_controller_down_and_a_deleted_secret
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster, and is slow"]
 fn files_wait_for_a_secret_that_cannot_be_written_and_anothers_secret_is_never_changed() {
     let tenant = Tenant::new();
     start(&tenant, 1, json!({}));
@@ -67,7 +67,7 @@ fn files_wait_for_a_secret_that_cannot_be_written_and_anothers_secret_is_never_c
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster, and is slow"]
 fn versions_and_replaced_pods_have_their_own_variables() {
     let tenant = Tenant::new();
     start(&tenant, 2, json!({"load": {"strategy": "RecreatePod"}}));
@@ -80,7 +80,7 @@ fn versions_and_replaced_pods_have_their_own_variables() {
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster, and is slow"]
 fn a_charts_env_from_moves_in_and_out_unchanged() {
     let tenant = Tenant::new();
     let config = |a: &str| object("ConfigMap", "chart", json!({"data": {"A": a, "B": "it's \"$B\"\n#"}}));
@@ -116,7 +116,7 @@ fn a_charts_env_from_moves_in_and_out_unchanged() {
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster, and is slow"]
 fn sops_files_give_files_and_variables_whose_plaintext_is_in_no_other_object() {
     let tenant = Tenant::new();
     let (identity, words) = (new_identity(), [random_word(), random_word()]);
@@ -157,7 +157,7 @@ fn sops_files_give_files_and_variables_whose_plaintext_is_in_no_other_object() {
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster, and is slow"]
 fn the_chart_turns_variables_off_with_the_right_to_write_secrets() {
     let tenant = Tenant::alone();
     let may = |verb: &str| {
@@ -183,7 +183,7 @@ fn the_chart_turns_variables_off_with_the_right_to_write_secrets() {
 
 /// The kubelet starts a container that has crashed again at once, which is just when its pod is sent back.
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster, and is slow"]
 fn no_run_of_an_app_sees_variables_and_files_of_two_revisions() {
     let tenant = Tenant::new();
     let first = push(&tenant, "0");
@@ -216,7 +216,7 @@ fn no_run_of_an_app_sees_variables_and_files_of_two_revisions() {
 }
 
 #[test]
-#[ignore = "needs a cluster"]
+#[ignore = "needs a cluster, and is slow"]
 fn no_app_starts_on_a_revision_from_before_its_variables() {
     let tenant = Tenant::new();
     let before = tenant.start_web(2, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));

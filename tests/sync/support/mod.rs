@@ -107,7 +107,7 @@ impl Sandbox {
         self.write(".gitconfig", "[uploadpack]\nallowFilter = true\nallowAnySHA1InWant = true\n");
     }
 
-    /// The lasting process, which writes to `log`.
+    /// Starts `cmset sync` without `--once`. Its stderr goes to the file `log`.
     pub fn start(&self, flags: &[&str]) -> Running {
         let log = fs::File::create(self.path("log")).unwrap();
         Running(self.command(CMSET).args(self.sync_args(flags)).stderr(log).spawn().unwrap())
