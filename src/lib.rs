@@ -3,6 +3,9 @@
 //! The library exists to share code between the two programs, `cmset` and `cmset-reloader`. Its only
 //! public items are their entry points.
 
+// These macros panic when the reader has gone.
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
+
 mod analysis;
 mod api;
 mod cli;

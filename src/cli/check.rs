@@ -1,12 +1,12 @@
 //! `cmset check`: builds and validates a set's files in a clone, as the controller would.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{anyhow, ensure};
 
 use super::manifest::{self, note};
 use super::sync::{read_identities, read_signers};
+use super::terminal::{print, printable};
 use super::validation::{Validation, spec_flaws};
 use crate::api::SourceError;
 use crate::git::{Checkout, Linked, Recipe};
@@ -57,8 +57,8 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
             Ok::<_, SourceError>(Manifest::of(&built.files))
         };
         match check.await {
-            Ok(manifest) if sets.len() == 1 => writeln!(io::stdout(), "{}", manifest.digest())?,
-            Ok(manifest) => writeln!(io::stdout(), "{} {name}", manifest.digest())?,
+            Ok(manifest) if sets.len() == 1 => print(&format!("{}\n", manifest.digest()))?,
+            Ok(manifest) => print(&format!("{} {}\n", manifest.digest(), printable(name)))?,
             Err(error) => failures.push(format!("{name}: {}: {error}", error.reason)),
         }
     }

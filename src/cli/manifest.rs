@@ -1,6 +1,6 @@
 //! Sets as a manifest gives them.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -8,12 +8,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::terminal;
 use crate::api::{ConfigMapSetSpec, without_nulls};
 use crate::git::Linked;
 use crate::revision::validate;
 
 pub fn note(set: &str, message: &str) {
-    writeln!(io::stderr(), "note: {set}: {message}").ok();
+    terminal::eprint(&format!("note: {set}: {message}\n"));
 }
 
 /// Of a file, or of standard input for `-`.

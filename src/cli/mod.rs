@@ -149,7 +149,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<terminal::BrokenPipe>() => ExitCode::from(EXIT_BROKEN_PIPE),
         Err(error) => {
-            eprintln!("error: {}", terminal::printable_lines(&format!("{error:#}")));
+            terminal::eprint(&format!("error: {error:#}\n"));
             error.downcast_ref().map_or(ExitCode::FAILURE, |it: &wait::NotDelivered| ExitCode::from(it.end as u8))
         }
     }

@@ -38,8 +38,13 @@ pub fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> anyhow::Result<()> {
     }
 }
 
+/// To standard error, made printable. Nobody can be told if that fails.
+pub fn eprint(text: &str) {
+    write!(std::io::stderr(), "{}", printable_lines(text)).ok();
+}
+
 pub fn warn(message: &str) {
-    writeln!(std::io::stderr(), "warning: {}", printable(message)).ok();
+    eprint(&format!("warning: {}\n", printable(message)));
 }
 
 /// Tells a person what takes the time. It is a whole line, as git may ask for a password after it.

@@ -30,6 +30,8 @@ struct Entry<V> {
     uid: String,
     version: u64,
     value: Arc<V>,
+    /// What was last announced, while `value` is the answer to a write. That answer may hold others' changes too.
+    announced: Option<Arc<V>>,
 }
 
 /// An object as a watch delivers it.
@@ -71,7 +73,12 @@ impl<V> Entry<V> {
         let metadata = object.meta_mut();
         metadata.managed_fields = None;
         let version = version_of(metadata);
-        Self { uid: metadata.uid.clone().unwrap_or_default(), version, value: Arc::new(object.into()) }
+        Self { uid: metadata.uid.clone().unwrap_or_default(), version, value: Arc::new(object.into()), announced: None }
+    }
+
+    /// Gives the value that was last announced, for an announcement of the present one.
+    fn take_announced(&mut self) -> Arc<V> {
+        self.announced.take().unwrap_or_else(|| self.value.clone())
     }
 
     fn is_newer_than(&self, other: &Self) -> bool {
@@ -221,7 +228,7 @@ impl<V> Cache<V> {
         let key = Key::of(object.meta());
         let entry = Entry::new(object);
         if let Some(cached) = self.entries.write().get_mut(&key).filter(|cached| entry.is_newer_than(cached)) {
-            *cached = entry;
+            *cached = Entry { announced: Some(cached.take_announced()), ..entry };
         }
     }
 
@@ -252,8 +259,10 @@ impl<V> Cache<V> {
             Event::ListDone => {
                 let keys: Vec<Key> = listed.keys().cloned().collect();
                 let mut before = std::mem::replace(&mut *self.entries.write(), std::mem::take(&mut listed));
-                keys.iter().for_each(|key| announce(key, before.remove(key).as_ref().map(|entry| &*entry.value)));
-                before.iter().for_each(|(key, entry)| announce(key, Some(&entry.value)));
+                for key in &keys {
+                    announce(key, before.remove(key).map(|mut entry| entry.take_announced()).as_deref());
+                }
+                before.iter_mut().for_each(|(key, entry)| announce(key, Some(&entry.take_announced())));
                 self.state.send_modify(|state| *state = state.after_catching_up());
                 self.changed.notify_all();
             }
@@ -266,7 +275,7 @@ impl<V> Cache<V> {
             Event::Deleted(object) => {
                 let key = Key::of(object.meta());
                 let before = self.entries.write().remove(&key);
-                announce(&key, before.as_ref().map(|entry| &*entry.value));
+                announce(&key, before.map(|mut entry| entry.take_announced()).as_deref());
             }
             Event::Failed => {
                 self.state.send_if_modified(|state| std::mem::replace(state, state.after_failure()) != *state);
@@ -295,12 +304,35 @@ impl<V> Cache<V> {
         self.changed.notify(&key);
     }
 
-    /// Returns the value before.
+    /// Returns the value that was last announced.
     fn apply(&self, key: &Key, entry: Entry<V>) -> Option<Arc<V>> {
         let mut entries = self.entries.write();
-        match entries.get(key) {
-            Some(cached) if cached.is_newer_than(&entry) => Some(cached.value.clone()),
-            _ => entries.insert(key.clone(), entry).map(|before| before.value),
+        match entries.get_mut(key) {
+            Some(cached) if cached.is_newer_than(&entry) => Some(cached.take_announced()),
+            _ => entries.insert(key.clone(), entry).map(|mut before| before.take_announced()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+
+    fn version(number: u64) -> ConfigMap {
+        let (name, resource_version) = (Some("web".to_owned()), Some(number.to_string()));
+        ConfigMap { metadata: ObjectMeta { name, resource_version, ..ObjectMeta::default() }, ..ConfigMap::default() }
+    }
+
+    #[test]
+    fn a_change_that_came_with_the_answer_to_a_write_is_still_announced() {
+        let (cache, key) = (Cache::<ConfigMap>::default(), Key::of(&version(1).metadata));
+        let before = |number| cache.apply(&key, Entry::new(version(number))).map(|it| version_of(&it.metadata));
+        assert_eq!(before(1), None);
+        cache.wrote(version(3));
+        cache.wrote(version(4));
+
+        assert_eq!([2, 3, 4, 5].map(before), [1, 4, 4, 4].map(Some));
     }
 }

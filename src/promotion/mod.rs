@@ -11,7 +11,7 @@ use crate::api::{
     Change, CommitId, ConditionExt, ConditionType, ConfigMapSet, ConfigMapSetStatus, HistoryEntry, Outcome, Refusal,
 };
 
-/// Branches may advance each other in a circle.
+/// How many branches in a row a commit is followed through.
 const MAX_BRANCHES: usize = 4;
 
 /// A set in one of the clusters.
@@ -73,7 +73,12 @@ impl Place<'_> {
         let followed = self.set.spec.source.git.as_ref().and_then(|git| git.reference.followed_branch());
         other.set.spec.advance.as_ref().is_some_and(|advance| Some(advance.branch.as_str()) == followed)
             && self.repository.as_ref().zip(other.repository.as_ref()).is_none_or(|(own, its)| own == its)
-            && self.name() != other.name()
+            && !self.is(other)
+    }
+
+    fn is(&self, other: &Place) -> bool {
+        let (own, its) = (&self.set.metadata, &other.set.metadata);
+        (&own.name, &own.namespace, self.context) == (&its.name, &its.namespace, other.context)
     }
 }
 
@@ -93,7 +98,8 @@ pub fn trace(place: &Place, sha: Option<&str>, all: &[Place]) -> Option<Promotio
     let trial = if verdict.0 == State::Done { (State::Done, String::new()) } else { verdict };
     stages.extend([stage(ON_TRIAL, place.name(), trial), stage("stable", place.name(), stable)]);
     let commit = change.commit?;
-    onward(place, Some(position), &commit, all, &mut stages, MAX_BRANCHES);
+    let mut unlisted = Vec::from_iter(all.iter().filter(|other| !other.is(place)));
+    onward(place, Some(position), &commit, &mut unlisted, &mut stages, MAX_BRANCHES);
     Some(Promotion { commit, author: change.author, subject: change.subject, stages })
 }
 
@@ -145,12 +151,13 @@ fn name_of(entry: &HistoryEntry) -> String {
     entry.change.name().unwrap_or_else(|| entry.revision.to_string())
 }
 
-/// The stages after `place` has the commit at `position`, if it has it at all.
+/// The stages after `place` has the commit at `position`, if it has it at all. Each set is listed once, though
+/// several may advance its branch.
 fn onward(
     place: &Place,
     position: Option<Position>,
     commit: &CommitId,
-    all: &[Place],
+    unlisted: &mut Vec<&Place>,
     stages: &mut Vec<Stage>,
     depth: usize,
 ) {
@@ -182,7 +189,8 @@ fn onward(
             || last.is_some_and(|last| last.commit == *other)
             || since.iter().any(|entry| entry.change.matches(other.as_str()).is_some())
     };
-    for follower in all.iter().filter(|other| other.follows(place)) {
+    let followers: Vec<&Place> = unlisted.extract_if(.., |other| other.follows(place)).collect();
+    for follower in followers {
         let position = follower.set.status.as_ref().and_then(|its| Some((its, arrival(its, &has_it)?)));
         let state = match (position, last) {
             (Some((its, position)), _) => verdict(its, position),
@@ -190,7 +198,7 @@ fn onward(
             (None, None) => (State::Later, String::new()),
         };
         stages.push(stage("stable", follower.name(), state));
-        onward(follower, position.map(|(_, position)| position), commit, all, stages, depth - 1);
+        onward(follower, position.map(|(_, position)| position), commit, unlisted, stages, depth - 1);
     }
 }
 

@@ -73,3 +73,18 @@ fn a_commit_that_is_rolled_back_after_its_push_still_shows_where_it_went() {
     let production = production(&[(2, 2, "Stable"), FIRST], json!({}));
     assert_eq!(states(None, &staging, &production), "Done Failed Later Done Done");
 }
+
+#[test]
+fn a_set_is_one_stage_however_many_advance_its_branch() {
+    let set = |name: &str, follows: &str, advances: &str| {
+        let spec = json!({"source": {"git": {"ref": {"branch": follows}}}, "advance": {"branch": advances}});
+        set_with(name, &[FIRST], json!({"spec": spec}))
+    };
+    // The last leads back to the first.
+    let sets = [set("dev", "a", "b"), set("east", "b", "c"), set("west", "b", "c"), set("production", "c", "a")];
+    let all = sets.each_ref().map(|set| place(set, "config"));
+
+    let stages = trace(&all[0], None, &all).unwrap().stages;
+    let stable = Vec::from_iter(stages.iter().filter(|stage| stage.name == "stable").map(|stage| stage.place.as_str()));
+    assert_eq!(stable, ["shop/dev", "shop/east", "shop/production", "shop/west"]);
+}

@@ -42,7 +42,7 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("{error:#}");
+            writeln!(std::io::stderr(), "{error:#}").ok();
             ExitCode::FAILURE
         }
     }

@@ -208,3 +208,31 @@ fn a_wrong_key_or_a_damaged_file_fails_decryption() {
         assert!(!check(&sandbox, &["--identity", "../key"]).failure(&["DecryptionFailed", cause]).contains("s3cret"));
     }
 }
+
+#[test]
+fn a_sets_name_cannot_control_the_terminal() {
+    let sandbox = clone_with_set();
+    sandbox.write(
+        "set.yaml",
+        SET.repeat(2).replace("name: web", r#"name: "web\e[2J""#).replace("}]\napi", "}]\n---\napi"),
+    );
+    let output = sandbox.command(CMSET).args(["check", "-f"]).arg(sandbox.path("set.yaml")).output().unwrap();
+
+    for text in [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap()) {
+        assert!(text.contains("web\u{fffd}[2J") && !text.contains('\x1b'), "{text}");
+    }
+}
+
+#[test]
+fn a_reader_that_has_gone_causes_no_panic_and_no_complaint() {
+    let (sandbox, closed) = (clone_with_set(), || std::io::pipe().unwrap().1);
+    let status = sandbox.command(CMSET).args(["check", "-f", "missing.yaml"]).stderr(closed()).status().unwrap();
+    assert_eq!(status.code(), Some(1));
+
+    for args in [&["crds"][..], &["check", "-f", "../set.yaml"]] {
+        // Another test's fork may hold the pipe's other end for a moment.
+        let write = || sandbox.command(CMSET).args(args).stdout(closed()).output().unwrap();
+        let output = std::iter::repeat_with(write).take(5).find(|output| !output.status.success()).unwrap();
+        assert_eq!(output.status.code(), Some(141), "{output:?}");
+    }
+}

@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 
 use crate::cli::clone::{commit, git};
-use crate::cli::terminal::{printable_lines, progress};
+use crate::cli::terminal::{eprint, progress};
 
 pub struct NewBranch<'a> {
     name: &'a str,
@@ -43,7 +43,7 @@ impl<'a> NewBranch<'a> {
             let said =
                 git(&["push", "--quiet", "--no-follow-tags", "--set-upstream", "--", remote, &refspec]).stderr().await;
             // A git host answers with the address at which to open the pull request.
-            eprint!("{}", printable_lines(&said.with_context(|| format!("the branch {name} is made but not pushed"))?));
+            eprint(&said.with_context(|| format!("the branch {name} is made but not pushed"))?);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ mod messages;
 mod source;
 
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -82,7 +82,7 @@ impl<'a> Syncer<'a> {
     async fn run(&mut self) -> anyhow::Result<()> {
         if self.args.once {
             let digest = self.sync().await?;
-            return Ok(writeln!(std::io::stdout(), "{digest}")?);
+            return super::terminal::print(&format!("{digest}\n"));
         }
         let (mut hangup, interval) = (signal(SignalKind::hangup())?, self.args.interval.0);
         let (mut last_failure, mut pause) = (None, interval);

@@ -5,6 +5,7 @@
 mod memory;
 
 use std::collections::{HashMap, VecDeque};
+use std::io::{Write as _, stderr};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -92,7 +93,7 @@ impl Server {
             _ => Ok(()),
         };
         if let Err(error) = outcome {
-            eprintln!("cannot start a git worker, or say how one ended: {error}");
+            writeln!(stderr(), "cannot start a git worker, or say how one ended: {error}").ok();
         }
     }
 
@@ -145,10 +146,8 @@ impl Server {
                 if let Some(pid) = self.budget.to_evict(&usage)
                     && let Some(worker) = workers.running.get_mut(&pid)
                 {
-                    eprintln!(
-                        "stopping a git worker of namespace {}, since the container is short of memory",
-                        worker.namespace
-                    );
+                    let why = "since the container is short of memory";
+                    writeln!(stderr(), "stopping a git worker of namespace {}, {why}", worker.namespace).ok();
                     worker.is_evicted = true;
                     kill_process_group(pid, Signal::KILL).ok();
                 }

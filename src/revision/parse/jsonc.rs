@@ -3,7 +3,8 @@
 use jsonc_parser::ast::Value as Ast;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::errors::ParseError;
-use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+use jsonc_parser::tokens::Token;
+use jsonc_parser::{CollectOptions, ParseOptions, Scanner, ScannerOptions, parse_to_ast};
 use serde_json::Value;
 
 use super::flaw::{Flaw, MAX_DEPTH, MAX_VALUES};
@@ -26,7 +27,10 @@ const OPTIONS: ParseOptions = ParseOptions {
 
 /// `None` for a text that has nothing but comments.
 pub fn syntax_tree(text: &str) -> Result<Option<Ast<'_>>, Flaw> {
-    if text.bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count() > MAX_VALUES {
+    let mut scanner = Scanner::new(text, &ScannerOptions::default());
+    let tokens = std::iter::from_fn(|| scanner.scan().ok().flatten());
+    if tokens.filter(|it| matches!(it, Token::Comma | Token::OpenBracket | Token::OpenBrace)).nth(MAX_VALUES).is_some()
+    {
         return Err(Flaw::too_many_values(None));
     }
     let parsed = parse_to_ast(text, &CollectOptions::default(), &OPTIONS);

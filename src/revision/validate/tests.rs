@@ -183,6 +183,9 @@ fn long_strings_and_comments_are_not_many_values() {
     let marks = ",.[{=".repeat(60_000);
     assert_eq!(run("a.json", format!("[\"{marks}\"]"), Some("{}"), false), Ok(()));
     assert_eq!(run("a.toml", format!("# {marks}\na = '{marks}'"), None, false), Ok(()));
+    assert_eq!(run("a.jsonc", format!("// {marks}\n[\"{marks}\" /* {marks} */]"), None, false), Ok(()));
+    let many = format!("/* \" */ [{}]", "0,".repeat(100_001));
+    assert!(run("a.jsonc", many, None, false).unwrap_err().contains("too large to check"));
     let many = format!("# it's\na = [{}]", "'',".repeat(100_001));
     assert!(run("a.toml", many, None, false).unwrap_err().contains("too large to check"));
 }

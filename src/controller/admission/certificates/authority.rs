@@ -141,11 +141,12 @@ impl Authority {
         // A namespace that cannot be written must not keep the old root until it expires.
         let last_chance = self.expires().checked_sub(overlap)?;
         let settled = published.map(|since| since.checked_add(overlap)).transpose()?;
+        let renewal = self.expires().checked_sub(rotation.ca_lifetime.0 / 3)?;
         let due = match (&self.next, &self.previous) {
             (Some(_), _) => settled.map_or(last_chance, |settled| settled.min(last_chance)),
             _ if requested => now,
-            (None, Some(_)) => settled.unwrap_or(last_chance),
-            (None, None) => self.expires().checked_sub(rotation.ca_lifetime.0 / 3)?,
+            (None, Some(_)) => settled.unwrap_or(renewal),
+            (None, None) => renewal,
         };
         if now < due {
             return Ok(Step::NotBefore(due));
@@ -225,5 +226,20 @@ mod tests {
         let mut now = Timestamp::now();
         let (announced, _) = next(&Authority::generate(ROTATION, now).unwrap(), true, &mut now);
         assert_eq!(next(&announced, false, &mut now).1, 29);
+    }
+
+    #[test]
+    fn every_root_is_trusted_ahead_also_while_one_namespace_cannot_be_written() {
+        let mut now = Timestamp::now();
+        let mut current = Authority::generate(ROTATION, now).unwrap();
+        let mut hours_ahead = Vec::new();
+        while hours_ahead.len() < 3 {
+            let (following, hours) = next(&current, false, &mut now);
+            if following.root() != current.root() {
+                hours_ahead.push(hours);
+            }
+            current = following;
+        }
+        assert_eq!(hours_ahead, [29; 3]);
     }
 }
