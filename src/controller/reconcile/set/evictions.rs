@@ -50,13 +50,16 @@ impl EvictionTracker {
             .iter()
             .filter(|observed| observed.pod.record.is_evicting())
             .for_each(|observed| self.note(observed));
-        for newcomer in snapshot.pods.iter().filter(|observed| !self.known.contains(&observed.pod.uid)) {
+        let newcomers = Vec::from_iter(snapshot.pods.iter().filter(|observed| !self.known.contains(&observed.pod.uid)));
+        for newcomer in &newcomers {
             let is_replaced = |gone: &Eviction| gone.owner == newcomer.pod.owner && gone.uid != newcomer.pod.uid;
             if let Some(index) = self.unreplaced.iter().position(is_replaced) {
                 self.unreplaced.remove(index);
             }
         }
-        self.known = snapshot.pods.iter().map(|observed| observed.pod.uid.clone()).collect();
+        if !newcomers.is_empty() || self.known.len() != snapshot.pods.len() {
+            self.known = snapshot.pods.iter().map(|observed| observed.pod.uid.clone()).collect();
+        }
         self.noted.retain(|uid| self.known.contains(uid));
         self.refused.retain(|uid| self.known.contains(uid));
         self.unreplaced

@@ -19,6 +19,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::evictions::EvictionTracker;
 pub use self::inputs::PlanInputs;
+use self::pace::Pace;
 pub use self::queries::Querier;
 use self::queries::Queries;
 pub use self::status::StatusWriter;
@@ -66,7 +67,7 @@ impl SetReconciler {
             let sources = resolved.borrow_and_update().of(&set);
             let answers = answered.borrow_and_update().clone();
             let edited = self.edited(key, &set);
-            let reconciled = self.reconcile(set, &sources, &answers, &mut evictions, &mut queries);
+            let reconciled = self.reconcile(&set, &sources, &answers, &mut evictions, &mut queries);
             let requeue_after = Box::pin(reconciled).await.unwrap_or_else(|error| {
                 // A conflict means that a newer object is on its way from the watch.
                 if !has_code(&error, 409) {
@@ -74,9 +75,10 @@ impl SetReconciler {
                 }
                 Some(RETRY)
             });
-            drop(spending);
+            let pace = Pace::after(began.elapsed(), &set);
+            drop((spending, set));
             tokio::select! {
-                () = pace::next_plan(&listener, began.elapsed(), requeue_after) => {}
+                () = pace.next_plan(&listener, requeue_after) => {}
                 () = edited => {}
                 Ok(()) = resolved.changed() => {}
                 Ok(()) = answered.changed() => {}
@@ -101,17 +103,17 @@ impl SetReconciler {
     /// Returns how long the plan holds if nothing changes.
     async fn reconcile(
         &self,
-        set: Arc<ConfigMapSet>,
+        set: &Arc<ConfigMapSet>,
         sources: &Sources,
         answers: &Answers,
         evictions: &mut EvictionTracker,
         queries: &mut Queries,
     ) -> Result<Option<Duration>, kube::Error> {
-        let restored = self.inputs.restore_status(&set);
+        let restored = self.inputs.restore_status(set);
         let mut snapshot = PodSnapshot::take(&self.sessions, &restored);
         self.inputs.add_node_labels(&restored, &mut snapshot);
         let plan = self.inputs.plan(&restored, sources, answers, &snapshot, &evictions.pod_states(&snapshot));
-        self.status.write(&set, restored.status.as_ref(), &plan).await?;
+        self.status.write(set, restored.status.as_ref(), &plan).await?;
         self.send_desired_states(&restored, &snapshot, &plan);
         queries.update(&self.querier, &Key::of(&set.metadata), plan.queries);
         let retry = evictions.replace(&self.pod_writer, &snapshot, &plan.replacements).await;
@@ -134,8 +136,10 @@ impl SetReconciler {
         let is_awaited = |pod: &Arc<PodInfo>| pod.reloader_runs() && !self.sessions.is_connected(pod);
         let wait = async {
             let mut began = Instant::now();
-            while self.inputs.sets.get(key).is_some_and(|set| self.sessions.pods.of_set(&set).iter().any(is_awaited)) {
-                pace::next_plan(listener, began.elapsed(), None).await;
+            while let Some(set) = self.inputs.sets.get(key)
+                && self.sessions.pods.of_set(&set).iter().any(is_awaited)
+            {
+                Pace::after(began.elapsed(), &set).next_plan(listener, None).await;
                 began = Instant::now();
             }
         };
