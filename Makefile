@@ -8,6 +8,8 @@ IMAGE_TEST := image::readme_
 UPGRADE_TEST := upgrade::from_the_release
 SLOW_SYNC_TEST := after_2000_pushes
 SKIP_INSTALLERS := --skip $(IMAGE_TEST) --skip $(UPGRADE_TEST)
+# Most only wait for their turn, which tests/cluster/support/turns.rs gives out.
+THREADS := 36
 
 .PHONY: help build image install demo demo-shell demo-down deploy test test-local test-cluster test-image test-upgrade
 .PHONY: test-histories image-size chaos bench test-package audit lint generate check-generated
@@ -47,7 +49,7 @@ test-local: ## Run the tests that need no cluster
 
 test-cluster: ## Run the cluster tests; ONLY=word picks some
 	@tests/scripts/tools build
-	cargo test --locked --test cluster $(IN_CLUSTER) -- --ignored --test-threads 4 --skip slow:: $(SKIP_INSTALLERS) $(ONLY)
+	cargo test --locked --test cluster $(IN_CLUSTER) -- --ignored --test-threads $(THREADS) --skip slow:: $(SKIP_INSTALLERS) $(ONLY)
 
 test-image: build ## Build the Dockerfile on stand-in bases, and follow the README on a throwaway cluster
 	cargo test --locked --test cluster $(call runner,tests/scripts/with-stand-ins $(EMPTY_CLUSTER)) -- \

@@ -24,6 +24,7 @@ fn bad_commit_among_others_is_named_and_the_advice_undoes_it_alone() {
         [&status["commit"], &status["history"][0]["commit"], &status["rejected"][0]["commit"]],
         [&tip, &bad, &bad].map(|it| json!(it)).each_ref()
     );
+    tenant.events_mention(&["--types=Warning"], &bad[..7]);
     assert!(!tenant.kubectl(&["events"]).succeed().contains(&tip[..7]));
 
     tenant.serves("web", AT_START, &[("one", 1)]);

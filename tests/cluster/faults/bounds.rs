@@ -23,7 +23,7 @@ fn large_revisions_wait_their_turn_for_validators_and_a_revert_does_not() {
     let first = tenant.repo.greet("one");
     tenant.apply_repository(json!({}));
     for name in names {
-        let script = format!("if [ -e /etc/{name}/large ]; then sleep 20; fi");
+        let script = format!("if [ -e /etc/{name}/large ]; then sleep 110; fi");
         let spec = json!({
             "source": {"git": {"path": "web"}},
             "selector": {"matchLabels": {"app": "web"}},
@@ -45,6 +45,7 @@ fn large_revisions_wait_their_turn_for_validators_and_a_revert_does_not() {
         if sets.len() >= 2 { Ok(sets) } else { Err(sets) }
     });
     let validators = || tenant.objects("Pod").list("cmset.dev/validates").len();
+    eventually_eq("the number of validators", 1, validators);
     throughout(2, || assert!(validators() <= 1));
 
     let (reverted, began) = (tenant.repo.push_revert(), Instant::now());

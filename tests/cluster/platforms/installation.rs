@@ -34,7 +34,7 @@ fn the_controller_runs_on_the_hosts_network_with_other_ports_an_assigned_uid_and
         http::get(&format!("http://{NODE_IP}:18081/metrics"))
             .and_then(|all| all.contains(&counted).then_some(()).ok_or(all))
     });
-    assert!(!has_label());
+    eventually_eq("that a pod is labelled", false, has_label);
     let skipped = &tenant.admit(json!({})).unwrap()["metadata"]["annotations"]["config.linkerd.io/skip-outbound-ports"];
     assert_eq!(skipped, "9444,19444");
 }

@@ -21,6 +21,7 @@ mod repeater;
 mod repo;
 mod sets;
 mod tenant;
+mod turns;
 pub mod user;
 mod wait;
 

@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde_json::{Value, json};
 
 use super::api::{self, Objects};
 use super::objects::{self, BUSYBOX, object};
 use super::repo::Repo;
+use super::turns::Turn;
 use super::{Pod, Repeater, Run, controller, eventually, eventually_eq, json_of, project_file, random_word, text};
-
-static CLUSTER: RwLock<()> = RwLock::new(());
 
 /// The images that the examples name, and their stand-ins here.
 const IMAGES: [(&str, &str); 4] = [
@@ -24,32 +22,31 @@ const IMAGES: [(&str, &str); 4] = [
 pub struct Tenant {
     pub namespace: String,
     pub repo: Repo,
-    _shared: Option<RwLockReadGuard<'static, ()>>,
-    _exclusive: Option<RwLockWriteGuard<'static, ()>>,
+    _turn: Option<Turn>,
 }
 
 impl Tenant {
-    /// Runs beside other tests. For a second namespace use `neighbour`: a second call could deadlock with an `alone`.
+    /// Runs beside other tests. For a second namespace use `neighbour`: tests that wait for a second turn could deadlock.
     pub fn new() -> Self {
-        Self::open(Some(CLUSTER.read()), None)
+        Self::open(Some(Turn::beside_others()))
     }
 
     /// Runs while no other test does.
     pub fn alone() -> Self {
-        Self::open(None, Some(CLUSTER.write()))
+        Self::open(Some(Turn::alone()))
     }
 
     /// A second namespace and repository for the same test.
     pub fn neighbour(&self) -> Self {
-        Self::open(None, None)
+        Self::open(None)
     }
 
-    fn open(shared: Option<RwLockReadGuard<'static, ()>>, exclusive: Option<RwLockWriteGuard<'static, ()>>) -> Self {
+    fn open(turn: Option<Turn>) -> Self {
         let thread = std::thread::current();
         let test = thread.name().and_then(|name| name.rsplit("::").next()).unwrap_or("test").replace('_', "-");
         let namespace = format!("{test:.30}-{:.6}", random_word());
         api::objects("", "Namespace").try_apply(object("Namespace", &namespace, json!({}))).unwrap();
-        let tenant = Self { namespace, repo: Repo::new(), _shared: shared, _exclusive: exclusive };
+        let tenant = Self { namespace, repo: Repo::new(), _turn: turn };
         eventually("the default service account", || tenant.objects("ServiceAccount").try_get("default"));
         tenant
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use sha2::{Digest, Sha256};
+
 use crate::faults::causes::{Frozen, Partition, api_outage, successor_of};
 use crate::faults::replicas::{busiest, owners, start_tenants};
 use crate::support::installation::Installation;
@@ -114,10 +116,13 @@ fn long_partition(tenants: &[Tenant]) {
 
 fn api_outage_moves_no_namespace(tenants: &[Tenant]) {
     controller::scale(3);
-    eventually_eq("that the new replicas have namespaces", true, || BTreeSet::from_iter(owners(tenants)).len() > 1);
-    // Both were started together, and get their shares within moments.
-    throughout(5, || assert_eq!(controller::replicas().len(), 3));
-    let before = owners(tenants);
+    let replicas = Vec::from_iter(controller::replicas().iter().map(Pod::name));
+    let by_hash = |tenant: &Tenant| {
+        let hash = |pod: &&String| <[u8; 32]>::from(Sha256::digest(format!("{pod}/{}", tenant.namespace)));
+        replicas.iter().max_by_key(hash).unwrap().clone()
+    };
+    let before = Vec::from_iter(tenants.iter().map(by_hash));
+    eventually_eq("the owners, once each replica has its share", before.clone(), || owners(tenants));
     let began = jiff::Timestamp::now();
     api_outage(20);
     push_everywhere(tenants, "after-the-outage");
