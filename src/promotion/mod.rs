@@ -8,7 +8,8 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::api::{
-    Change, CommitId, ConditionExt, ConditionType, ConfigMapSet, ConfigMapSetStatus, HistoryEntry, Outcome, Refusal,
+    Advanced, Change, CommitId, ConditionExt, ConditionType, ConfigMapSet, ConfigMapSetStatus, HistoryEntry, Outcome,
+    Refusal,
 };
 
 /// How many branches in a row a commit is followed through.
@@ -98,8 +99,10 @@ pub fn trace(place: &Place, sha: Option<&str>, all: &[Place]) -> Option<Promotio
     let trial = if verdict.0 == State::Done { (State::Done, String::new()) } else { verdict };
     stages.extend([stage(ON_TRIAL, place.name(), trial), stage("stable", place.name(), stable)]);
     let commit = change.commit?;
-    let mut unlisted = Vec::from_iter(all.iter().filter(|other| !other.is(place)));
-    onward(place, Some(position), &commit, &mut unlisted, &mut stages, MAX_BRANCHES);
+    let unlisted = Vec::from_iter(all.iter().filter(|other| !other.is(place)));
+    let mut onward = Onward { commit: &commit, arrivals: arrivals((place, position), &commit, all), unlisted, stages };
+    onward.add(place, Some(position), MAX_BRANCHES);
+    let stages = onward.stages;
     Some(Promotion { commit, author: change.author, subject: change.subject, stages })
 }
 
@@ -151,54 +154,98 @@ fn name_of(entry: &HistoryEntry) -> String {
     entry.change.name().unwrap_or_else(|| entry.revision.to_string())
 }
 
-/// The stages after `place` has the commit at `position`, if it has it at all. Each set is listed once, though
-/// several may advance its branch.
-fn onward(
-    place: &Place,
-    position: Option<Position>,
-    commit: &CommitId,
-    unlisted: &mut Vec<&Place>,
-    stages: &mut Vec<Stage>,
-    depth: usize,
-) {
-    let Some((status, spec)) = place.set.status.as_ref().zip(place.set.spec.advance.as_ref()).filter(|_| depth > 0)
-    else {
-        return;
-    };
-    let is_stable = position.is_some_and(|position| verdict(status, position).0 == State::Done);
-    let since: &[HistoryEntry] = match position {
-        Some(Position::Entry(at)) if is_stable => status.history.get(..=at).unwrap_or_default(),
-        // It may have been pushed before it failed.
-        Some(Position::Entry(at)) => status.history.get(at..=at).unwrap_or_default(),
-        _ => &[],
-    };
-    let last = status.advance.as_ref().and_then(|advance| advance.last.as_ref());
-    let last =
-        last.filter(|last| since.iter().any(|it| it.revision == last.revision && it.times.seen_at <= Some(last.at)));
-    let advanced = match (last, status.condition(ConditionType::Advanced).filter(|_| is_stable)) {
-        (Some(last), _) => (State::Done, format!("it has commit {}", last.commit.short())),
-        (None, Some(why)) if why.reason().is_failed_push() => (State::Failed, why.message.clone()),
-        (None, Some(why)) => (State::Now, why.message.clone()),
-        (None, None) => (State::Later, String::new()),
-    };
-    stages.push(stage(ADVANCED, format!("branch {}", spec.branch), advanced));
+/// What a set has done with a commit towards the branch that it advances.
+struct Handover<'a> {
+    commit: &'a CommitId,
+    is_stable: bool,
+    /// The set's changes that have the commit.
+    since: &'a [HistoryEntry],
+    /// The set's last push, if that has the commit.
+    last: Option<&'a Advanced>,
+}
 
-    // Without the repository, a commit is known to have this one only if this set has named it since.
-    let has_it = |other: &CommitId| {
-        other == commit
-            || last.is_some_and(|last| last.commit == *other)
-            || since.iter().any(|entry| entry.change.matches(other.as_str()).is_some())
-    };
-    let followers: Vec<&Place> = unlisted.extract_if(.., |other| other.follows(place)).collect();
-    for follower in followers {
-        let position = follower.set.status.as_ref().and_then(|its| Some((its, arrival(its, &has_it)?)));
-        let state = match (position, last) {
-            (Some((its, position)), _) => verdict(its, position),
-            (None, Some(_)) => (State::Now, "the commit has not arrived".into()),
+impl<'a> Handover<'a> {
+    fn new(status: &'a ConfigMapSetStatus, position: Option<Position>, commit: &'a CommitId) -> Self {
+        let is_stable = position.is_some_and(|position| verdict(status, position).0 == State::Done);
+        let since: &[HistoryEntry] = match position {
+            Some(Position::Entry(at)) if is_stable => status.history.get(..=at).unwrap_or_default(),
+            // It may have been pushed before it failed.
+            Some(Position::Entry(at)) => status.history.get(at..=at).unwrap_or_default(),
+            _ => &[],
+        };
+        let last = status.advance.as_ref().and_then(|advance| advance.last.as_ref());
+        let last = last
+            .filter(|last| since.iter().any(|it| it.revision == last.revision && it.times.seen_at <= Some(last.at)));
+        Self { commit, is_stable, since, last }
+    }
+
+    /// Without the repository, a commit is known to have this one only if this set has named it since.
+    fn arrival_at<'b>(&self, follower: &Place<'b>) -> Option<Position<'b>> {
+        let has_it = |other: &CommitId| {
+            other == self.commit
+                || self.last.is_some_and(|last| last.commit == *other)
+                || self.since.iter().any(|entry| entry.change.matches(other.as_str()).is_some())
+        };
+        arrival(follower.set.status.as_ref()?, &has_it)
+    }
+}
+
+type Arrivals<'a> = Vec<(&'a Place<'a>, Position<'a>)>;
+
+/// The sets that the commit has reached from the first. Of several that advance a branch, any may have brought it.
+fn arrivals<'a>(first: (&'a Place<'a>, Position<'a>), commit: &CommitId, all: &'a [Place<'a>]) -> Arrivals<'a> {
+    let (mut found, mut unvisited) = (vec![first], vec![first]);
+    while let Some((place, position)) = unvisited.pop() {
+        let Some(status) = &place.set.status else { continue };
+        let handover = Handover::new(status, Some(position), commit);
+        for follower in all.iter().filter(|other| other.follows(place)) {
+            if !found.iter().any(|(known, _)| known.is(follower))
+                && let Some(position) = handover.arrival_at(follower)
+            {
+                found.push((follower, position));
+                unvisited.push((follower, position));
+            }
+        }
+    }
+    found
+}
+
+/// The stages after a commit's first set. Each set is listed once, though several may advance its branch.
+struct Onward<'a> {
+    commit: &'a CommitId,
+    arrivals: Arrivals<'a>,
+    unlisted: Vec<&'a Place<'a>>,
+    stages: Vec<Stage>,
+}
+
+impl Onward<'_> {
+    /// Adds the stages after `place`, which has the commit at `position`, if it has it at all.
+    fn add(&mut self, place: &Place, position: Option<Position>, depth: usize) {
+        let Some((status, spec)) = place.set.status.as_ref().zip(place.set.spec.advance.as_ref()).filter(|_| depth > 0)
+        else {
+            return;
+        };
+        let handover = Handover::new(status, position, self.commit);
+        let advanced = match (handover.last, status.condition(ConditionType::Advanced).filter(|_| handover.is_stable)) {
+            (Some(last), _) => (State::Done, format!("it has commit {}", last.commit.short())),
+            (None, Some(why)) if why.reason().is_failed_push() => (State::Failed, why.message.clone()),
+            (None, Some(why)) => (State::Now, why.message.clone()),
             (None, None) => (State::Later, String::new()),
         };
-        stages.push(stage("stable", follower.name(), state));
-        onward(follower, position.map(|(_, position)| position), commit, unlisted, stages, depth - 1);
+        self.stages.push(stage(ADVANCED, format!("branch {}", spec.branch), advanced));
+
+        let followers: Vec<&Place> = self.unlisted.extract_if(.., |other| other.follows(place)).collect();
+        for follower in followers {
+            let known = self.arrivals.iter().find(|(known, _)| known.is(follower));
+            let position = known.map(|(_, position)| *position).or_else(|| handover.arrival_at(follower));
+            let state = match (follower.set.status.as_ref().zip(position), handover.last) {
+                (Some((its, position)), _) => verdict(its, position),
+                (None, Some(_)) => (State::Now, "the commit has not arrived".into()),
+                (None, None) => (State::Later, String::new()),
+            };
+            self.stages.push(stage("stable", follower.name(), state));
+            self.add(follower, position, depth - 1);
+        }
     }
 }
 

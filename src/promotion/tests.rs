@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Place, trace};
+use super::{Place, State, trace};
 use crate::api::ConfigMapSet;
 use crate::api::samples::{condition, refusal, revision, set_with, sha, time};
 
@@ -87,4 +87,25 @@ fn a_set_is_one_stage_however_many_advance_its_branch() {
     let stages = trace(&all[0], None, &all).unwrap().stages;
     let stable = Vec::from_iter(stages.iter().filter(|stage| stage.name == "stable").map(|stage| stage.place.as_str()));
     assert_eq!(stable, ["shop/dev", "shop/east", "shop/production", "shop/west"]);
+}
+
+#[test]
+fn a_commit_has_arrived_whichever_set_brought_it() {
+    let set = |name: &str, history: &[(u32, u32, &str)], follows: &str, advances: &str, pushed: u32| {
+        let spec = json!({"source": {"git": {"ref": {"branch": follows}}}, "advance": {"branch": advances}});
+        let last = json!({"branch": advances, "commit": sha(pushed), "revision": revision(pushed), "at": time(pushed)});
+        set_with(name, history, json!({"spec": spec, "status": {"advance": {"last": last}}}))
+    };
+    // Production knows only commit 3, and only west knows that it came after 2.
+    let sets = [
+        set("dev", &[(2, 2, "Stable"), FIRST], "a", "b", 2),
+        set("east", &[FIRST], "b", "c", 1),
+        set("west", &[(3, 3, "Stable"), (2, 2, "Stable"), FIRST], "b", "c", 3),
+        set("production", &[(3, 3, "Stable"), FIRST], "c", "d", 3),
+    ];
+    let all = sets.each_ref().map(|set| place(set, "config"));
+
+    let stages = trace(&all[0], None, &all).unwrap().stages;
+    let states = stages.iter().filter(|stage| stage.place == "shop/production").map(|stage| stage.state);
+    assert_eq!(Vec::from_iter(states), [State::Done]);
 }
