@@ -1,5 +1,5 @@
 //! A set's place in the queue for the memory that a revision takes while its validators run. The set's reconciler does
-//! not wait there, so a revert or a pin is never held up behind a commit that does.
+//! not wait there, so a revert or a pin is not held up by the set's own commit that does.
 
 use std::sync::Arc;
 
@@ -34,9 +34,9 @@ impl Reservation {
         self.budget.try_take(&self.set.namespace, bytes)
     }
 
-    /// Queues for so many bytes, or leaves the queue. A place that is good enough is kept.
+    /// Queues for so many bytes, or leaves the queue. A place for up to twice as many is kept.
     pub fn want(&mut self, bytes: Option<u64>) {
-        if self.queued.as_ref().zip(bytes).is_some_and(|((queued, _), bytes)| *queued >= bytes) {
+        if self.queued.as_ref().zip(bytes).is_some_and(|((queued, _), bytes)| (queued / 2..=*queued).contains(&bytes)) {
             return;
         }
         self.permit = Arc::default();
@@ -75,5 +75,21 @@ mod tests {
         listener.wait().await;
         second.want(None);
         assert!(first.take(50).is_some());
+    }
+
+    #[tokio::test]
+    async fn a_small_revision_does_not_wait_in_the_place_of_the_large_one_that_it_undoes() {
+        let budget = Arc::new(FairSemaphore::new(100, 60));
+        let _running = budget.try_take(&key("first").namespace, 40).unwrap();
+        let mut second = Reservation::new(budget, key("second"));
+        let listener = Listener::to(&key("second"), &[&second.granted]);
+        second.want(Some(40));
+        tokio::task::yield_now().await;
+        assert!(second.take(1).is_none());
+
+        second.want(Some(1));
+
+        listener.wait_at_most(Some(std::time::Duration::from_secs(10))).await;
+        assert!(second.take(1).is_some());
     }
 }
