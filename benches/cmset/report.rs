@@ -74,12 +74,24 @@ impl Row {
         })
     }
 
-    fn line(&self) -> String {
-        let other = self.other.as_ref().map(|(name, samples)| format!("{name}: {}", self.cell(samples)));
-        let goal = self.verdict().map(|(goal, is_met)| if is_met { goal } else { format!("**missed**: {goal}") });
-        let cells = [self.work.clone(), self.cell(&self.own), other.unwrap_or_default(), goal.unwrap_or_default()];
-        format!("| {} |", cells.join(" | "))
+    fn comparison(&self) -> Option<String> {
+        self.other.as_ref().map(|(name, samples)| format!("{name}: {}", self.cell(samples)))
     }
+
+    fn goal(&self) -> String {
+        match self.verdict() {
+            Some((goal, true)) => goal,
+            Some((goal, false)) => format!("**missed**: {goal}"),
+            None => "none".into(),
+        }
+    }
+}
+
+/// One line of the table, for rows that compare the same figure.
+fn line(rows: &[Row]) -> String {
+    let others = Vec::from_iter(rows.iter().filter_map(Row::comparison)).join("<br>");
+    let goals = Vec::from_iter(rows.iter().map(Row::goal)).join("<br>");
+    format!("| {} | {} | {others} | {goals} |", rows[0].work, rows[0].cell(&rows[0].own))
 }
 
 impl Report {
@@ -95,7 +107,7 @@ impl Report {
     pub fn compare(&mut self, work: &str, unit: &str, own: &[f64], (name, other): (&str, &[f64]), goal: Goal) {
         let other = (!other.is_empty()).then(|| (name.to_owned(), other.to_vec()));
         let row = Row { work: work.into(), unit: unit.into(), own: own.to_vec(), other, goal };
-        println!("{}", row.line());
+        println!("{}", line(std::slice::from_ref(&row)));
         self.rows.push(row);
         std::fs::write(&self.file, serde_json::to_vec(&self.rows).unwrap()).unwrap();
     }
@@ -104,7 +116,7 @@ impl Report {
 pub fn publish(parts: &[&str]) {
     let files = parts.iter().filter_map(|part| std::fs::read(results(&format!("{part}.json"))).ok());
     let rows: Vec<Row> = files.flat_map(|json| serde_json::from_slice::<Vec<Row>>(&json).unwrap()).collect();
-    let lines: Vec<String> = rows.iter().map(Row::line).collect();
+    let lines: Vec<String> = rows.chunk_by(|a, b| (&a.work, &a.own) == (&b.work, &b.own)).map(line).collect();
     let table = format!("| Work | cmset | Compared with | Goal |\n|---|---|---|---|\n{}\n", lines.join("\n"));
     print!("\n{table}");
     std::fs::write(results("table.md"), table).unwrap();

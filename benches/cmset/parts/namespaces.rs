@@ -72,7 +72,7 @@ pub fn run(report: &mut Report, tenant: &Tenant) {
     let [own, reloaders] = [|it: &Rollout| it.replicas_cpu, |it: &Rollout| it.reloaders_cpu]
         .map(|cpu: fn(&Rollout) -> f64| all.each_ref().map(|it| cpu(it) / pods));
     let work = format!("The replicas' processor time for each pod of a rollout to {named}");
-    report.compare(&work, "ms", &own, ("its reloader's", &reloaders), Goal::None);
+    report.compare(&work, "ms", &own, ("the pod's reloader", &reloaders), Goal::None);
     let work = format!("The annotations of {named} follow their rollout by");
     report.figure(&work, "s", &all.each_ref().map(|it| it.annotating), Goal::None);
 

@@ -82,7 +82,7 @@ pub fn twenty(report: &mut Report, tenant: &Tenant) {
     let (own, (pipeline, annotated)): (Vec<f64>, (Vec<f64>, Vec<f64>)) =
         (0..11).map(|_| (delivery.time(), plain.time())).unzip();
     report.compare("20 real pods", "ms", &own, ("a pipeline with a ConfigMap", &pipeline), Goal::Better(5.0));
-    report.compare("20 real pods", "ms", &own, ("only annotating that ConfigMap's pods", &annotated), Goal::None);
+    report.compare("20 real pods", "ms", &own, ("annotating a ConfigMap's pods, with no git", &annotated), Goal::None);
 }
 
 pub fn hundred(report: &mut Report, tenant: &Tenant) {

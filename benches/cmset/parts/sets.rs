@@ -130,13 +130,13 @@ pub fn run(report: &mut Report, tenant: &Tenant) {
     let (times, writing, writes): (Vec<f64>, Vec<f64>, Vec<f64>) = own.into_iter().collect();
     let (memory, needed) = ([settled_resident(owner) - before], ("the three writes that each needs", &own_time[..]));
     report.compare("A commit changes all of 1,000 sets", "ms", &times, needed, Goal::Within(1.5));
+    report.compare("A commit changes all of 1,000 sets", "ms", &times, ("100 sets", &tenth_times), Goal::Within(12.0));
     report.figure(
         "A commit changes all of 1,000 sets, until their events and histories are written",
         "ms",
         &writing,
         Goal::None,
     );
-    report.compare("A commit changes all of 1,000 sets", "ms", &times, ("100 sets", &tenth_times), Goal::Within(12.0));
     report.figure("API writes for each set that a commit changes", "", &writes, Goal::None);
     report.compare(
         "A replica's memory for 1,000 sets",
@@ -148,7 +148,13 @@ pub fn run(report: &mut Report, tenant: &Tenant) {
 
     let (mut one, builds) = (load.delivery.times(1), || replicas.owner(tenant).metric("cmset_builds_total"));
     let built = growth(builds, || one.extend(load.delivery.times(6)));
-    report.compare("A commit changes one of 1,000 sets", "ms", &one, ("its only set", &alone), Goal::Within(3.0));
+    report.compare(
+        "A commit changes one of 1,000 sets",
+        "ms",
+        &one,
+        ("a repository with one set", &alone),
+        Goal::Within(3.0),
+    );
     report.figure("Sets that are built when a commit changes one of 1,000", "", &[built / 6.0], Goal::AtMost(1.0));
     let catching_up = {
         let pushed = Instant::now() + BETWEEN_SAMPLES;
