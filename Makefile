@@ -8,8 +8,8 @@ IMAGE_TEST := image::readme_
 UPGRADE_TEST := upgrade::from_the_release
 SLOW_SYNC_TEST := after_2000_pushes
 SKIP_INSTALLERS := --skip $(IMAGE_TEST) --skip $(UPGRADE_TEST)
-# Most only wait for their turn, which tests/cluster/support/turns.rs gives out.
-THREADS := 36
+# More than there are tests that run alone, since each holds a thread while it waits in tests/cluster/support/turns.rs.
+THREADS := 64
 
 .PHONY: help build image install demo demo-shell demo-down deploy test test-local test-cluster test-image test-upgrade
 .PHONY: test-histories image-size chaos bench test-package audit lint generate check-generated

@@ -124,7 +124,8 @@ Exit codes:
   3  wait: the commit was refused
   4  wait: the commit was rolled back
   5  wait: the rollout is paused, frozen, outside its windows, pinned, suspended, or at a manual step
-  6  wait: --timeout ran out";
+  6  wait: --timeout ran out
+A standard output that is closed early, as by head, gives 141.";
 
 /// kubectl runs a program named `kubectl-cmset` as its plugin.
 pub fn program_name() -> &'static str {
