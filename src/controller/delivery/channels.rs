@@ -31,6 +31,11 @@ impl Reports<'_> {
         listener.add(&self.table.set_reported, self.set.clone());
     }
 
+    /// Is woken whenever a pod of the set waits for its first revision, or refuses one.
+    pub fn urgent(&self) -> Listener {
+        Listener::to(self.set, &[&self.table.urgently_reported])
+    }
+
     /// `None` if the pod's reloader has not been heard from.
     pub fn latest(&self, pod: &PodInfo) -> Option<PodReport> {
         self.table.report(pod, &self.set.name)

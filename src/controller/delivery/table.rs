@@ -60,6 +60,8 @@ pub struct SessionTable {
     pub pod_reported: Notifier,
     /// The same by set.
     pub(super) set_reported: Notifier,
+    /// By set: a pod waits for its first revision, or has refused one.
+    pub(super) urgently_reported: Notifier,
     /// By pod: it has a new desired state.
     pub(super) desired_changed: Notifier,
     pub(super) fence: Arc<Fence>,
@@ -76,6 +78,7 @@ impl SessionTable {
             candidates: Registry::default(),
             pod_reported: Notifier::default(),
             set_reported: Notifier::default(),
+            urgently_reported: Notifier::default(),
             desired_changed: Notifier::default(),
             fence,
             activity,
@@ -180,6 +183,9 @@ impl SessionHandle {
         let sets = set_reports.keys().cloned().collect();
         let handle = Self { table, pod: pod.key.clone(), uid: pod.uid.clone(), stream, sets };
         handle.announce(&handle.sets);
+        for (set, _) in set_reports.iter().filter(|(_, it)| it.report.active.is_none() || it.report.refused) {
+            handle.table.urgently_reported.notify(&pod.key.sibling(set));
+        }
         handle
     }
 
@@ -208,6 +214,9 @@ impl SessionHandle {
         }
         self.table.activity.note();
         self.announce(&[set.to_owned()]);
+        if set_report.report.refused {
+            self.table.urgently_reported.notify(&self.pod.sibling(set));
+        }
         set_report.report.active.filter(|active| before.report.active.is_some_and(|before| before != *active))
     }
 

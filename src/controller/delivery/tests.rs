@@ -78,6 +78,22 @@ fn reports_go_up_and_only_the_latest_desired_state_goes_down() {
 }
 
 #[test]
+fn only_a_starting_pod_and_a_refusal_are_urgent() {
+    let (caches, pod) = start();
+    let urgent = caches.sessions.reports(&key("web")).urgent();
+    let session = connect(&caches, &pod, running('a'));
+    session.record("web", running('b'));
+    assert!(!urgent.is_woken());
+
+    let mut refusal = running('b');
+    refusal.report.refused = true;
+    session.record("web", refusal);
+    assert!(urgent.is_woken());
+    connect(&caches, &pod, SetReport::default());
+    assert!(urgent.is_woken());
+}
+
+#[test]
 fn a_new_stream_ends_the_old_one_and_gets_nothing_that_was_planned_for_it() {
     let (caches, pod) = start();
     let mut old = connect(&caches, &pod, running('a'));

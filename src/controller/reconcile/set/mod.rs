@@ -50,6 +50,7 @@ impl SetReconciler {
     pub async fn run(&self, key: &Key, mut resolved: watch::Receiver<Resolved>) {
         let mut listener = Listener::to(key, &[&self.sessions.pods.of_set_changed]);
         self.sessions.reports(key).wake(&mut listener);
+        let urgent = self.sessions.reports(key).urgent();
         self.wait_for_reloaders(key, &listener).await;
         let budget = Arc::new(Mutex::new(()));
         let _registration = self.budgets.register(key.clone(), budget.clone());
@@ -63,6 +64,8 @@ impl SetReconciler {
             let spending = budget.lock().await;
             let Some(set) = self.inputs.watch(key, &mut listener) else { return };
             calls::secrets(&set).for_each(|name| listener.add(self.credentials.changed(), key.sibling(&name)));
+            // This plan answers what has come so far.
+            urgent.is_woken();
             let began = Instant::now();
             let sources = resolved.borrow_and_update().of(&set);
             let answers = answered.borrow_and_update().clone();
@@ -79,6 +82,7 @@ impl SetReconciler {
             drop((spending, set));
             tokio::select! {
                 () = pace.next_plan(&listener, requeue_after) => {}
+                () = pace::soon_after(&urgent) => {}
                 () = edited => {}
                 Ok(()) = resolved.changed() => {}
                 Ok(()) = answered.changed() => {}

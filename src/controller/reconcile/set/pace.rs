@@ -52,6 +52,12 @@ impl Pace {
     }
 }
 
+/// What cannot wait for a large set's burst waits only as long as a small set's may last.
+pub async fn soon_after(urgent: &Listener) {
+    urgent.wait().await;
+    sleep(LEAST_BOUND).await;
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
