@@ -13,13 +13,6 @@ use crate::support::*;
 /// The address that tests/scripts/with-stand-ins lets buildah reach without TLS.
 const REGISTRY: &str = "127.0.0.1:5000";
 
-/// The code blocks of the README's section for one's own cluster.
-fn readme_blocks() -> Vec<String> {
-    let readme = std::fs::read_to_string(project_file("README.md")).unwrap();
-    let section = readme.split("\n## ").find(|it| it.starts_with("On your own cluster")).unwrap();
-    section.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1.to_owned()).collect()
-}
-
 /// Runs commands at the project's root, and gives all that they print. Cargo installs into `home`.
 #[track_caller]
 fn shell(home: &Path, commands: &str) -> String {
@@ -57,7 +50,7 @@ fn readme_commands_end_with_a_push_a_pin_and_a_revert_on_running_pods() {
     let folder = tempfile::tempdir().unwrap();
     let _registry = Registry::start_at(REGISTRY.into());
     let run = |commands: &str| shell(folder.path(), commands);
-    let [install, manifests, everyday] = readme_blocks().try_into().unwrap();
+    let [install, manifests, everyday] = code_blocks("README.md", "On your own cluster").try_into().unwrap();
     let greet = |greeting: &str| tenant.repo.push("apps/web/greeting", greeting);
     let first = greet("one");
     Command::new("kubectl").args(["config", "set-context", "--current", "--namespace", &tenant.namespace]).succeed();

@@ -53,6 +53,13 @@ pub fn project_file(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// Those of one section of a page of the manual.
+pub fn code_blocks(page: &str, heading: &str) -> Vec<String> {
+    let page = std::fs::read_to_string(project_file(page)).unwrap();
+    let section = page.split("\n## ").find(|it| it.starts_with(heading)).unwrap();
+    section.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1.to_owned()).collect()
+}
+
 /// A JSON string, or "" for anything else.
 pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
