@@ -74,7 +74,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[
             ("One set, for two hours", "freeze web --for 2h --reason incident-42"),
             ("Every set of a namespace, until it is thawed", "freeze -n shop --reason audit"),
-            ("Every namespace that has a set", "freeze -A --until 2026-12-28T08:00:00Z --reason holidays"),
+            ("Every namespace that has a set", "freeze -A --until 2030-12-28T08:00:00Z --reason holidays"),
         ],
     ),
     ("thaw", &[("One set", "thaw web"), ("A namespace; its sets keep their own freezes", "thaw -n shop")]),

@@ -63,7 +63,8 @@ impl PlanContext<'_> {
         if size == 0 && !self.counted().any(|placed| placed.desired_version == Some(index)) {
             return None;
         }
-        let mut state = format!("{} is given to {} of {}", version.describe(), counts.given, pods(size));
+        let at_least = if counts.hidden > 0 { "at least " } else { "" };
+        let mut state = format!("{} is given to {at_least}{} of {}", version.describe(), counts.given, pods(size));
         if let Some(step) = version.step {
             state += &format!(", at {}", stages::describe(rollout, step, version.progress.stage.as_deref()));
         }

@@ -32,9 +32,14 @@ fn all_waits_for_the_sets_that_a_push_changed_and_for_no_other() {
         }
     };
 
-    tenant.repo.commit("web/greeting", "two");
+    tenant.condition_is("foreign", "SourceReady", "True");
+    let unpushed = tenant.repo.commit("web/greeting", "two");
+    let waited = tenant.in_clone(&["wait", "--all", "--commit", &unpushed, "--timeout=10s"]).output().unwrap();
+    assert_mentions(&String::from_utf8_lossy(&waited.stderr), &["the commit has not arrived yet"]);
     tenant.repo.commit("api/a.json", "[]");
     ends(&tenant.repo.push("README.md", "The last of three commits"), 0, &["api delivered", "web delivered"]);
+    let shown = tenant.cmset(&["status", "--commit", &unpushed]).succeed();
+    assert_mentions(shown.split_once("Next, ").unwrap().1, &[" web"]);
     tenant.repo.write("web/greeting", "three");
     ends(&tenant.repo.push("api/a.json", "{"), 3, &["api refused", "web delivered"]);
     // These have older files, and get no commit of main.

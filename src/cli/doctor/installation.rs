@@ -97,8 +97,8 @@ async fn probe(cluster: &Cluster) -> (Finding, Reply) {
     });
     let reached = || Finding::ok(CHECK, "the API server reaches it");
     let absent = |message: &str| {
-        let cure =
-            "install the chart, or if it is installed, see whether MutatingWebhookConfiguration cmset has webhooks";
+        let cure = "install the chart; if it is installed, give it a few seconds, and then see whether \
+                    MutatingWebhookConfiguration cmset has webhooks";
         (Finding::problem(CHECK, message, cure), Reply::None)
     };
     let status = match dry_run(cluster, pod).await {

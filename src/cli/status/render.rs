@@ -34,7 +34,12 @@ pub fn survey(args: &Args, survey: &Survey, now: Timestamp) -> String {
     parts.push(troubles.iter().map(|trouble| Style::Yellow.paint(trouble) + "\n").collect());
     parts.retain(|part| !part.is_empty());
     parts.extend(survey.errors.iter().map(|error| Style::Red.paint(&format!("Not read: {error}")) + "\n"));
-    if let Some(found) = survey.sets.iter().min_by_key(|found| urgency(found)) {
+    let places = || survey.promotions.iter().flat_map(|promotion| &promotion.stages).map(|stage| &stage.place);
+    let is_shown = |found: &&Found| {
+        let name = format!("{}/{}", found.namespace, found.name);
+        args.commit.is_none() || places().any(|place| place.rsplit(' ').next() == Some(&name))
+    };
+    if let Some(found) = survey.sets.iter().filter(is_shown).min_by_key(|found| urgency(found)) {
         let next = &found.next;
         parts.push(format!("Next, {}:\n  {}\n", next.purpose, Style::Bold.paint(&next.command)));
     }

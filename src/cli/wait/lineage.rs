@@ -175,9 +175,10 @@ impl<'a> Lineage<'a> {
         self.may_be_in_a_tag == Some(true)
     }
 
-    /// Whether the clone could tell the ancestry of every commit that it was asked about.
-    pub fn is_certain(&self) -> bool {
-        self.known.values().all(Option::is_some)
+    /// Whether the clone could tell the ancestry of the commits that the set is at.
+    pub fn is_certain(&self, status: &ConfigMapSetStatus) -> bool {
+        let mut commits = status.all_versions().into_iter().filter_map(|version| version.commit);
+        commits.all(|commit| self.known.get(commit.as_str()) != Some(&None))
     }
 
     /// The refusal of a ref that has the awaited commit, if there is one.

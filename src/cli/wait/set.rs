@@ -23,7 +23,13 @@ pub struct Waiting {
 pub async fn look(set: &ConfigMapSet, lineage: &mut Lineage<'_>, goal: Goal) -> Result<(End, String), Waiting> {
     let (name, sha) = (set.name_any(), &lineage.sha[..7]);
     let waiting = |message: &str| Err(Waiting { version: None, message: message.into() });
-    let delivered = |how: &str| Ok((End::Delivered, format!("commit {sha} is on all its pods{how}")));
+    let pins = set.status.iter().flat_map(|status| &status.pins);
+    let others = pins.filter(|pin| !pin.commit.as_ref().is_some_and(|commit| commit.matches(lineage.sha)));
+    let except = match others.map(|pin| pin.replicas).fold(0, i32::saturating_add) {
+        0 => String::new(),
+        pinned => format!(" but {pinned} pinned to another commit"),
+    };
+    let delivered = |how: &str| Ok((End::Delivered, format!("commit {sha} is on all its pods{except}{how}")));
     let current = set.current_status();
     let Some((status, (ready, source))) = current.and_then(|status| {
         Some((status, status.condition(ConditionType::Ready).zip(status.condition(ConditionType::SourceReady))?))
@@ -64,7 +70,7 @@ pub async fn look(set: &ConfigMapSet, lineage: &mut Lineage<'_>, goal: Goal) -> 
         }
         let at = status.short_commit.as_deref().unwrap_or("no commit");
         let why = if source.is_false() { &source.message } else { "only a clone can tell if that descends from it" };
-        let why = if lineage.is_certain() && !source.is_false() { "the commit has not arrived yet" } else { why };
+        let why = if lineage.is_certain(status) && !source.is_false() { "the commit has not arrived yet" } else { why };
         return waiting(&format!("{name} is at {at}; {why}"));
     };
 
@@ -127,4 +133,24 @@ pub fn held_by<'a>(set: &ConfigMapSet, mut failed: impl Iterator<Item = &'a Conf
     let ahead = failed.find(|other| other.spec.advance.as_ref().is_some_and(|it| it.branch == branch))?;
     let name = Key::of(&ahead.metadata);
     Some((End::Paused, format!("it follows branch {branch}, which {name} does not advance to the commit")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::samples::{condition, set_with, sha};
+
+    #[tokio::test]
+    async fn pods_that_pin_another_commit_are_counted() {
+        let pins = [(1, 1), (2, 3)].map(|(at, pods)| json!({"sha": sha(at), "commit": sha(at), "replicas": pods}));
+        let conditions = ["Ready", "SourceReady"].map(|kind| condition(kind, "True", "Ready"));
+        let status = json!({"commit": sha(1), "replicas": 5, "pins": pins, "conditions": conditions});
+        let (set, awaited) = (set_with("web", &[(1, 1, "Stable")], json!({"status": status})), sha(1));
+
+        let (_, said) = look(&set, &mut Lineage::of(&awaited), Goal::OnAllPods).await.ok().unwrap();
+
+        assert!(said.ends_with("is on all its pods but 3 pinned to another commit"), "{said}");
+    }
 }

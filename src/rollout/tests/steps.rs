@@ -110,6 +110,7 @@ fn a_new_owner_does_not_pick_a_second_canary_while_the_first_is_silent() {
     world.change_owner();
     world.run(10);
     assert_eq!(world.spread(), [(1, 7), (2, 1)]);
+    assert!(world.message().contains("is given to at least 0 of 8 pods"), "{}", world.message());
 }
 
 #[test]
