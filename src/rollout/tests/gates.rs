@@ -125,7 +125,8 @@ fn check_analysis(world: &World, plan: &Plan, before: &VersionStatus, version: &
     }
 }
 
-/// Under `newCommits: Wait`, a target that is on a pod gives way only once it is stable or rejected, or to going back.
+/// Under `newCommits: Wait`, a target that is on a pod gives way only once it is stable or rejected, to going back,
+/// or when its version loses the last pod on which the trial could end.
 fn check_waiting(world: &World, plan: &Plan, before: &VersionStatus, version: &VersionStatus) {
     let Some((old, stable)) = before.target_revision.as_ref().zip(before.stable_revision.as_ref()) else { return };
     let has_it = |pod: &Pod| {
@@ -133,8 +134,13 @@ fn check_waiting(world: &World, plan: &Plan, before: &VersionStatus, version: &V
             && version_of(pod) == before.name
             && pod.seen.assignment.as_ref().is_some_and(|it| it.revision == *old)
     };
+    let stays = |pod: &Pod| {
+        let given = plan.assignments.get(&pod.seen.name);
+        is_member(pod) && given.map_or(version_of(pod), |it| it.version.as_deref().unwrap_or("")) == before.name
+    };
+    let is_under_way = world.pods.iter().any(has_it) && world.pods.iter().any(stays);
     let is_live = old != stable && [world.status(), &plan.status].iter().all(|status| status.rejection(old).is_none());
-    if world.set.spec.rollout.new_commits == NewCommits::Wait && is_live && world.pods.iter().any(has_it) {
+    if world.set.spec.rollout.new_commits == NewCommits::Wait && is_live && is_under_way {
         let has_ended =
             version.stable_revision != before.stable_revision || version.target_revision.as_ref() == Some(stable);
         assert!(version.target_revision == before.target_revision || has_ended, "wait: {old} is overtaken");

@@ -151,6 +151,18 @@ fn under_wait_neither_going_back_nor_the_fix_of_a_rejected_or_a_first_revision_w
 }
 
 #[test]
+fn under_wait_a_commit_waits_only_while_the_version_has_a_pod_to_end_the_trial_on() {
+    for (taken, target) in [(2, 2), (3, 3)] {
+        let mut world = waiting();
+        world.push(3);
+        world.edit(json!({"versions": [{"name": "a", "ref": {"branch": "a"}, "replicas": taken}]}));
+        world.push_to("a", 1);
+        world.run(5);
+        assert_eq!(world.status().target_revision, Some(revision(target)), "{}", world.message());
+    }
+}
+
+#[test]
 fn under_wait_a_rollback_takes_every_pod_back_before_the_commit_that_waited_begins() {
     let mut world = World::running(4, json!({"rollout": {"newCommits": "Wait", "maxUnavailable": 1}}));
     world.push(2);

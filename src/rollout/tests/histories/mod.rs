@@ -23,6 +23,8 @@ const KNOWN: [u64; 32] = [
     2141, 3235, 5212, 5883, 6033, 7645, 8280, 9244, 10704, 12546, 14379, 17710, 17722, 21231, 25872, 26127, 26320,
     27046, 27145, 27636, 33331, 45663, 46922, 57658, 60044, 68056, 73318, 78060, 80063, 87116, 93614, 96466,
 ];
+/// The same, counted from `GATED`.
+const KNOWN_GATED: [u64; 4] = [1513, 2243, 16454, 18861];
 const EVENTS: usize = 16;
 
 struct History {
@@ -154,5 +156,5 @@ fn every_rule_holds_through_thousands_of_histories() {
 
 #[test]
 fn histories_that_once_broke_a_rule_no_longer_do() {
-    KNOWN.into_iter().for_each(|seed| History::play(seed, plan, false));
+    KNOWN.into_iter().chain(KNOWN_GATED.map(|seed| GATED + seed)).for_each(|seed| History::play(seed, plan, false));
 }
