@@ -29,6 +29,9 @@ pub struct Promotion {
     pub author: String,
     pub subject: String,
     pub stages: Vec<Stage>,
+    /// The UIDs of the sets in its stages.
+    #[serde(skip)]
+    pub sets: Vec<String>,
 }
 
 pub const ON_TRIAL: &str = "on trial";
@@ -102,8 +105,10 @@ pub fn trace(place: &Place, sha: Option<&str>, all: &[Place]) -> Option<Promotio
     let unlisted = Vec::from_iter(all.iter().filter(|other| !other.is(place)));
     let mut onward = Onward { commit: &commit, arrivals: arrivals((place, position), &commit, all), unlisted, stages };
     onward.add(place, Some(position), MAX_BRANCHES);
-    let stages = onward.stages;
-    Some(Promotion { commit, author: change.author, subject: change.subject, stages })
+    let Onward { unlisted, stages, .. } = onward;
+    let listed = all.iter().filter(|it| !unlisted.iter().any(|other| other.is(it)));
+    let sets = listed.filter_map(|it| it.set.uid()).collect();
+    Some(Promotion { commit, author: change.author, subject: change.subject, stages, sets })
 }
 
 fn stage(name: &'static str, place: String, (state, message): (State, String)) -> Stage {

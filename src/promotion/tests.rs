@@ -56,6 +56,16 @@ fn a_commit_goes_through_each_stage() {
 }
 
 #[test]
+fn a_promotion_has_the_sets_in_its_stages_and_no_namesake_of_another_cluster() {
+    let mut sets =
+        [staging(&[FIRST], (1, 1), "Advanced"), production(&[FIRST], json!({})), production(&[FIRST], json!({}))];
+    sets.iter_mut().zip(["a", "b", "c"]).for_each(|(set, uid)| set.metadata.uid = Some(uid.into()));
+    let namesake = Place { context: Some("other"), ..place(&sets[2], "another repository") };
+    let all = [place(&sets[0], "config"), place(&sets[1], "config"), namesake];
+    assert_eq!(trace(&all[0], None, &all).unwrap().sets, ["a", "b"]);
+}
+
+#[test]
 fn a_rejected_commit_has_not_reached_production_by_being_in_its_branchs_history() {
     let history = [(3, 1, "Stable"), (2, 2, "Rejected"), FIRST];
     let (healed, production) = (staging(&history, (3, 1), "Advanced"), production(&[FIRST], json!({"commit": sha(3)})));

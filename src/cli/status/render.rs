@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 
 use super::detail::detail;
 use super::overview::overview;
@@ -34,11 +35,9 @@ pub fn survey(args: &Args, survey: &Survey, now: Timestamp) -> String {
     parts.push(troubles.iter().map(|trouble| Style::Yellow.paint(trouble) + "\n").collect());
     parts.retain(|part| !part.is_empty());
     parts.extend(survey.errors.iter().map(|error| Style::Red.paint(&format!("Not read: {error}")) + "\n"));
-    let places = || survey.promotions.iter().flat_map(|promotion| &promotion.stages).map(|stage| &stage.place);
-    let is_shown = |found: &&Found| {
-        let name = format!("{}/{}", found.namespace, found.name);
-        args.commit.is_none() || places().any(|place| place.rsplit(' ').next() == Some(&name))
-    };
+    // The advice is about the commit's sets, or about any while none has it.
+    let traced = Vec::from_iter(survey.promotions.iter().filter(|_| args.commit.is_some()).flat_map(|it| &it.sets));
+    let is_shown = |found: &&Found| traced.is_empty() || found.set.uid().is_some_and(|uid| traced.contains(&&uid));
     if let Some(found) = survey.sets.iter().filter(is_shown).min_by_key(|found| urgency(found)) {
         let next = &found.next;
         parts.push(format!("Next, {}:\n  {}\n", next.purpose, Style::Bold.paint(&next.command)));
