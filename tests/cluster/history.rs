@@ -64,9 +64,7 @@ fn record_has_refusals_versions_and_users_and_outlives_collection_and_a_restore(
         items(&tenant.objects("ConfigHistory").get("web")["spec"]["changes"]).len()
     });
 
-    let restored = tenant.neighbour();
-    restored
-        .restore_from(&tenant, &["ConfigHistory", "ConfigMap", "ConfigRevision", "ConfigRepository", "ConfigMapSet"]);
+    let restored = tenant.restored();
     restored.rolled_back("web");
     let owner = restored.objects("ConfigMapSet").get("web")["metadata"]["uid"].clone();
     eventually_eq("the record's owner", owner, || {

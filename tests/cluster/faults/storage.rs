@@ -1,7 +1,6 @@
 //! Stored revisions are deleted, replaced, or restored from a backup.
 
 use std::collections::BTreeSet;
-use std::process::Command;
 
 use super::causes::content_of;
 use super::workload::Workload;
@@ -99,13 +98,7 @@ fn rejected_commit_at_head_stays_rejected_after_a_restore() {
         tenant.objects("ConfigRevision").list("cmset.dev/mark").len()
     });
 
-    let restored = tenant.neighbour();
-    let folder = tempfile::tempdir().unwrap();
-    let [back_up, restore] = code_blocks("docs/operations.md", "Backups").try_into().unwrap();
-    for (commands, of) in [(back_up, &tenant), (restore, &restored)] {
-        let commands = commands.replace("-n shop", &format!("-n {}", of.namespace));
-        Command::new("bash").args(["-eo", "pipefail", "-c", &commands]).current_dir(&folder).succeed();
-    }
+    let restored = tenant.restored();
     restored.apply(deployment("web", 2, json!({})));
 
     assert_mentions(&restored.rolled_back("web"), &[&bad[..7]]);

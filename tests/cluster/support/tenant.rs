@@ -9,7 +9,9 @@ use super::api::{self, Objects};
 use super::objects::{self, BUSYBOX, object};
 use super::repo::Repo;
 use super::turns::Turn;
-use super::{Pod, Repeater, Run, controller, eventually, eventually_eq, json_of, project_file, random_word, text};
+use super::{
+    Pod, Repeater, Run, code_blocks, controller, eventually, eventually_eq, json_of, project_file, random_word, text,
+};
 
 /// The images that the examples name, and their stand-ins here.
 const IMAGES: [(&str, &str); 4] = [
@@ -187,14 +189,16 @@ impl Tenant {
         self.ready_pods(app, replicas)
     }
 
-    /// Applies another tenant's objects of these kinds, in this order, as a backup has them.
+    /// A new tenant, restored from a backup of this one with the manual's commands.
     #[track_caller]
-    pub fn restore_from(&self, original: &Tenant, kinds: &[&str]) {
-        for &kind in kinds {
-            for item in original.objects(kind).list(if kind == "ConfigMap" { "cmset.dev/set" } else { "" }) {
-                self.apply(objects::with(objects::backed_up(&item), json!({"kind": kind})));
-            }
+    pub fn restored(&self) -> Self {
+        let (restored, folder) = (self.neighbour(), tempfile::tempdir().unwrap());
+        let [back_up, restore] = code_blocks("docs/operations.md", "Backups").try_into().unwrap();
+        for (commands, of) in [(back_up, self), (restore, &restored)] {
+            let commands = commands.replace("-n shop", &format!("-n {}", of.namespace));
+            Command::new("bash").args(["-eo", "pipefail", "-c", &commands]).current_dir(&folder).succeed();
         }
+        restored
     }
 
     /// A token of the default service account, bound to `pod` if one is named.
