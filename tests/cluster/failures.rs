@@ -2,8 +2,24 @@
 
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
 use crate::support::objects::{AT_START, LIVE};
 use crate::support::*;
+
+/// Whether a pod that has ever been restarted in place is through with the restart for a swap after `since`.
+///
+/// The kubelet's own restart after a crash may serve the new files, and be Ready, before it acts on the new image
+/// string. No status tells the two runs apart, but an event names that string once the first has been stopped.
+fn has_restarted(pod: &Pod, since: Timestamp, events: &[Value]) -> bool {
+    let Some(record) = pod.0["metadata"]["annotations"]["cmset.dev/restart"].as_str() else { return true };
+    let record: Value = serde_json::from_str(record).unwrap();
+    let image = format!("\"{}\"", text(&pod.0["spec"]["containers"][0]["image"]));
+    let mut own = events.iter().filter(|event| event["involvedObject"]["name"] == pod.name());
+    text(&record["handled"]["web"]).parse().is_ok_and(|swapped_at: Timestamp| swapped_at >= since)
+        && record["phase"].is_null()
+        && own.any(|event| event["reason"] == "Pulled" && text(&event["message"]).contains(&image))
+}
 
 #[test]
 #[ignore = "needs a cluster"]
@@ -18,11 +34,10 @@ fn crashing_commit_reaches_only_the_canary_which_recovers_within_15_seconds() {
     let pushed = Instant::now();
 
     let message = tenant.rolled_back("web");
-    // The kubelet's own restart may serve the old files a moment before cmset's begins.
+    let rejected_at = text(&tenant.status("web")["rejected"][0]["at"]).parse().unwrap();
     eventually("every restart to end", || {
-        let is_restarting = |pod: &Pod| text(&pod.0["metadata"]["annotations"]["cmset.dev/restart"]).contains("phase");
-        let pods = tenant.pods("web");
-        let is_back = |pod: &Pod| pod.answer(LIVE) == "one" && !is_restarting(pod);
+        let (pods, events) = (tenant.pods("web"), tenant.objects("Event").list(""));
+        let is_back = |pod: &Pod| has_restarted(pod, rejected_at, &events) && pod.answer(LIVE) == "one";
         if pods.iter().all(is_back) { Ok(()) } else { Err(pods) }
     });
     tenant.serves("web", AT_START, &[("one", 4)]);
