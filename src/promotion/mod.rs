@@ -103,11 +103,10 @@ pub fn trace(place: &Place, sha: Option<&str>, all: &[Place]) -> Option<Promotio
     stages.extend([stage(ON_TRIAL, place.name(), trial), stage("stable", place.name(), stable)]);
     let commit = change.commit?;
     let unlisted = Vec::from_iter(all.iter().filter(|other| !other.is(place)));
-    let mut onward = Onward { commit: &commit, arrivals: arrivals((place, position), &commit, all), unlisted, stages };
+    let (arrivals, sets) = (arrivals((place, position), &commit, all), Vec::from_iter(place.set.uid()));
+    let mut onward = Onward { commit: &commit, arrivals, unlisted, stages, sets };
     onward.add(place, Some(position), MAX_BRANCHES);
-    let Onward { unlisted, stages, .. } = onward;
-    let listed = all.iter().filter(|it| !unlisted.iter().any(|other| other.is(it)));
-    let sets = listed.filter_map(|it| it.set.uid()).collect();
+    let Onward { stages, sets, .. } = onward;
     Some(Promotion { commit, author: change.author, subject: change.subject, stages, sets })
 }
 
@@ -221,6 +220,7 @@ struct Onward<'a> {
     arrivals: Arrivals<'a>,
     unlisted: Vec<&'a Place<'a>>,
     stages: Vec<Stage>,
+    sets: Vec<String>,
 }
 
 impl Onward<'_> {
@@ -249,6 +249,7 @@ impl Onward<'_> {
                 (None, None) => (State::Later, String::new()),
             };
             self.stages.push(stage("stable", follower.name(), state));
+            self.sets.extend(follower.set.uid());
             self.add(follower, position, depth - 1);
         }
     }
