@@ -14,6 +14,8 @@ fn the_controller_runs_on_the_hosts_network_with_other_ports_an_assigned_uid_and
         || tenant.pods("web").iter().any(|pod| !pod.0["metadata"]["labels"]["revision.cmset.dev/web"].is_null());
     eventually_eq("that the pod is labelled", true, has_label);
     let installation = Installation::restore_on_drop();
+    // As other tests do, whose order must not matter to the upgrade.
+    controller::scale(1);
     let _platform = assign_uids(controller::NAMESPACE);
 
     // The one node has each port once.

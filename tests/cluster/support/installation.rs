@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::process::Command;
 
-use super::{Run, controller, project_file};
+use serde_json::json;
+
+use super::{Run, api, controller, eventually, project_file};
 
 /// Puts the installation back as it was when dropped, even after a failure, so that later tests have one.
 pub struct Installation {
@@ -21,8 +23,7 @@ impl Installation {
     }
 
     pub fn install(&self, chart: &Path, settings: &[&str]) -> Result<String, String> {
-        // Helm refuses to take the field back from `kubectl scale` unless they agree. There may be no Deployment.
-        let _ = controller::kubectl(&["scale", "deployment/cmset", "--replicas=2"]).attempt();
+        forget_scaling();
         let mut command = helm(&["upgrade", "--install", "cmset", "--values=-"]);
         command.arg(chart).args(settings).input(&self.values).attempt()?;
         controller::kubectl(&["rollout", "status", "deployment/cmset", "--timeout=90s"]).attempt()
@@ -42,6 +43,20 @@ impl Drop for Installation {
             controller::leader();
         }
     }
+}
+
+/// Helm refuses to change `replicas` while `kubectl scale` manages that field, as it does after some other tests.
+/// `--force-conflicts` would also hide a conflict with the controller.
+fn forget_scaling() {
+    let deployments = api::objects(controller::NAMESPACE, "Deployment");
+    eventually("kubectl's claim on the replicas to go", || {
+        let Some(deployment) = deployments.list("").into_iter().find(|it| it["metadata"]["name"] == "cmset") else {
+            return Ok(());
+        };
+        let mut metadata = deployment["metadata"].clone();
+        metadata["managedFields"].as_array_mut().unwrap().retain(|manager| manager["subresource"] != "scale");
+        deployments.try_patch("cmset", json!({"metadata": metadata})).map(drop)
+    });
 }
 
 pub fn helm(args: &[&str]) -> Command {
