@@ -12,6 +12,8 @@ pub struct Container {
     /// The id of its present or last run; empty before the first.
     pub run: String,
     pub running_since: Option<Timestamp>,
+    /// When its present run ended, until the kubelet has started the next or backs off.
+    pub terminated_at: Option<Timestamp>,
     /// It waits for an image whose pull has failed.
     pub pulling: bool,
     /// Its last end, with that run's id.

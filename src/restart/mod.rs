@@ -27,6 +27,8 @@ use crate::rollout::whole_seconds;
 
 /// How long past `drain` to wait for the kubelet to mark the pod unready.
 const UNREADY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long after a container's end the kubelet may take to show its next run, or its back-off.
+const KUBELET_RESTART: Duration = Duration::from_secs(5);
 
 pub fn step(pod: &Subject<'_>, due: &[Due], now: Timestamp) -> Step {
     let record = pod.record;
@@ -118,16 +120,24 @@ fn begin(pod: &Subject<'_>, due: &[&Due], now: Timestamp) -> Step {
     }
     let drain = due.iter().map(|due| due.drain).max().unwrap_or_default();
     let can_retag = stale.iter().all(|(_, container)| image::digest_of(container).is_ok());
+    let crashed = || stale.iter().filter(|(name, container)| !pod.ready && pod.record.crash(name, container).is_some());
     // Being unready is not enough: with its gate open, the kubelet may be about to put the pod into its Services.
-    let is_down = !pod.ready && stale.iter().any(|(name, container)| pod.record.crash(name, container).is_some());
+    let is_down = crashed().any(|(_, container)| container.running_since.is_none());
     if stale.is_empty() || !can_retag || drain.is_zero() || is_down || pod.in_service != Some(true) {
         return retag(pod, due, &BTreeMap::new(), now);
     }
     let images = stale.iter().map(|(name, container)| ((*name).clone(), container.image.clone())).collect();
-    Step::Record {
-        record: pod.record.in_phase(Some(Phase::Draining { until: later(now, drain), images })),
-        in_service: false,
-    }
+    // An unready pod whose last run crashed has no requests to finish.
+    let until = if crashed().next().is_some() { now } else { later(now, drain) };
+    Step::Record { record: pod.record.in_phase(Some(Phase::Draining { until, images })), in_service: false }
+}
+
+/// Until when the kubelet may be restarting one of these by itself. That run would have the old image string, and
+/// would pass for the new run until the kubelet stops it. A node whose clock is far off gets no wait.
+fn kubelet_restarts_until(containers: &[(&String, &Container)], now: Timestamp) -> Option<Timestamp> {
+    let ends = containers.iter().filter_map(|(_, container)| container.terminated_at);
+    let limits = ends.filter(|end| *end < later(now, KUBELET_RESTART)).map(|end| later(end, KUBELET_RESTART));
+    limits.max().filter(|limit| now < *limit)
 }
 
 fn retag(pod: &Subject<'_>, due: &[&Due], images_before: &BTreeMap<String, String>, now: Timestamp) -> Step {
@@ -136,6 +146,9 @@ fn retag(pod: &Subject<'_>, due: &[&Due], images_before: &BTreeMap<String, Strin
         let containers = due.iter().flat_map(|due| due.containers.iter().cloned()).collect();
         let phase = (!pod.ready).then_some(Phase::Returning { containers });
         return Step::Record { record: pod.record.handling(due, phase), in_service: true };
+    }
+    if let Some(limit) = kubelet_restarts_until(&stale, now) {
+        return Step::Wait(Some(limit));
     }
     let containers = stale.iter().map(|(name, _)| (*name).clone()).collect();
     let mut record = pod.record.handling(due, Some(Phase::Restarting { containers }));

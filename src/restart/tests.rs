@@ -82,6 +82,20 @@ impl Pod {
         (app.run, app.running_since) = (format!("run-{now}"), Some(at(now)));
     }
 
+    /// The kubelet has not acted on it yet.
+    fn crash(&mut self, now: i64) {
+        self.ready = false;
+        let run = self.app().run.clone();
+        self.end_run(now);
+        let app = self.app();
+        (app.run, app.running_since, app.terminated_at) = (run, None, Some(at(now)));
+    }
+
+    fn restart_by_the_kubelet(&mut self, now: i64) {
+        let app = self.app();
+        (app.run, app.running_since, app.terminated_at) = (format!("run-{now}"), Some(at(now)), None);
+    }
+
     fn upgrading() -> Self {
         let mut pod = Self { due: Vec::new(), connected: false, ..Self::swapped_at(0, 0) };
         let Self { record, containers, .. } = &pod;
@@ -135,6 +149,51 @@ fn a_crashing_container_restarts_without_a_drain_under_a_tag_not_used_before() {
     (pod.due[0].swapped_at, pod.due[0].drain) = (at(103), Duration::from_secs(60));
     pod.settle(103);
     assert_eq!(pod.app().image, "r.test/app:1-cmset.2@sha256:aa");
+}
+
+#[test]
+fn a_container_that_has_just_crashed_is_retagged_once_the_kubelet_backs_off_or_has_had_its_time() {
+    for (terminated_at, now) in [(None, 101), (Some(at(100)), 105)] {
+        let mut pod = Pod::swapped_at(100, 60);
+        pod.crash(100);
+        assert_eq!((pod.settle(100), pod.app().image.as_str()), (Step::Wait(Some(at(105))), "r.test/app:1"));
+        pod.app().terminated_at = terminated_at;
+        pod.settle(now);
+        assert_eq!(pod.app().image, "r.test/app:1-cmset.1@sha256:aa");
+    }
+}
+
+#[test]
+fn a_crash_on_a_node_whose_clock_is_ahead_does_not_hold_up_the_restart() {
+    let mut pod = Pod::swapped_at(3700, 0);
+    pod.crash(3700);
+    pod.settle(100);
+    assert_eq!(pod.app().image, "r.test/app:1-cmset.1@sha256:aa");
+}
+
+#[test]
+fn the_kubelets_own_restart_is_enough_if_it_is_after_the_swap_and_else_is_stopped_out_of_service() {
+    for (started, in_service, image) in [(101, true, "r.test/app:1"), (100, false, "r.test/app:1-cmset.1@sha256:aa")] {
+        let mut pod = Pod::swapped_at(100, 60);
+        pod.crash(100);
+        pod.settle(100);
+        pod.restart_by_the_kubelet(started);
+        pod.settle(101);
+        assert_eq!((pod.in_service, pod.app().image.as_str()), (Some(in_service), image));
+        assert!(!pod.record.is_due("web", at(100)));
+    }
+}
+
+#[test]
+fn a_container_that_crashes_as_its_drain_ends_is_left_to_the_kubelet() {
+    let mut pod = Pod::swapped_at(100, 5);
+    pod.settle(100);
+    pod.crash(105);
+    pod.settle(105);
+    assert_eq!(pod.in_service, Some(false));
+    pod.restart_by_the_kubelet(106);
+    pod.settle(106);
+    assert_eq!((pod.in_service, pod.app().image.as_str()), (Some(true), "r.test/app:1"));
 }
 
 #[test]

@@ -8,17 +8,11 @@ use crate::support::objects::{AT_START, LIVE};
 use crate::support::*;
 
 /// Whether a pod that has ever been restarted in place is through with the restart for a swap after `since`.
-///
-/// The kubelet's own restart after a crash may serve the new files, and be Ready, before it acts on the new image
-/// string. No status tells the two runs apart, but an event names that string once the first has been stopped.
-fn has_restarted(pod: &Pod, since: Timestamp, events: &[Value]) -> bool {
+fn has_restarted(pod: &Pod, since: Timestamp) -> bool {
     let Some(record) = pod.0["metadata"]["annotations"]["cmset.dev/restart"].as_str() else { return true };
     let record: Value = serde_json::from_str(record).unwrap();
-    let image = format!("\"{}\"", text(&pod.0["spec"]["containers"][0]["image"]));
-    let mut own = events.iter().filter(|event| event["involvedObject"]["name"] == pod.name());
     text(&record["handled"]["web"]).parse().is_ok_and(|swapped_at: Timestamp| swapped_at >= since)
         && record["phase"].is_null()
-        && own.any(|event| event["reason"] == "Pulled" && text(&event["message"]).contains(&image))
 }
 
 #[test]
@@ -35,10 +29,10 @@ fn crashing_commit_reaches_only_the_canary_which_recovers_within_15_seconds() {
 
     let message = tenant.rolled_back("web");
     let rejected_at = text(&tenant.status("web")["rejected"][0]["at"]).parse().unwrap();
-    eventually("every restart to end", || {
-        let (pods, events) = (tenant.pods("web"), tenant.objects("Event").list(""));
-        let is_back = |pod: &Pod| has_restarted(pod, rejected_at, &events) && pod.answer(LIVE) == "one";
-        if pods.iter().all(is_back) { Ok(()) } else { Err(pods) }
+    let restarts = eventually("every restart to end", || {
+        let pods = tenant.pods("web");
+        let is_back = |pod: &Pod| has_restarted(pod, rejected_at) && pod.answer(LIVE) == "one";
+        if pods.iter().all(is_back) { Ok(total_restarts(&pods)) } else { Err(pods) }
     });
     tenant.serves("web", AT_START, &[("one", 4)]);
     let after = tenant.ready_pods("web", 4);
@@ -49,6 +43,7 @@ fn crashing_commit_reaches_only_the_canary_which_recovers_within_15_seconds() {
     assert_eq!(identities(&after), identities(&before));
     assert_eq!(after.iter().filter(|pod| pod.all_restarts() > 0).count(), 1);
     throughout(3, || tenant.assert_serves("web", LIVE, &[("one", 4)]));
+    assert_eq!(total_restarts(&tenant.pods("web")), restarts, "the canary was stopped again after it had come back");
 }
 
 #[test]

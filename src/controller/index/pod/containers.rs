@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodSpec, PodStatus};
 
 use super::excuses::ended_blamelessly;
-use super::status::{PULL_FAILURES, container_statuses, running_since, terminated, waiting_reason};
+use super::status::{PULL_FAILURES, container_statuses, running_since, terminated, terminated_at, waiting_reason};
 use crate::restart::Container;
 use crate::restart::class_upgrade::Pull;
 use crate::revision::one_line;
@@ -48,6 +48,7 @@ pub fn read_containers(spec: &PodSpec, pod: &PodStatus) -> (BTreeMap<String, Con
             image_id: status.image_id.clone(),
             run: run_id(status.container_id.as_ref()),
             running_since: running_since(status),
+            terminated_at: terminated_at(status),
             pulling: waiting_reason(status).is_some_and(|reason| PULL_FAILURES.contains(&reason)),
             was_stopped: terminated(status)
                 .is_some_and(|end| STOPPED.contains(&end.exit_code) && end.reason.as_deref() != Some("OOMKilled")),

@@ -26,6 +26,10 @@ pub fn running_since(status: &ContainerStatus) -> Option<Timestamp> {
     Some(status.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0)
 }
 
+pub fn terminated_at(status: &ContainerStatus) -> Option<Timestamp> {
+    Some(status.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0)
+}
+
 /// The end of its present run, or else of the one before.
 pub fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     [&status.state, &status.last_state].into_iter().find_map(|state| state.as_ref()?.terminated.as_ref())
