@@ -14,7 +14,7 @@ fn the_controller_runs_on_the_hosts_network_with_other_ports_an_assigned_uid_and
         || tenant.pods("web").iter().any(|pod| !pod.0["metadata"]["labels"]["revision.cmset.dev/web"].is_null());
     eventually_eq("that the pod is labelled", true, has_label);
     let installation = Installation::restore_on_drop();
-    // As other tests do, whose order must not matter to the upgrade.
+    // As other tests do, whose order must not matter to Helm.
     controller::scale(1);
     let _platform = assign_uids(controller::NAMESPACE);
 
@@ -48,6 +48,27 @@ fn doctor_finds(tenant: &Tenant, problem: &str) -> String {
     })
 }
 
+/// The controller's Service selects no pod until this is dropped.
+struct WrongSelector;
+
+impl WrongSelector {
+    fn start() -> Self {
+        Self::select("nothing").unwrap();
+        Self
+    }
+
+    fn select(name: &str) -> Result<Value, String> {
+        let patch = json!({"spec": {"selector": {"app.kubernetes.io/name": name}}});
+        api::objects(controller::NAMESPACE, "Service").try_patch("cmset", patch)
+    }
+}
+
+impl Drop for WrongSelector {
+    fn drop(&mut self) {
+        let _ = Self::select("cmset");
+    }
+}
+
 /// For a moment after the last replica ends, the Service still leads to its address.
 fn doctor_with_a_stale_endpoint(tenant: &Tenant) -> String {
     let slices = api::objects(controller::NAMESPACE, "EndpointSlice");
@@ -74,11 +95,9 @@ fn with_no_controller_a_starting_pod_says_why_in_an_event_and_so_does_the_doctor
     tenant.offer_web(json!({}));
     // No scheduler has that name, so the pod starts only when it is bound.
     tenant.apply(object("Pod", "web", template("web", json!({"schedulerName": "test"}))));
-    let services = api::objects(controller::NAMESPACE, "Service");
-    let select = |name: &str| services.patch("cmset", json!({"spec": {"selector": {"app.kubernetes.io/name": name}}}));
-    select("nothing");
+    let selector = WrongSelector::start();
     let report = doctor_finds(&tenant, "Service cmset");
-    select("cmset");
+    drop(selector);
     assert_mentions(&report, &["PROBLEM  replicas", "leads to no replica"]);
     controller::stop();
     let binding =
