@@ -101,8 +101,11 @@ fn put_back(pod: &Subject<'_>, names: &BTreeSet<String>) -> Option<Step> {
 /// The containers that may have read older files. Both times are by the node's clock.
 fn stale<'a>(pod: &Subject<'a>, due: &[&Due]) -> Vec<(&'a String, &'a Container)> {
     let is_stale = |name: &String, container: &Container| {
+        // When the kubelet restarts a container by itself, it reads `subPath` mounts and variables before the run begins.
+        let lead = if pod.record.crash(name, container).is_some() { KUBELET_RESTART } else { Duration::ZERO };
         due.iter().any(|due| {
-            due.containers.contains(name) && container.running_since.is_none_or(|since| since <= due.swapped_at)
+            due.containers.contains(name)
+                && container.running_since.is_none_or(|since| since <= later(due.swapped_at, lead))
         })
     };
     pod.containers.iter().filter(|(name, container)| is_stale(name, container)).collect()
@@ -127,7 +130,7 @@ fn begin(pod: &Subject<'_>, due: &[&Due], now: Timestamp) -> Step {
         return retag(pod, due, &BTreeMap::new(), now);
     }
     let images = stale.iter().map(|(name, container)| ((*name).clone(), container.image.clone())).collect();
-    // An unready pod whose last run crashed has no requests to finish.
+    // The crash has already taken the pod out of its Services.
     let until = if crashed().next().is_some() { now } else { later(now, drain) };
     Step::Record { record: pod.record.in_phase(Some(Phase::Draining { until, images })), in_service: false }
 }

@@ -172,27 +172,29 @@ fn a_crash_on_a_node_whose_clock_is_ahead_does_not_hold_up_the_restart() {
 }
 
 #[test]
-fn the_kubelets_own_restart_is_enough_if_it_is_after_the_swap_and_else_is_stopped_out_of_service() {
-    for (started, in_service, image) in [(101, true, "r.test/app:1"), (100, false, "r.test/app:1-cmset.1@sha256:aa")] {
+fn the_kubelets_own_restart_around_the_swap_is_stopped_out_of_service_and_a_later_one_is_enough() {
+    let (old, new) = ("r.test/app:1", "r.test/app:1-cmset.1@sha256:aa");
+    for (started, in_service, image) in [(100, false, new), (101, false, new), (106, true, old)] {
         let mut pod = Pod::swapped_at(100, 60);
         pod.crash(100);
         pod.settle(100);
         pod.restart_by_the_kubelet(started);
-        pod.settle(101);
+        pod.settle(started);
         assert_eq!((pod.in_service, pod.app().image.as_str()), (Some(in_service), image));
         assert!(!pod.record.is_due("web", at(100)));
+        assert_eq!(pod.has_crashed(), image == old);
     }
 }
 
 #[test]
 fn a_container_that_crashes_as_its_drain_ends_is_left_to_the_kubelet() {
-    let mut pod = Pod::swapped_at(100, 5);
+    let mut pod = Pod::swapped_at(100, 10);
     pod.settle(100);
-    pod.crash(105);
-    pod.settle(105);
+    pod.crash(110);
+    pod.settle(110);
     assert_eq!(pod.in_service, Some(false));
-    pod.restart_by_the_kubelet(106);
-    pod.settle(106);
+    pod.restart_by_the_kubelet(111);
+    pod.settle(111);
     assert_eq!((pod.in_service, pod.app().image.as_str()), (Some(true), "r.test/app:1"));
 }
 
