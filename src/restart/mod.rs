@@ -21,7 +21,7 @@ pub use self::container::Container;
 pub use self::image::is_rewrite_of;
 pub use self::model::{Step, Subject};
 pub use self::record::{Due, Record};
-use self::record::{Phase, later};
+use self::record::{KUBELET_LAG, Phase, later};
 pub use self::upgrade::{begin_upgrade, refused_upgrade};
 use crate::rollout::whole_seconds;
 
@@ -42,7 +42,11 @@ pub fn step(pod: &Subject<'_>, due: &[Due], now: Timestamp) -> Step {
             let limit = later(*until, UNREADY_TIMEOUT);
             if now < limit { Step::Wait(Some(limit)) } else { serve(None) }
         }
-        Some(Phase::Draining { until, images }) => {
+        // The kubelet had not seen the gate close, so the pod has just joined its Services.
+        Some(Phase::Draining { images, was_unready: true, .. }) if pod.ready => {
+            drain_until(pod, later(now, longest_drain(&due)), images.clone())
+        }
+        Some(Phase::Draining { until, images, .. }) => {
             let limit = if pod.ready { later(*until, UNREADY_TIMEOUT) } else { *until };
             if now < limit { Step::Wait(Some(limit)) } else { retag(pod, &due, images, now) }
         }
@@ -121,7 +125,7 @@ fn begin(pod: &Subject<'_>, due: &[&Due], now: Timestamp) -> Step {
             Step::Wait(None)
         };
     }
-    let drain = due.iter().map(|due| due.drain).max().unwrap_or_default();
+    let drain = longest_drain(due);
     let can_retag = stale.iter().all(|(_, container)| image::digest_of(container).is_ok());
     let crashed = || stale.iter().filter(|(name, container)| !pod.ready && pod.record.crash(name, container).is_some());
     // Being unready is not enough: with its gate open, the kubelet may be about to put the pod into its Services.
@@ -131,8 +135,17 @@ fn begin(pod: &Subject<'_>, due: &[&Due], now: Timestamp) -> Step {
     }
     let images = stale.iter().map(|(name, container)| ((*name).clone(), container.image.clone())).collect();
     // The crash has already taken the pod out of its Services.
-    let until = if crashed().next().is_some() { now } else { later(now, drain) };
-    Step::Record { record: pod.record.in_phase(Some(Phase::Draining { until, images })), in_service: false }
+    let drain = if crashed().next().is_some() { Duration::ZERO } else { drain };
+    drain_until(pod, later(now, if pod.ready { drain } else { drain.max(KUBELET_LAG) }), images)
+}
+
+fn longest_drain(due: &[&Due]) -> Duration {
+    due.iter().map(|due| due.drain).max().unwrap_or_default()
+}
+
+fn drain_until(pod: &Subject<'_>, until: Timestamp, images: BTreeMap<String, String>) -> Step {
+    let phase = Phase::Draining { until, images, was_unready: !pod.ready };
+    Step::Record { record: pod.record.in_phase(Some(phase)), in_service: false }
 }
 
 /// Until when the kubelet may be restarting one of these by itself. That run would have the old image string, and

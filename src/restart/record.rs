@@ -12,8 +12,9 @@ use crate::rollout::Crash;
 
 /// A container's present run and the one before, for each of two restarts, since its status may show any of them.
 const REMEMBERED_ENDS: usize = 4;
-/// How long after a new image string the kubelet may still start a run with the old one, only to stop it again.
-const KUBELET_LAG: Duration = Duration::from_secs(2);
+/// How long after a write the kubelet may still act on the pod as it was: start a run with the old image string, or
+/// mark the pod Ready though its gate is closed.
+pub(super) const KUBELET_LAG: Duration = Duration::from_secs(2);
 /// The usual grace period, and some slack.
 const LONGEST_STOP: Duration = Duration::from_secs(40);
 
@@ -66,7 +67,13 @@ impl Retagged {
 #[serde(tag = "name", rename_all = "camelCase")]
 pub(super) enum Phase {
     /// Out of its Services. `images` shows whether someone else changes one meanwhile.
-    Draining { until: Timestamp, images: BTreeMap<String, String> },
+    Draining {
+        until: Timestamp,
+        images: BTreeMap<String, String>,
+        /// It has not been Ready since its gate was closed.
+        #[serde(default, rename = "wasUnready", skip_serializing_if = "std::ops::Not::not")]
+        was_unready: bool,
+    },
     /// These containers have their new image string, and their new run is awaited.
     Restarting { containers: BTreeSet<String> },
     /// They run, and the pod's readiness is awaited.

@@ -148,7 +148,25 @@ fn a_crashing_container_restarts_without_a_drain_under_a_tag_not_used_before() {
 
     (pod.due[0].swapped_at, pod.due[0].drain) = (at(103), Duration::from_secs(60));
     pod.settle(103);
+    pod.settle(105);
     assert_eq!(pod.app().image, "r.test/app:1-cmset.2@sha256:aa");
+}
+
+#[test]
+fn a_pod_that_turns_ready_behind_its_closed_gate_is_drained_from_then_on() {
+    for has_crashed in [true, false] {
+        let mut pod = Pod { ready: false, ..Pod::swapped_at(100, 30) };
+        if has_crashed {
+            pod.end_run(100);
+        }
+        pod.settle(100);
+        pod.ready = true;
+        pod.settle(101);
+        pod.ready = false;
+        assert_eq!((pod.settle(130), pod.app().image.as_str()), (Step::Wait(Some(at(131))), "r.test/app:1"));
+        pod.settle(131);
+        assert_eq!((pod.in_service, pod.app().image.as_str()), (Some(false), "r.test/app:1-cmset.1@sha256:aa"));
+    }
 }
 
 #[test]
@@ -180,6 +198,7 @@ fn the_kubelets_own_restart_around_the_swap_is_stopped_out_of_service_and_a_late
         pod.settle(100);
         pod.restart_by_the_kubelet(started);
         pod.settle(started);
+        pod.settle(started + 2);
         assert_eq!((pod.in_service, pod.app().image.as_str()), (Some(in_service), image));
         assert!(!pod.record.is_due("web", at(100)));
         assert_eq!(pod.has_crashed(), image == old);

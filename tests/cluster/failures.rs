@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::support::objects::{AT_START, LIVE};
+use crate::support::http::Traffic;
+use crate::support::objects::{AT_START, LIVE, app, deployment, service};
 use crate::support::*;
 
 /// Whether a pod that has ever been restarted in place is through with the restart for a swap after `since`.
@@ -44,6 +45,35 @@ fn crashing_commit_reaches_only_the_canary_which_recovers_within_15_seconds() {
     assert_eq!(after.iter().filter(|pod| pod.all_restarts() > 0).count(), 1);
     throughout(3, || tenant.assert_serves("web", LIVE, &[("one", 4)]));
     assert_eq!(total_restarts(&tenant.pods("web")), restarts, "the canary was stopped again after it had come back");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_drained_canary_that_crashes_after_a_second_comes_back_without_a_failed_request() {
+    let tenant = Tenant::alone();
+    let rollout = json!({"steps": [{"pods": 1, "pause": "1m"}]});
+    let first =
+        tenant.offer_web(json!({"load": {"strategy": "RestartAppContainers", "drain": "2s"}, "rollout": rollout}));
+    // So the kubelet's own restart reads the files of the rollback, and turns Ready while cmset drains it.
+    let mut slow = app();
+    slow["command"][2] = format!("sleep 1; {}", text(&slow["command"][2])).into();
+    tenant.apply(service("web"));
+    tenant.apply(deployment("web", 2, json!({"containers": [slow]})));
+    tenant.ready_pods("web", 2);
+    tenant.stable("web", &first);
+    tenant.change_set("web", json!({"rollout": {"trialPeriod": "1m"}}));
+    let traffic = Traffic::start(tenant.service_url("web", AT_START));
+
+    tenant.repo.greet("crash");
+
+    tenant.rolled_back("web");
+    let rejected_at = text(&tenant.status("web")["rejected"][0]["at"]).parse().unwrap();
+    eventually("every restart to end", || {
+        let pods = tenant.pods("web");
+        if pods.iter().all(|pod| has_restarted(pod, rejected_at) && pod.is_ready()) { Ok(()) } else { Err(pods) }
+    });
+    throughout(3, || tenant.assert_serves("web", AT_START, &[("one", 2)]));
+    traffic.assert_unbroken(&["one"]);
 }
 
 #[test]
