@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -71,9 +72,18 @@ impl Repository {
 
     /// Replaces what `set` wants, and fetches if any of it is new.
     pub fn want(&self, set: &str, wants: BTreeSet<RefQuery>) {
-        if self.subscriptions.lock().want(set, wants) {
+        let mut subscriptions = self.subscriptions.lock();
+        if subscriptions.want(set, wants) {
             self.fetch_now.notify_one();
         }
+    }
+
+    /// What a fetch that begins now is for, and whether anyone has asked for it. Both are taken under one lock:
+    /// a request left pending for a ref that this fetch brings would cause a second.
+    pub(super) fn begin_fetch(&self) -> (BTreeSet<RefQuery>, bool) {
+        let subscriptions = self.subscriptions.lock();
+        let is_asked = self.fetch_now.notified().now_or_never().is_some();
+        (subscriptions.wanted(), is_asked)
     }
 
     pub fn access(&self) -> Option<Arc<Access>> {
@@ -166,8 +176,11 @@ impl Repository {
     }
 
     /// Looking for a commit takes the whole history, which may be too much. That must not stop the sets that follow a ref.
-    pub(super) async fn fetch(&self, remote: (&Remote, Option<&Signers>, &Attempt)) -> Result<Answers, SourceError> {
-        let wanted = self.subscriptions.lock().wanted();
+    pub(super) async fn fetch(
+        &self,
+        remote: (&Remote, Option<&Signers>, &Attempt),
+        wanted: BTreeSet<RefQuery>,
+    ) -> Result<Answers, SourceError> {
         let (sought, sure): (BTreeSet<RefQuery>, BTreeSet<RefQuery>) =
             wanted.iter().cloned().partition(|want| self.subscriptions.lock().is_sought(want));
         if sought.is_empty() || sure.is_empty() {
@@ -224,4 +237,32 @@ pub fn clear_repository_cache(cache_dir: &Path) -> anyhow::Result<()> {
     let folder = caches(cache_dir);
     drop(std::fs::remove_dir_all(&folder));
     std::fs::create_dir_all(&folder).with_context(|| format!("cannot write {}; set --cache-dir", folder.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+    use crate::controller::samples;
+
+    #[test]
+    fn a_ref_that_is_wanted_as_a_fetch_begins_is_fetched_once() {
+        let repository =
+            Repository::new(Key::new("shop", "config"), &samples::settings(), Arc::default(), Arc::default());
+        let (main, start) = (RefQuery::Ref(GitRef::default()), Barrier::new(2));
+        for _ in 0..5000 {
+            repository.want("web", BTreeSet::new());
+            let (wanted, _) = std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    start.wait();
+                    repository.want("web", [main.clone()].into());
+                });
+                start.wait();
+                repository.begin_fetch()
+            });
+            let (_, is_asked_again) = repository.begin_fetch();
+            assert_eq!(is_asked_again, !wanted.contains(&main));
+        }
+    }
 }

@@ -9,7 +9,6 @@ mod subscriptions;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub use self::access::Access;
@@ -74,8 +73,6 @@ impl RepositoryReconciler {
             self.status.name_unknown_keys(&object, &access, repository.access().as_deref());
             repository.adopt(&access);
 
-            // This fetch serves whoever has asked so far. A request left pending would cause a second.
-            attempts.is_asked |= repository.fetch_now.notified().now_or_never().is_some();
             let (failure, pause) = tokio::select! {
                 outcome = self.fetch(&object, repository, &access, &mut attempts) => outcome,
                 () = self.access_changed(key, &listener, &access) => continue,
@@ -116,13 +113,15 @@ impl RepositoryReconciler {
         access: &Access,
         attempts: &mut Attempts,
     ) -> (Option<SourceError>, Duration) {
+        let (wanted, is_asked) = repository.begin_fetch();
+        attempts.is_asked |= is_asked;
         let (began, is_asked) = (Instant::now(), attempts.is_asked);
         let attempt = |remote: &Remote| Attempt::new(remote, None, is_asked);
         let held = access.remote.as_ref().ok().and_then(|remote| self.hosts.holds(&attempt(remote)));
         let fetched = match (&held, access.for_a_fetch()) {
             (Some((refusal, _)), _) => Err(refusal.clone()),
             (None, Err(error)) => Err(error),
-            (None, Ok((remote, signers))) => repository.fetch((remote, signers, &attempt(remote))).await,
+            (None, Ok((remote, signers))) => repository.fetch((remote, signers, &attempt(remote)), wanted).await,
         };
         let fetched = fetched.map_err(|error| access.with_remark(error));
         let failure = fetched.as_ref().err().cloned();
