@@ -134,9 +134,13 @@ fn begin(pod: &Subject<'_>, due: &[&Due], now: Timestamp) -> Step {
         return retag(pod, due, &BTreeMap::new(), now);
     }
     let images = stale.iter().map(|(name, container)| ((*name).clone(), container.image.clone())).collect();
-    // The crash has already taken the pod out of its Services.
-    let drain = if crashed().next().is_some() { Duration::ZERO } else { drain };
-    drain_until(pod, later(now, if pod.ready { drain } else { drain.max(KUBELET_LAG) }), images)
+    let wait = match (pod.ready, crashed().next()) {
+        (true, _) => drain,
+        (false, None) => drain.max(KUBELET_LAG),
+        // The crash has already taken the pod out of its Services.
+        (false, Some(_)) => KUBELET_LAG,
+    };
+    drain_until(pod, later(now, wait), images)
 }
 
 fn longest_drain(due: &[&Due]) -> Duration {
