@@ -12,7 +12,7 @@ pub struct Undo {
     pub is_alone: bool,
     /// Whether it was refused or rejected, or pods are failing on it.
     pub is_blamed: bool,
-    /// Whether the status names a later commit, which failed for its sake.
+    /// Whether the status names a later commit, which is kept.
     pub has_later: bool,
 }
 
@@ -33,6 +33,19 @@ impl std::fmt::Display for Undo {
 
 /// What is blamed, or else the changes that gave the target. Absent if the spec made the change, or the status cannot tell.
 pub fn undo(set: &ConfigMapSet) -> Option<Undo> {
+    undo_before(set, 0)
+}
+
+/// What is blamed, also beneath later commits that have neither passed a trial nor failed one.
+pub fn undo_blamed(set: &ConfigMapSet) -> Option<Undo> {
+    let on_trial = set.status.iter().filter(|status| status.target_revision != status.stable_revision);
+    let entries = on_trial.flat_map(|status| &status.history);
+    let unproved = entries.take_while(|entry| matches!(entry.outcome, Outcome::Progressing | Outcome::Superseded));
+    [0, unproved.count()].into_iter().filter_map(|kept| undo_before(set, kept)).find(|undo| undo.is_blamed)
+}
+
+/// Leaves out the newest `kept` entries of the history.
+fn undo_before(set: &ConfigMapSet, kept: usize) -> Option<Undo> {
     let status = set.status.as_ref()?;
     if let Some(refusal) = status.refusal() {
         let (commit, good) = refusal.first_commit.clone().zip(status.commit.clone())?;
@@ -44,7 +57,7 @@ pub fn undo(set: &ConfigMapSet) -> Option<Undo> {
     let good = if is_stable { &status.progress.previous_revision } else { &status.stable_revision };
     let at = status.history.iter().position(|entry| Some(&entry.revision) == good.as_ref());
     let since = at.or(status.stable_revision.is_none().then_some(status.history.len()))?;
-    let (entries, good) = (&status.history[..since], status.history.get(since));
+    let (entries, good) = (status.history.get(kept..since)?, status.history.get(since));
     if entries.iter().chain(good).any(|entry| entry.settings != settings(set)) {
         return None;
     }
@@ -57,8 +70,8 @@ pub fn undo(set: &ConfigMapSet) -> Option<Undo> {
     Some(Undo {
         commit: change.commit.clone()?,
         last_good: good.and_then(|good| good.change.commit.clone()),
-        is_alone: good.is_none() || (later + 1 == since && change.remark().is_none()),
+        is_alone: good.is_none() || (later + 1 == entries.len() && change.remark().is_none()),
         is_blamed: entries[0].outcome == Outcome::Rejected || status.progress.failing_since.is_some(),
-        has_later: later > 0,
+        has_later: kept + later > 0,
     })
 }

@@ -46,6 +46,8 @@ fn revert_undoes_a_versions_blamed_commit_on_its_own_branch() {
     let good = push("good");
     tenant.change_set("web", json!({"versions": [{"name": "next", "ref": {"branch": "next"}, "replicas": 1}]}));
     tenant.in_clone(&["wait", "web", "--commit", &good, "--stable", "--timeout=90s"]).succeed();
+    tenant.change_set("web", json!({"rollout": {"trialPeriod": "1h"}}));
+    tenant.status("web");
     push("bad");
     tenant.serves("web", LIVE, &[("bad", 1), ("two", 1)]);
     tenant.cmset(&["rollback", "web", "--version=next"]).succeed();
@@ -61,6 +63,22 @@ fn revert_undoes_a_versions_blamed_commit_on_its_own_branch() {
     assert_eq!(reverted["to"], good);
     tenant.in_clone(&["wait", "web", "--commit", &text(&reverted["commit"]), "--timeout=90s"]).succeed();
     assert_eq!(tenant.status("web")["commit"], on_main);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn revert_keeps_a_commit_that_is_on_trial_above_the_rejected_one() {
+    let tenant = Tenant::new();
+    let good = tenant.start_web(1, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
+    let bad = tenant.repo.greet("bad");
+    tenant.target("web", &bad);
+    tenant.cmset(&["rollback", "web"]).succeed();
+    tenant.target("web", &tenant.repo.push("web/later", "kept"));
+
+    let reverted = json_of(&mut tenant.in_clone(&["revert", "web"]));
+
+    assert_eq!(reverted["paths"], json!(["web/greeting"]));
+    assert_eq!([text(&reverted["to"]), text(&reverted["undone"])], [good, bad]);
 }
 
 #[test]

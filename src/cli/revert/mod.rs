@@ -21,7 +21,7 @@ use super::terminal::warn;
 use crate::api::{ConfigMapSet, ConfigRepository, GitRef};
 use crate::git::Checkout;
 use crate::revision::Limits;
-use crate::rollout::undo;
+use crate::rollout::undo_blamed;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,7 +78,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             let known = source.reference.commit.is_some() || deepen_until(descends).await == Some(true);
             ensure!(known, "{name} is at commit {}, which HEAD lacks; switch to its branch and pull", deployed.short());
         }
-        let blamed = undo(&set).filter(|undo| undo.is_blamed).map(|undo| undo.range());
+        let blamed = undo_blamed(&set).map(|undo| undo.range());
         let blamed = blamed.or(failed.map(|commit| commit.short().to_owned())).filter(|_| args.to.is_none());
         let range = args.commit.clone().or(blamed);
         let (to, undone) = match (&range, &args.to) {
