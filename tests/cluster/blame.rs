@@ -104,8 +104,12 @@ fn good_set_that_fell_with_a_bad_one_arrives_once_that_is_fixed() {
     tenant.stable("flags", &tenant.start_web(1, restarting()));
     ["web", "flags"].into_iter().for_each(|set| tenant.change_set(set, json!({"rollout": {"trialPeriod": "1m"}})));
 
+    // A revision that reaches the pod while it restarts or crashes is not blamed, so `flags` goes first.
+    tenant.change_set("web", json!({"rollout": {"paused": true}}));
+    tenant.status("web");
     tenant.repo.write("flags/flag", "two");
-    tenant.repo.greet("crash");
+    tenant.rolled_out("flags", &tenant.repo.greet("crash"));
+    tenant.change_set("web", json!({"rollout": {"paused": false}}));
     eventually("each to name the other", || {
         let message = tenant.rolled_back("flags");
         message.contains("when web changes").then_some(()).ok_or(message)

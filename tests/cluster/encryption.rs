@@ -42,6 +42,15 @@ fn stored(tenant: &Tenant, revision: &str) -> String {
     String::from_utf8_lossy(&zstd::decode_all(&archive[frame..]).unwrap()).into_owned()
 }
 
+/// Waits for the words, since the Secret may reach the controller after the set does.
+#[track_caller]
+fn decryption_fails(tenant: &Tenant, words: &str) {
+    eventually(&format!("decryption to fail with {words:?}"), || {
+        let message = tenant.source_fails("web", "DecryptionFailed");
+        message.contains(words).then_some(()).ok_or(message)
+    });
+}
+
 #[test]
 #[ignore = "needs a cluster"]
 fn encrypted_file_arrives_readable_and_its_plaintext_is_nowhere_else() {
@@ -81,13 +90,11 @@ fn wrong_or_unlabelled_key_is_reported_and_the_right_one_heals_it() {
     tenant.apply_repository(json!({}));
     tenant.apply(set("web", json!({"decryption": {"secretRef": {"name": "age"}}})));
 
-    assert_mentions(&tenant.source_fails("web", "DecryptionFailed"), &["password.age"]);
+    decryption_fails(&tenant, "password.age");
     assert!(!tenant.everything_said().contains("AGE-SECRET-KEY-1"));
 
     tenant.apply(with(credential("age", json!({"identity": right})), json!({"metadata": {"labels": null}})));
-    eventually_eq("that the label is asked for", true, || {
-        tenant.source_fails("web", "DecryptionFailed").contains("cmset.dev/credential=true")
-    });
+    decryption_fails(&tenant, "cmset.dev/credential=true");
 
     tenant.apply(credential("age", json!({"identity": right})));
     tenant.rolled_out("web", &commit);
@@ -146,10 +153,7 @@ fn wrong_key_is_reported_for_a_pinned_commit_that_needs_no_build() {
     let pinned = json!({"git": {"ref": {"commit": commit}}});
     tenant.change_set("web", json!({"source": pinned, "decryption": {"secretRef": {"name": "age"}}}));
 
-    // The Secret may reach the controller after the set does.
-    eventually_eq("that the file is named", true, || {
-        tenant.source_fails("web", "DecryptionFailed").contains("password.age")
-    });
+    decryption_fails(&tenant, "password.age");
     tenant.apply(credential("age", json!({"identity": right})));
     tenant.condition_is("web", "SourceReady", "True");
 }

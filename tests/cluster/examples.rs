@@ -88,7 +88,9 @@ fn prometheus_reloads_by_http_and_a_rule_that_it_refuses_is_rolled_back() {
     eventually_eq("the pod's revision", [good.as_str(); 2], || {
         ["assigned", "active"].map(|field| tenant.pods("prometheus")[0].reported("prometheus", field))
     });
-    assert_mentions(&get("/metrics"), &["prometheus_config_last_reload_successful 1"]);
+    eventually_eq("that the good rules are loaded again", true, || {
+        get("/metrics").contains("prometheus_config_last_reload_successful 1")
+    });
     assert_mentions(&get("/api/v1/rules"), &["TargetGone", "up == 0"]);
     assert_eq!(tenant.pods("prometheus")[0].all_restarts(), 0);
 }

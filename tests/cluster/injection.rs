@@ -92,9 +92,7 @@ fn labels_decide_which_pods_are_injected() {
     assert_mentions(&pod("impatient", Some("true")).unwrap_err(), &["ConfigMapSet"]);
     assert!(!pod("early", None).unwrap().is_injected());
 
-    tenant.repo.greet("one");
-    tenant.apply_repository(json!({}));
-    tenant.apply_set(set("web", json!({})));
+    tenant.offer_web(json!({}));
 
     assert!(pod("selected", None).unwrap().is_injected());
     assert!(pod("impatient", Some("true")).unwrap().is_injected());

@@ -178,7 +178,7 @@ fn the_repositorys_github_app_posts_the_statuses() {
     ));
     tenant.apply_repository(json!({"url": format!("{site}/team/config.git"), "secretRef": {"name": "git"}}));
     tenant.apply(object("ConfigNotifier", "it", json!({"spec": {"type": "github", "repository": "config"}})));
-    tenant.notifier_is("it", "Configured");
+    tenant.notifier_is_ready("it");
     ends_as(&hosts, "github", &tenant.repo.greet("two"), "success");
     hosts.assert_no_rule_was_broken();
     assert!(!tenant.everything_said().contains(TOKEN));

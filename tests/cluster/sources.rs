@@ -115,7 +115,12 @@ fn suspended_repository_is_not_fetched_until_resumed() {
     eventually_eq("the repository's observed generation", 2, || {
         tenant.objects("ConfigRepository").get("config")["status"]["observedGeneration"].clone()
     });
-    let connections = tenant.repo.connections();
+    // The git of a fetch that was just cancelled may still connect.
+    let mut last = None;
+    let connections = eventually("the connections to end", || {
+        let count = tenant.repo.connections();
+        if last.replace(count) == Some(count) { Ok(count) } else { Err(count) }
+    });
 
     let commit = tenant.repo.greet("two");
     throughout(3, || tenant.assert_serves("web", LIVE, &[("one", 1)]));

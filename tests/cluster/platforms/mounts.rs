@@ -11,9 +11,10 @@ fn folders_and_files_mounted_inside_the_set_outlive_swaps_and_restarts() {
     tenant.repo.write("web/conf.d/site", "first");
     tenant.repo.write("web/key", "a placeholder in git");
     tenant.repo.write("flags/beta", "on");
-    tenant.offer_web(json!({}));
     let inside = json!([{"name": "app", "mountPath": "/etc/web/flags"}]);
-    tenant.apply_set(set("flags", json!({"selector": {"matchLabels": {"app": "web"}}, "containers": inside})));
+    tenant.apply(set("flags", json!({"selector": {"matchLabels": {"app": "web"}}, "containers": inside})));
+    tenant.offer_web(json!({}));
+    tenant.condition_is("flags", "Ready", "True");
 
     let mount = |name: &str, path: &str, part: Option<&str>| json!({"name": name, "mountPath": format!("/etc/web/{path}"), "subPath": part});
     let mounts = [

@@ -148,11 +148,8 @@ fn windows_pods_are_left_alone_and_counted() {
     let shown = tenant.cmset(&["status", "web"]).succeed();
     assert_mentions(&shown, &["does not run on Windows: ", "Windows pod; left alone"]);
     assert!(!shown.contains("recreate"), "{shown}");
-    let metrics = http::get(&format!("http://{}:8081/metrics", controller::leader().ip())).unwrap();
-    assert_mentions(
-        &metrics,
-        &[&format!("cmset_pods_not_injected{{object_namespace=\"{}\",set=\"web\"}} 2", tenant.namespace)],
-    );
+    let series = format!("cmset_pods_not_injected{{object_namespace=\"{}\",set=\"web\"}}", tenant.namespace);
+    eventually_eq(&series, 2.0, || controller::metric(&series));
 }
 
 #[test]

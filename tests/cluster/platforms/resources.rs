@@ -69,7 +69,8 @@ fn pods_are_admitted_under_their_own_limits_and_each_kind_of_limit_range() {
     ] {
         range(item.clone());
         fitted(&tenant, &burstable(), pointer, expected);
-        let admitted = |spec| tenant.admit(spec).unwrap_or_else(|refusal| panic!("under {item}: {refusal}"));
+        // The other replica may not have seen this range yet.
+        let admitted = |spec: Value| eventually(&format!("admission under {item}"), || tenant.admit(spec.clone()));
         assert_eq!(admitted(guaranteed())["status"]["qosClass"], "Guaranteed");
         assert!(Pod(admitted(pod_level())).is_injected());
     }

@@ -12,6 +12,7 @@ pub struct Call {
     pub namespace: String,
     pub name: String,
     pub uri: String,
+    pub received: jiff::Timestamp,
     pub time: jiff::Timestamp,
 }
 
@@ -26,6 +27,7 @@ pub fn calls() -> Vec<Call> {
         namespace: text(&event["objectRef"]["namespace"]),
         name: text(&event["objectRef"]["name"]),
         uri: text(&event["requestURI"]),
+        received: text(&event["requestReceivedTimestamp"]).parse().unwrap(),
         time: text(&event["stageTimestamp"]).parse().unwrap(),
     };
     let mut calls: Vec<_> =
@@ -39,17 +41,20 @@ pub fn calls() -> Vec<Call> {
 #[track_caller]
 pub fn assert_one_writer_at_a_time(calls: &[Call], namespace: &str, released: &[String]) -> Vec<String> {
     let own_lease = format!("cmset-namespace-{namespace}");
-    let mut last_writer: HashMap<&str, &String> = HashMap::new();
+    let mut last_write: HashMap<&str, &Call> = HashMap::new();
     let mut writers: Vec<String> = Vec::new();
     // Any replica writes an event, and passes a push hook on.
     let is_shared =
         |call: &Call| call.resource == "events" || (call.resource == "configrepositories" && call.verb == "patch");
     for call in calls.iter().filter(|call| call.verb != "list" && !is_shared(call)) {
         if call.namespace == controller::NAMESPACE && call.resource == "leases" {
-            last_writer.insert(&call.name, &call.replica);
+            // A release may be answered after the take that it made possible.
+            let last = last_write.entry(&call.name).or_insert(call);
+            *last = std::cmp::max_by_key(*last, call, |call| call.received);
         } else if call.namespace == namespace {
-            let alone = last_writer.get("cmset").filter(|replica| released.contains(replica));
-            assert_eq!(alone.or(last_writer.get(own_lease.as_str())), Some(&&call.replica), "the owner at {call:?}");
+            let holder = |lease: &str| last_write.get(lease).map(|write| &write.replica);
+            let alone = holder("cmset").filter(|replica| released.contains(replica));
+            assert_eq!(alone.or(holder(&own_lease)), Some(&call.replica), "the owner at {call:?}");
             writers.push(call.replica.clone());
         }
     }

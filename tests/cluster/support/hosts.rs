@@ -102,7 +102,7 @@ impl Hosts {
         tenant.apply(self.secret(host));
         let spec = json!({"type": host.trim_end_matches("-dc"), "repository": "config", "secretRef": {"name": host}});
         tenant.apply(object("ConfigNotifier", host, json!({"spec": with(spec, changes)})));
-        tenant.notifier_is(host, "Configured");
+        tenant.notifier_is_ready(host);
     }
 
     pub fn accepted(&self, host: &str) -> Vec<Accepted> {

@@ -69,6 +69,14 @@ impl Tenant {
         })
     }
 
+    /// For a new notifier, which may be `Configured` only for a moment before its first delivery.
+    #[track_caller]
+    pub fn notifier_is_ready(&self, name: &str) {
+        eventually_eq(&format!("notifier {name}'s readiness"), "True", || {
+            condition(&self.objects("ConfigNotifier").get(name)["status"], "Ready")["status"].clone()
+        });
+    }
+
     /// Waits until the set is stalled by a rollback, and gives the message.
     #[track_caller]
     pub fn rolled_back(&self, set: &str) -> String {
