@@ -14,7 +14,9 @@ fn set_that_refuses_its_pods_says_so_until_the_set_or_the_workload_is_mended() {
     tenant.apply_repository(json!({}));
     let mounting = |name: &str| json!({"containers": [{"name": name, "mountPath": "/etc/web"}]});
     tenant.apply_set(set("web", mounting("ap")));
-    eventually_eq("that its pods are refused", true, || tenant.admit(json!({})).is_err());
+    eventually_eq("that its pods are refused", true, || {
+        tenant.admit(json!({})).is_err_and(|why| why.contains("\"ap\""))
+    });
     throughout(2, || assert_eq!(tenant.condition("web", "Ready")["status"], "True", "a dry run counts"));
 
     tenant.apply(deployment("web", 1, json!({})));

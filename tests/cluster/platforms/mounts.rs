@@ -15,6 +15,10 @@ fn folders_and_files_mounted_inside_the_set_outlive_swaps_and_restarts() {
     tenant.apply(set("flags", json!({"selector": {"matchLabels": {"app": "web"}}, "containers": inside})));
     tenant.offer_web(json!({}));
     tenant.condition_is("flags", "Ready", "True");
+    eventually_eq("that both sets are mounted", true, || {
+        let mounts = tenant.admit(json!({})).unwrap()["spec"]["containers"][0]["volumeMounts"].clone();
+        ["/etc/web", "/etc/web/flags"].iter().all(|path| items(&mounts).iter().any(|it| it["mountPath"] == *path))
+    });
 
     let mount = |name: &str, path: &str, part: Option<&str>| json!({"name": name, "mountPath": format!("/etc/web/{path}"), "subPath": part});
     let mounts = [

@@ -68,9 +68,9 @@ fn pods_are_admitted_under_their_own_limits_and_each_kind_of_limit_range() {
         (json!({"type": "Pod", "maxLimitRequestRatio": {"cpu": "2500m", "memory": "3"}}), "/requests/cpu", "20m"),
     ] {
         range(item.clone());
-        fitted(&tenant, &burstable(), pointer, expected);
-        // The other replica may not have seen this range yet.
-        let admitted = |spec: Value| eventually(&format!("admission under {item}"), || tenant.admit(spec.clone()));
+        // Each call may meet the replica that has yet to see this range.
+        throughout(1, || drop(fitted(&tenant, &burstable(), pointer, expected)));
+        let admitted = |spec| tenant.admit(spec).unwrap_or_else(|refusal| panic!("under {item}: {refusal}"));
         assert_eq!(admitted(guaranteed())["status"]["qosClass"], "Guaranteed");
         assert!(Pod(admitted(pod_level())).is_injected());
     }
