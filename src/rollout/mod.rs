@@ -57,4 +57,4 @@ pub use shares::{rounded_down, rounded_up};
 pub use stages::describe as describe_step;
 pub use standby::{serves_new_pods, without_owner};
 pub use text::clip;
-pub use undo::{undo, undo_blamed};
+pub use undo::{undo, undo_before_trial};

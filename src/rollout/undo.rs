@@ -12,7 +12,7 @@ pub struct Undo {
     pub is_alone: bool,
     /// Whether it was refused or rejected, or pods are failing on it.
     pub is_blamed: bool,
-    /// Whether the status names a later commit, which is kept.
+    /// Whether the status names a later commit, which failed for its sake.
     pub has_later: bool,
 }
 
@@ -36,12 +36,13 @@ pub fn undo(set: &ConfigMapSet) -> Option<Undo> {
     undo_before(set, 0)
 }
 
-/// What is blamed, also beneath later commits that have neither passed a trial nor failed one.
-pub fn undo_blamed(set: &ConfigMapSet) -> Option<Undo> {
+/// What was rejected before the later targets, if those have neither passed a trial nor failed one.
+/// The status cannot tell whether they descend from it.
+pub fn undo_before_trial(set: &ConfigMapSet) -> Option<Undo> {
     let on_trial = set.status.iter().filter(|status| status.target_revision != status.stable_revision);
     let entries = on_trial.flat_map(|status| &status.history);
     let unproved = entries.take_while(|entry| matches!(entry.outcome, Outcome::Progressing | Outcome::Superseded));
-    [0, unproved.count()].into_iter().filter_map(|kept| undo_before(set, kept)).find(|undo| undo.is_blamed)
+    undo_before(set, unproved.count()).filter(|undo| undo.is_blamed)
 }
 
 /// Leaves out the newest `kept` entries of the history.
@@ -72,6 +73,6 @@ fn undo_before(set: &ConfigMapSet, kept: usize) -> Option<Undo> {
         last_good: good.and_then(|good| good.change.commit.clone()),
         is_alone: good.is_none() || (later + 1 == entries.len() && change.remark().is_none()),
         is_blamed: entries[0].outcome == Outcome::Rejected || status.progress.failing_since.is_some(),
-        has_later: kept + later > 0,
+        has_later: later > 0,
     })
 }

@@ -67,7 +67,7 @@ fn revert_undoes_a_versions_blamed_commit_on_its_own_branch() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn revert_keeps_a_commit_that_is_on_trial_above_the_rejected_one() {
+fn revert_keeps_a_commit_on_trial_that_is_built_on_the_rejected_one() {
     let tenant = Tenant::new();
     let good = tenant.start_web(1, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
     let bad = tenant.repo.greet("bad");
@@ -78,7 +78,12 @@ fn revert_keeps_a_commit_that_is_on_trial_above_the_rejected_one() {
     let reverted = json_of(&mut tenant.in_clone(&["revert", "web"]));
 
     assert_eq!(reverted["paths"], json!(["web/greeting"]));
-    assert_eq!([text(&reverted["to"]), text(&reverted["undone"])], [good, bad]);
+    assert_eq!([text(&reverted["to"]), text(&reverted["undone"])], [good.as_str(), &bad]);
+
+    // This one replaces the rejected commit, so there is only itself to undo.
+    tenant.repo.git(&["reset", "--quiet", "--hard", &good]);
+    tenant.target("web", &tenant.repo.greet("amended"));
+    assert_eq!(json_of(&mut tenant.in_clone(&["revert", "web"]))["to"], good);
 }
 
 #[test]

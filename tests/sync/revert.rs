@@ -41,6 +41,25 @@ fn pushed(sandbox: &Sandbox) -> String {
 }
 
 #[test]
+fn the_undone_commits_are_named_and_those_that_are_kept_are_not() {
+    let sandbox = clone_of("path: web");
+    let good = head(&sandbox);
+    let undone = [sandbox.commit(&[("web/a", "2")]), sandbox.commit(&[("web/b *", "2")])];
+    let last = sandbox.commit(&[("other/a", "2")]);
+    sandbox.commit(&[("web/later", "2")]);
+    let named = |flags: &[&str]| -> Vec<String> {
+        let outcome = revert(&sandbox, flags);
+        outcome.stderr.lines().map(|line| line.replace("it undoes ", "")[..7].into()).collect()
+    };
+
+    assert_eq!(named(&["--commit", &format!("{good}..{last}")]), [&undone[1][..7], &undone[0][..7]]);
+
+    let good = head(&sandbox);
+    (0..12).for_each(|count| drop(sandbox.commit(&[("web/a", &format!("change {count}"))])));
+    assert_eq!(named(&["--to", &good])[10..], ["and 2 m"]);
+}
+
+#[test]
 fn one_commit_undoes_the_last_change_and_leaves_other_folders_and_uncommitted_work() {
     let sandbox = clone_of("path: ./web/, overlays: [prod]");
     sandbox.commit(&[("prod/b", "1")]);

@@ -2,6 +2,7 @@
 
 mod branch;
 mod reverter;
+mod undone;
 mod upstream;
 mod version;
 
@@ -17,11 +18,11 @@ use super::clone::{commit, deepen_until, git, is_ancestor};
 use super::cluster::block_on;
 use super::flags::SetArgs;
 use super::manifest::{read_objects, repository_among, sets_among};
-use super::terminal::warn;
+use super::terminal::{eprint, warn};
 use crate::api::{ConfigMapSet, ConfigRepository, GitRef};
 use crate::git::Checkout;
 use crate::revision::Limits;
-use crate::rollout::undo_blamed;
+use crate::rollout::{undo, undo_before_trial};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,7 +79,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             let known = source.reference.commit.is_some() || deepen_until(descends).await == Some(true);
             ensure!(known, "{name} is at commit {}, which HEAD lacks; switch to its branch and pull", deployed.short());
         }
-        let blamed = undo_blamed(&set).map(|undo| undo.range());
+        let blamed = blamed_range(&set, &head).await;
         let blamed = blamed.or(failed.map(|commit| commit.short().to_owned())).filter(|_| args.to.is_none());
         let range = args.commit.clone().or(blamed);
         let (to, undone) = match (&range, &args.to) {
@@ -97,6 +98,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let must_sign = must_sign && source.reference.followed_branch().is_some();
         let RevertCommit { commit: made, paths, keeps_later } =
             reverter.commit(&head, &to, undone.as_deref(), must_sign).await?;
+        let listed = undone::list(&to, undone.as_ref().unwrap_or(&head), &paths).await?;
         match &branch {
             Some(branch) => branch.make(&made).await?,
             None => move_head(&head, &made).await?,
@@ -117,8 +119,24 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             None => format!("commit {made:.7} takes {name} back to the files of {to:.7}; {state}"),
         };
         args.target
-            .report(&message, json!({"commit": made, "to": to, "undone": undone, "paths": paths, "pushed": args.push, "branch": args.branch}))
+            .report(&message, json!({"commit": made, "to": to, "undone": undone, "paths": paths, "pushed": args.push, "branch": args.branch}))?;
+        listed.iter().for_each(|line| eprint(&format!("{line}\n")));
+        Ok(())
     })
+}
+
+/// What the status blames, or else a rejected commit that those on trial are built on.
+async fn blamed_range(set: &ConfigMapSet, head: &str) -> Option<String> {
+    if let Some(undo) = undo(set).filter(|undo| undo.is_blamed) {
+        return Some(undo.range());
+    }
+    // An amended commit, or one that was only pinned, is not between the stable one and HEAD.
+    let undo = undo_before_trial(set)?;
+    let (good, rejected) = (undo.last_good.as_ref().map(|good| good.as_str()), undo.commit.as_str());
+    for (ancestor, of) in [(rejected, head), (good.unwrap_or(rejected), rejected)] {
+        deepen_until(async || is_ancestor(ancestor, of).await).await.filter(|descends| *descends)?;
+    }
+    Some(undo.range())
 }
 
 /// From the cluster or from `--filename`, with whether its repository requires signed commits.

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::pod::{CRASHES, Pod, revision};
 use super::world::World;
 use crate::api::{Change, Culprit, SourceError, SourceReason};
-use crate::rollout::{undo, undo_blamed};
+use crate::rollout::{undo, undo_before_trial};
 
 #[test]
 fn pods_go_back_one_at_a_time_beside_those_that_fill_the_budget() {
@@ -105,7 +105,7 @@ fn undoing_takes_the_first_rejected_commit_with_what_was_unproved_before_it() {
 
 #[test]
 fn a_rejected_commit_stays_blamed_until_a_later_one_has_passed_its_trial() {
-    let blamed = |world: &World| undo_blamed(&world.set).map(|undo| undo.range());
+    let blamed = |world: &World| undo_before_trial(&world.set).map(|undo| undo.range());
     let mut world = World::running(2, json!({"rollout": {"steps": [{"pods": 1, "manual": true}]}}));
     world.push(CRASHES);
     world.run(20);
