@@ -83,6 +83,11 @@ pub async fn is_ancestor(ancestor: &str, of: &str) -> Option<bool> {
     }
 }
 
+/// The same, with more history if the clone is shallow.
+pub async fn is_ancestor_deepening(ancestor: &str, of: &str) -> Option<bool> {
+    deepen_until(async || is_ancestor(ancestor, of).await).await
+}
+
 async fn is_shallow() -> bool {
     git(&["rev-parse", "--is-shallow-repository"]).text().await.is_ok_and(|answer| answer == "true")
 }

@@ -14,7 +14,7 @@ use serde_json::json;
 use self::branch::NewBranch;
 use self::reverter::{RevertCommit, Reverter};
 use self::upstream::Upstream;
-use super::clone::{commit, deepen_until, git, is_ancestor};
+use super::clone::{commit, deepen_until, git, is_ancestor_deepening};
 use super::cluster::block_on;
 use super::flags::SetArgs;
 use super::manifest::{read_objects, repository_among, sets_among};
@@ -75,8 +75,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             None => (None, None),
         };
         if let Some(deployed) = set.status.as_ref().and_then(|status| status.commit.as_ref()) {
-            let descends = async || is_ancestor(deployed.as_str(), &head).await;
-            let known = source.reference.commit.is_some() || deepen_until(descends).await == Some(true);
+            let known = source.reference.commit.is_some()
+                || is_ancestor_deepening(deployed.as_str(), &head).await == Some(true);
             ensure!(known, "{name} is at commit {}, which HEAD lacks; switch to its branch and pull", deployed.short());
         }
         let blamed = blamed_range(&set, &head).await;
@@ -88,7 +88,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                     .split_once("..")
                     .map_or((format!("{range}^"), range.as_str()), |(to, last)| (to.into(), last));
                 let last = find(last).await?;
-                let is_there = deepen_until(async || is_ancestor(&last, &head).await).await == Some(true);
+                let is_there = is_ancestor_deepening(&last, &head).await == Some(true);
                 ensure!(is_there, "nothing to revert: HEAD lacks commit {last:.7}; switch to its branch and pull");
                 (find(&to).await?, Some(last))
             }
@@ -134,7 +134,7 @@ async fn blamed_range(set: &ConfigMapSet, head: &str) -> Option<String> {
     let undo = undo_before_trial(set)?;
     let (good, rejected) = (undo.last_good.as_ref().map(|good| good.as_str()), undo.commit.as_str());
     for (ancestor, of) in [(rejected, head), (good.unwrap_or(rejected), rejected)] {
-        deepen_until(async || is_ancestor(ancestor, of).await).await.filter(|descends| *descends)?;
+        is_ancestor_deepening(ancestor, of).await.filter(|descends| *descends)?;
     }
     Some(undo.range())
 }

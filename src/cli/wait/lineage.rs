@@ -115,7 +115,7 @@ impl<'a> Lineage<'a> {
             let mut answer = clone::is_ancestor(self.sha, commit).await;
             // Someone else pushed after this clone was made.
             if answer.is_none() && self.fetch().await {
-                answer = clone::deepen_until(async || clone::is_ancestor(self.sha, commit).await).await;
+                answer = clone::is_ancestor_deepening(self.sha, commit).await;
             }
             self.known.insert(commit.to_owned(), answer);
         }
